@@ -1,0 +1,49 @@
+"""Run Darknet models. The names in `__all__`, and `darknet_py.compat`, are the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .errors import DarknetError
+    from .network import Network, load_network
+    from .tasks.classifier import Classification, Classifier
+    from .tasks.detections import Detections
+    from .tasks.detector import Detector
+    from .tasks.instances import Instances
+    from .tasks.segmenter import Segmenter
+
+__version__ = "0.1.0"
+__all__ = [
+    "Classification",
+    "Classifier",
+    "DarknetError",
+    "Detections",
+    "Detector",
+    "Instances",
+    "Network",
+    "Segmenter",
+    "load_network",
+]
+
+# Imported on first use, so that a program pays for NumPy and OpenCV only when it needs them.
+_HOMES = {
+    "Classification": "tasks.classifier",
+    "Classifier": "tasks.classifier",
+    "DarknetError": "errors",
+    "Detections": "tasks.detections",
+    "Detector": "tasks.detector",
+    "Instances": "tasks.instances",
+    "Network": "network",
+    "Segmenter": "tasks.segmenter",
+    "load_network": "network",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

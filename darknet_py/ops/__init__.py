@@ -1,0 +1,1 @@
+"""Array operations in plain NumPy, from which the layers are built."""

@@ -1,0 +1,1 @@
+"""Whole jobs on top of a network: detection, classification, segmentation and evaluation."""

@@ -1,0 +1,61 @@
+"""Named spans of time for `darknet profile`. They cost one variable look-up when nobody records."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from time import perf_counter
+
+
+@dataclass
+class Span:
+    """Time in one function, named as in C Darknet. Its own share is what its children leave."""
+
+    name: str
+    start: float  # seconds, on perf_counter's clock
+    seconds: float = 0.0
+    layer: int | None = None  # set on the outermost span of each layer
+    children: list["Span"] = field(default_factory=list)
+
+    @property
+    def own_seconds(self) -> float:
+        return self.seconds - sum(child.seconds for child in self.children)
+
+    def walk(self) -> Iterator["Span"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+_current: ContextVar[Span | None] = ContextVar("span", default=None)
+_NOT_RECORDING = nullcontext()
+
+
+def current_span() -> Span | None:
+    """The innermost open span, to which code that keeps its own clock may add children."""
+    return _current.get()
+
+
+def span(name: str, layer: int | None = None) -> AbstractContextManager[object]:
+    """Time the block, if this thread is recording."""
+    parent = _current.get()
+    if parent is None:
+        return _NOT_RECORDING
+    parent.children.append(child := Span(name, 0.0, layer=layer))
+    return _opened(child)
+
+
+def record(name: str = "other") -> AbstractContextManager[Span]:
+    """Collect every span in the block under a new root."""
+    return _opened(Span(name, 0.0))
+
+
+@contextmanager
+def _opened(opened: Span) -> Iterator[Span]:
+    token = _current.set(opened)
+    opened.start = perf_counter()
+    try:
+        yield opened
+    finally:
+        opened.seconds = perf_counter() - opened.start
+        _current.reset(token)

@@ -1,0 +1,1 @@
+"""Pictures in and results out: reading, resizing, boxes, masks, NMS and drawing."""
