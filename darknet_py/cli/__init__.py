@@ -1,0 +1,80 @@
+"""The `darknet` command. This package is the only one that prints or exits.
+
+A command is a module here that exposes a click command named `command`, and has a row in
+commands.py. It declares each flag once, in Darknet's spelling (`@click.option("-thresh")`), and
+imports NumPy and OpenCV inside its function, so that `--help` stays quick. It fails by raising a
+DarknetError (exit status 1) or a click.UsageError (2), or calls `context.exit(1)` when it has
+reported failed items itself.
+"""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from ..errors import DarknetError
+from .commands import command_first, root
+from .console import logging_to_stderr
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run one command line, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class and file names come in any script
+    try:
+        with logging_to_stderr():
+            status = _run(list(sys.argv[1:] if args is None else args))
+        sys.stdout.flush()
+        return status
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "darknet"
+        return _fail(f"{error.format_message()}\nSee '{path} --help'.", 2)
+    except (DarknetError, click.ClickException) as error:
+        return _fail(str(error))
+    except (KeyboardInterrupt, click.Abort):
+        click.echo("\ninterrupted", err=True)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _discard_stdout()
+        return _PIPE_CLOSED
+    except OSError as error:
+        _discard_stdout()  # it may be the file that failed, as on a full disk
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("out of memory; try a smaller -size or -batch")
+    except ImportError as error:
+        if not any(library in str(error) for library in ("libGL", "libglib", "libgthread", "libxcb")):
+            raise
+        return _fail(
+            f"OpenCV cannot load a system library ({error})\n"
+            "Install it (Debian, Ubuntu: apt install libgl1 libglib2.0-0), "
+            "or replace opencv-python with opencv-python-headless."
+        )
+
+
+def _run(args: list[str]) -> int:
+    if "_DARKNET_COMPLETE" in os.environ:
+        root.main([], "darknet")  # answers the shell, and exits
+    try:
+        with root.make_context("darknet", command_first(args) or ["--help"]) as context:
+            root.invoke(context)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    return 0 if args else 2
+
+
+def _fail(message: str, status: int = 1) -> int:
+    click.echo(f"error: {message}", err=True)
+    return status
+
+
+def _discard_stdout() -> None:
+    """Keep Python's own flush at exit from failing a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

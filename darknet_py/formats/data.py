@@ -1,0 +1,78 @@
+"""The .data file, which names a model's classes and its sets of pictures."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import DarknetError, near_miss
+from .files import PathLike, locate, read_text
+from .lists import read_list, resolve, split_lines
+
+log = logging.getLogger(__name__)
+
+MAX_DATA_BYTES = 1 << 20
+
+_KEYS = (
+    *("classes", "names", "labels", "train", "valid", "test", "difficult", "map"),
+    *("backup", "results", "eval", "top", "leaves", "tag", "train_ids", "valid_ids"),
+)
+_COMMENT = re.compile(r"(^|\s)[#;].*")  # after a value it needs a space, as a path may hold either mark
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: Path
+    values: dict[str, str]
+    lines: dict[str, int]  # where each key stands
+
+    def get(self, key: str, default: str | None = None) -> str | None:
+        return self.values.get(key, default)
+
+    def integer(self, key: str, default: int | None = None) -> int | None:
+        if key not in self.values:
+            return default
+        if not (match := re.fullmatch(r"(\d{1,9}),?([#;].*)?", self.values[key])):
+            raise DarknetError(f"{self.place(key)}: {key} must be a whole number, not '{self.values[key]}'")
+        return int(match[1])
+
+    def file(self, *keys: str) -> str:
+        """The existing file that the first present key names."""
+        key = next((key for key in keys if key in self.values), None)
+        if key is None:
+            raise DarknetError(f"{self.path} has no '{keys[0]}' line; add one: {keys[0]} = FILE")
+        path = resolve(self.values[key], self.path)
+        if not Path(path).exists():
+            raise DarknetError(
+                f"{self.place(key)}: cannot find {self.values[key]}, "
+                "either from the working directory or from this file's folder"
+            )
+        return path
+
+    def pictures(self, *keys: str) -> list[str]:
+        """The paths in the list file that the first present key names."""
+        return read_list(self.file(*keys), self.path)
+
+    def place(self, key: str) -> str:
+        return f"{self.path}:{self.lines[key]}"
+
+
+def read_data(path: PathLike) -> DataFile:
+    data = DataFile(locate(path), {}, {})
+    for number, line in enumerate(split_lines(read_text(data.path, MAX_DATA_BYTES)), 1):
+        if not (line := _COMMENT.sub("", line)):
+            continue
+        key, equals, value = line.partition("=")
+        if not equals:
+            remedy = "this looks like a cfg, which goes after the .data file" if line[0] == "[" else None
+            raise DarknetError(f"{path}:{number}: {remedy or f'expected key = value, not {line[:60]!r}'}")
+        key, value = key.strip().lower(), value.strip().strip("\"'")
+        if key not in _KEYS and (meant := near_miss(key, _KEYS, cutoff=0.75)):
+            log.warning("%s:%d: unknown key '%s'; did you mean '%s'?", path, number, key, meant)
+        if value and key not in data.values:
+            data.values[key], data.lines[key] = value, number
+        elif value and value != data.values[key]:
+            log.warning(
+                "%s:%d: '%s' is repeated; the first, on line %d, wins", path, number, key, data.lines[key]
+            )
+    return data

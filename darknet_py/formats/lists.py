@@ -1,0 +1,61 @@
+"""Files of one entry a line: class names and lists of pictures."""
+
+import os
+import re
+from pathlib import Path
+
+from ..errors import DarknetError
+from .files import PathLike, locate, read_text
+
+MAX_NAMES_BYTES = 16 << 20
+MAX_LIST_BYTES = 512 << 20
+
+_PICTURE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".avif"),
+)
+_LINE_END = re.compile(r"\r\n|\r|\n")  # str.splitlines would also split inside names
+
+
+def is_picture_name(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith(_PICTURE_SUFFIXES)
+
+
+def split_lines(text: str) -> list[str]:
+    return [line.strip() for line in _LINE_END.split(text)]
+
+
+def read_names(path: PathLike) -> list[str]:
+    """The class names in a .names file. Blank lines at its end are dropped; others keep their place."""
+    names = split_lines(read_text(locate(path), MAX_NAMES_BYTES))
+    while names and not names[-1]:
+        names.pop()
+    if not names:
+        raise DarknetError(f"{path} holds no class names; write one name a line")
+    return names
+
+
+def read_list(path: PathLike, *beside: PathLike) -> list[str]:
+    """The paths in a list file, as `resolve` finds them from the list and the files in `beside`."""
+    lines = split_lines(read_text(path, MAX_LIST_BYTES, "surrogateescape"))
+    return [resolve(line, path, *beside) for line in lines if line]
+
+
+def resolve(written: str, *referrers: PathLike) -> str:
+    """The file meant by a path that is written in another file.
+
+    Darknet looks only in the working directory, so that comes first. Then come the folder of each
+    referring file and those above it, since `data/obj.data` usually says `data/obj.names`.
+    """
+    if os.path.exists(written):
+        return written
+    path = written.replace("\\", "/")
+    if os.path.exists(path) or os.path.isabs(path):
+        return path
+    for referrer in referrers:
+        folder = Path(referrer).parent
+        # Each folder in the path may be one that the referrer is already inside.
+        for base in (folder, *folder.absolute().parents[: path.count("/")]):
+            if os.path.exists(base / path):
+                return str(base / path)
+    return str(locate(path))

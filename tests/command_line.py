@@ -1,0 +1,23 @@
+"""Run `darknet` inside the test process."""
+
+import io
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from typing import NamedTuple
+from unittest import mock
+
+from darknet_py.cli import main
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def darknet(*args, stdin=""):
+    out, err = io.StringIO(), io.StringIO()
+    typed = io.TextIOWrapper(io.BytesIO(stdin.encode()))
+    with redirect_stdout(out), redirect_stderr(err), mock.patch.object(sys, "stdin", typed):
+        status = main([str(arg) for arg in args])
+    return Run(status, out.getvalue(), err.getvalue())
