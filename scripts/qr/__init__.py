@@ -1,0 +1,1 @@
+"""The demo's QR-code detector: its generated scenes and its network."""
