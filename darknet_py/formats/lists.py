@@ -59,3 +59,10 @@ def resolve(written: str, *referrers: PathLike) -> str:
             if os.path.exists(base / path):
                 return str(base / path)
     return str(locate(path))
+
+
+def label_path(picture: PathLike) -> Path:
+    """Where Darknet keeps a picture's labels: beside it, except in the VOC and COCO folder layouts."""
+    path = re.sub(r"(^|/)JPEGImages/", r"\1labels/", Path(picture).as_posix(), count=1)
+    path = re.sub(r"(^|/)images/((?:train|val)201[47]/)", r"\1labels/\2", path, count=1)
+    return Path(path).with_suffix(".txt")

@@ -1,0 +1,97 @@
+"""Boxes and labels, sized to the picture and kept inside it."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formats.files import PathLike
+from .boxes import Boxes, pixel_bounds
+from .fonts import Font, load_font
+from .pictures import Picture
+
+Colour = tuple[int, int, int]  # blue, green, red
+Rectangle = tuple[int, int, int, int]  # left, top, right, bottom, as slice bounds
+
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+_SMALLEST_LABEL, _SMALLEST_SQUEEZED_LABEL = 15, 10  # heights in pixels
+_MOST_LABELS = 300  # more would hide the picture and each other
+
+
+def class_colour(class_id: int) -> Colour:
+    """Hues a golden angle apart, so that neighbouring classes differ however many there are."""
+    red, green, blue = colorsys.hsv_to_rgb((0.33 + class_id * _GOLDEN_RATIO) % 1, 0.8, 0.95)
+    return round(255 * blue), round(255 * green), round(255 * red)
+
+
+def draw_boxes(
+    canvas: Picture,
+    xyxy: Boxes,
+    class_ids: NDArray[np.integer],
+    confidences: NDArray[np.floating],
+    names: Sequence[str],
+    font: PathLike | None = None,
+) -> None:
+    """Draw on a BGR picture, in place. Rows that have the same box share one label."""
+    height, width = canvas.shape[:2]
+    scale = math.sqrt(width * height)
+    line = max(round(scale / 320), 1)
+    lettering = load_font(font)
+
+    boxes: dict[Rectangle, tuple[Colour, list[str]]] = {}  # best first
+    bounds = pixel_bounds(xyxy, width, height).tolist()
+    for row in np.argsort(-confidences, kind="stable"):
+        class_id = int(class_ids[row])
+        name = names[class_id] if names[class_id] and lettering.has_glyphs(names[class_id]) else class_id
+        _, words = boxes.setdefault(tuple(bounds[row]), (class_colour(class_id), []))
+        words.append(f"{name} {confidences[row]:.0%}")
+
+    for box, (colour, _) in reversed(boxes.items()):
+        _outline(canvas, box, colour, line)
+    taken: list[Rectangle] = []
+    labels = []
+    for box, (colour, words) in list(boxes.items())[:_MOST_LABELS]:
+        ink = _fitted(lettering, ", ".join(words[:3]), max(round(scale / 32), _SMALLEST_LABEL), width, height)
+        taken.append(_place(box, ink.shape[1], ink.shape[0], width, height, taken))
+        labels.append((taken[-1], colour, ink))
+    for (left, top, right, bottom), colour, ink in reversed(labels):
+        canvas[top:bottom, left:right] = _shades(colour)[ink]
+
+
+def _outline(canvas: Picture, box: Rectangle, colour: Colour, line: int) -> None:
+    """The line grows inwards, so that it keeps its full width at the picture's edge."""
+    left, top, right, bottom = box
+    for inset in range(min(line, (right - left + 1) // 2, (bottom - top + 1) // 2)):
+        cv2.rectangle(canvas, (left + inset, top + inset), (right - 1 - inset, bottom - 1 - inset), colour)
+
+
+def _fitted(font: Font, text: str, size: int, width: int, height: int) -> Picture:
+    ink = font.render(text[:200], size)
+    if (shrink := min(width / ink.shape[1], height / ink.shape[0])) < 1:
+        ink = font.render(text[:200], max(int(size * shrink * 0.95), _SMALLEST_SQUEEZED_LABEL))
+    return ink[:height, :width]
+
+
+def _place(
+    box: Rectangle, across: int, down: int, width: int, height: int, taken: list[Rectangle]
+) -> Rectangle:
+    """Above the box if that is free and in the picture; otherwise the first free place down its side."""
+    left = min(box[0], width - across)
+    tops = [box[1] - down, box[1], box[1] + down, box[3] - down, box[3]]
+    places = [(left, top, left + across, top + down) for top in tops if 0 <= top <= height - down]
+    free = (place for place in places if not any(_touch(place, other) for other in taken))
+    return next(free, places[0] if places else (left, height - down, left + across, height))
+
+
+def _touch(a: Rectangle, b: Rectangle) -> bool:
+    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+
+
+def _shades(background: Colour) -> Picture:
+    """The colour for each amount of ink, [256, 3]: black ink on light labels, white on dark."""
+    blue, green, red = background
+    ink = 0 if 0.114 * blue + 0.587 * green + 0.299 * red > 130 else 255
+    return np.linspace(background, (ink, ink, ink), 256).round().astype(np.uint8)

@@ -1,0 +1,101 @@
+"""Darknet's ways of fitting a picture to a network's input.
+
+All are one bilinear interpolation, with corners aligned and no antialiasing. They differ only in
+which source pixels each output row and column reads, and `Taps` says that.
+"""
+
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..timing import span
+from .pictures import Picture
+
+Fit = Literal["stretch", "letterbox", "cover", "square"]
+Planes = NDArray[np.float32]  # [channels, height, width]; RGB order, 0 to 1
+
+LETTERBOX_GREY = 0.5
+
+
+class Taps(NamedTuple):
+    """Along one axis, output i is the sum over k of weights[k, i] * input[indices[k, i]]."""
+
+    indices: NDArray[np.int32]  # [2, outputs]
+    weights: NDArray[np.float32]  # [2, outputs]
+
+
+def fit_picture(picture: Picture, width: int, height: int, fit: Fit, out: Planes | None = None) -> Planes:
+    """The network input for a picture, written into `out` if that is given.
+
+    stretch    fills the input, whatever the picture's shape
+    letterbox  keeps the shape and the whole picture, and pads with grey
+    cover      scales the short side to `width`, and cuts out the middle
+    square     cuts out the middle square, and stretches it
+    """
+    source_height, source_width, channels = picture.shape
+    planes = np.empty((channels, height, width), np.float32) if out is None else out
+    with span("letterbox_image" if fit == "letterbox" else "resize_image"):
+        target = planes
+        scaled_width, scaled_height = width, height
+        side = min(source_width, source_height)
+        if fit == "letterbox":
+            scaled_width, scaled_height = letterboxed_size(source_width, source_height, width, height)
+            left, top = (width - scaled_width) // 2, (height - scaled_height) // 2
+            right, bottom = left + scaled_width, top + scaled_height
+            planes[:, :top] = planes[:, bottom:] = planes[:, :, :left] = planes[:, :, right:] = LETTERBOX_GREY
+            target = planes[:, top:bottom, left:right]
+        elif fit == "cover":
+            scaled_width, scaled_height = source_width * width // side, source_height * width // side
+        elif fit == "square":
+            left, top = (source_width - side) // 2, (source_height - side) // 2
+            picture = np.ascontiguousarray(picture[top : top + side, left : left + side])
+        rows = _taps(picture.shape[0], scaled_height, target.shape[1], vertical=True)
+        columns = _taps(picture.shape[1], scaled_width, target.shape[2], vertical=False)
+        interpolate(picture, rows, columns, target)
+    return planes
+
+
+@lru_cache(maxsize=64)
+def letterboxed_size(source_width: int, source_height: int, width: int, height: int) -> tuple[int, int]:
+    """The (width, height) that a picture takes up inside a letterboxed input."""
+    if np.float32(width / source_width) < np.float32(height / source_height):
+        return width, max(source_height * width // source_width, 1)
+    return max(min(source_width * height // source_height, width), 1), height
+
+
+@lru_cache(maxsize=256)
+def _taps(source: int, scaled: int, kept: int, vertical: bool) -> Taps:
+    """Scale `source` pixels to `scaled`, and keep the middle `kept`, repeating the edge if too few."""
+    at = np.clip(np.arange(kept) + int((scaled - kept) / 2), 0, scaled - 1)
+    # float32 throughout, because C's rounding decides which pixels the last row reads.
+    position = at.astype(np.float32) * (np.float32(source - 1) / np.float32(max(scaled - 1, 1)))
+    first = np.floor(position)
+    weights = np.stack([1 - (position - first), position - first])
+    last = at == scaled - 1
+    weights[1, last] = 0
+    if not vertical:  # the last column is copied; the last row just loses its second term
+        first[last], weights[0, last] = source - 1, 1
+    indices = np.minimum(np.stack([first, first + 1]).astype(np.int32), np.int32(source - 1))
+    return Taps(indices, weights)
+
+
+def interpolate(picture: Picture, rows: Taps, columns: Taps, out: Planes) -> None:
+    """Resample a BGR picture into `out`, which may be a rectangle inside larger planes."""
+    channels = picture.shape[2]
+    if picture.shape[1] > 2 * out.shape[2]:  # most columns are never read, so drop them first
+        picture = picture[rows.indices.reshape(-1, 1), columns.indices.reshape(1, -1)]
+        rows, columns = (
+            Taps(np.arange(taps.indices.size, dtype=np.int32).reshape(2, -1), taps.weights)
+            for taps in (rows, columns)
+        )
+    lines = picture.reshape(len(picture), -1)
+    row_weights = rows.weights[:, :, None] / np.float32(255)
+    blended = lines[rows.indices[0]] * row_weights[0]
+    blended += lines[rows.indices[1]] * row_weights[1]
+    for plane, channel in zip(out, (2, 1, 0, 3)[:channels] if channels > 1 else (0,), strict=True):
+        left, right = (blended.take(indices * channels + channel, axis=1) for indices in columns.indices)
+        left *= columns.weights[0]
+        right *= columns.weights[1]
+        np.add(left, right, out=plane)
