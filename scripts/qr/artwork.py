@@ -56,8 +56,13 @@ def print_modules(rng: Generator, modules: np.ndarray, pixels: int) -> np.ndarra
 
 
 def code(rng: Generator, modules: np.ndarray, pixels: int) -> np.ndarray:
-    """A QR code's ink coverage; some have a logo in the middle."""
+    """A QR code's ink coverage; some have round finder patterns, or a logo in the middle."""
     ink = print_modules(rng, modules, pixels)
+    if rng.random() < 0.06:
+        finder = 7 * len(ink) // len(modules)
+        for eye in (ink[:finder, :finder], ink[:finder, -finder:], ink[-finder:, :finder]):
+            radii = 7 * np.hypot(*np.ogrid[-1 : 1 : finder * 1j, -1 : 1 : finder * 1j])
+            eye[:] = 255 * ((radii < 3) | ((radii > 5) & (radii < 7)))
     if rng.random() < 0.2:
         middle, reach = len(ink) // 2, int(len(ink) * rng.uniform(0.07, 0.16))
         ink[middle - reach : middle + reach, middle - reach : middle + reach] = 0
@@ -96,6 +101,14 @@ def decoy(rng: Generator, pixels: int) -> np.ndarray:
     return print_modules(rng, modules, pixels)
 
 
+def bend(rng: Generator, ink: np.ndarray) -> np.ndarray:
+    """The square as a bottle or creased paper shows it. Its corners stay about where they were."""
+    pull = rng.normal(0, 0.02 * len(ink), (5, 5, 2)).astype(np.float32)
+    pull[::4, ::4] = 0
+    shift = cv2.resize(pull, ink.shape, interpolation=cv2.INTER_CUBIC)
+    return cv2.remap(ink, shift + np.indices(ink.shape, np.float32).T, None, cv2.INTER_LINEAR)
+
+
 def on_card(rng: Generator, ink: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Print a square of ink on a sticker or a poster. Returns that, and the square's four corners on it."""
     side = len(ink)
@@ -109,7 +122,7 @@ def on_card(rng: Generator, ink: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cv2.rectangle(card, *surround, 0, -1)
     if rng.random() < 0.2:
         cv2.rectangle(card, *surround, 255, 1 + quiet // 2)
-    card[top : top + side, left : left + side] = ink
+    card[top : top + side, left : left + side] = bend(rng, ink) if rng.random() < 0.15 else ink
 
     dark, light = ink_and_paper(rng)
     palette = np.linspace(light, dark, 256).clip(0, 255).astype(np.uint8)

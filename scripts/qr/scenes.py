@@ -80,6 +80,11 @@ class Scenes:
 
 def random_quad(rng: Generator, width: int, height: int) -> np.ndarray:
     """The corners of a square that is turned, tilted and seen in perspective, and just fits the picture."""
+    frame = np.array([width, height])
+    if rng.random() < 0.025:  # a scan, or the very file that a generator saved
+        square = np.roll([[-1, -1], [1, -1], [1, 1], [-1, 1]], rng.integers(4), axis=0)
+        return np.float32(frame + square * frame.min() * rng.uniform(0.7, 1)) / 2
+
     turn = (
         rng.uniform(0, 2 * np.pi) if rng.random() < 0.4 else rng.integers(4) * np.pi / 2 + rng.normal(0, 0.08)
     )
@@ -89,7 +94,6 @@ def random_quad(rng: Generator, width: int, height: int) -> np.ndarray:
     quad = points[:, :2] / (1 + points[:, 2:] / rng.uniform(1.8, 6))
     quad -= quad.min(0)
 
-    frame = np.array([width, height])
     largest = 1.02 * (frame / quad.max(0)).min()
     quad *= np.exp(rng.uniform(np.log(SMALLEST * frame.max()), np.log(largest * 1.15))).clip(max=largest)
     return np.float32(quad + rng.random(2) * (frame - quad.max(0)))
@@ -117,7 +121,7 @@ def paste(
 
 
 def photograph(rng: Generator, picture: np.ndarray) -> np.ndarray:
-    """Add uneven light, a shadow, haze, blur, noise and JPEG artefacts."""
+    """Add uneven light, a shadow, glare, haze, blur, noise and JPEG artefacts."""
     height, width = picture.shape[:2]
     pixel = max(height, width) / 416  # of the network's input
     light = rng.uniform(0.6, 1.25) * rng.uniform(0.88, 1.12, 3) * rng.uniform(0.7, 1.2, (3, 3, 1))
@@ -126,6 +130,9 @@ def photograph(rng: Generator, picture: np.ndarray) -> np.ndarray:
         shadow = (rng.uniform(-0.3, 1.3, (3, 2)) * (width, height)).astype(np.int32)
         cv2.fillConvexPoly(light, shadow, [rng.uniform(45, 90)] * 3)
     picture = cv2.multiply(picture, light, scale=1 / 128)
+    if rng.random() < 0.15:
+        glare = (rng.random((6, 6, 1)) ** 8 * rng.uniform(80, 220, 3)).astype(np.uint8)
+        picture = cv2.add(picture, cv2.resize(glare, (width, height), interpolation=cv2.INTER_CUBIC))
     if rng.random() < 0.25:
         haze = rng.uniform(0, 0.5)
         picture = cv2.convertScaleAbs(picture, alpha=1 - haze, beta=haze * rng.uniform(0, 255))
