@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import DarknetError
+from ..formats.lists import resolve, unquoted
 
 if TYPE_CHECKING:
     from ..network import Network
 
 log = logging.getLogger("darknet_py")
+
+PROMPT = "Enter Image Path: "
 
 
 class _Labelled(logging.Formatter):
@@ -79,16 +82,13 @@ def stdin_paths(prompt: bool = True) -> Iterator[str]:
     """The paths on standard input, each asked for with Darknet's prompt and read only when wanted."""
     while sys.stdin is not None:
         if prompt:
-            print("Enter Image Path: ", end="", flush=True)
+            print(PROMPT, end="", flush=True)
         if not (line := sys.stdin.buffer.readline(1 << 16)):
             if prompt and sys.stdin.isatty():
                 print()
             return
-        path = os.fsdecode(line).lstrip("\ufeff").strip()
-        if path[:1] in ("'", '"') and path[0] == path[-1]:  # a file dragged on to the terminal
-            path = path[1:-1]
-        if path:
-            yield path
+        if path := unquoted(os.fsdecode(line).lstrip("\ufeff").strip()):
+            yield resolve(path) if "\\" in path else path
 
 
 def for_each_picture(given: list[str], handle: Callable[[str], object]) -> None:

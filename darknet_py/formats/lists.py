@@ -1,11 +1,15 @@
-"""Files of one entry a line: class names and lists of pictures."""
+"""Class names and lists of pictures: files of one entry a line, folders and globs."""
 
+import glob
+import logging
 import os
 import re
 from pathlib import Path
 
 from ..errors import DarknetError
-from .files import PathLike, locate, read_text
+from .files import PathLike, locate, read_text, reporting
+
+log = logging.getLogger(__name__)
 
 MAX_NAMES_BYTES = 16 << 20
 MAX_LIST_BYTES = 512 << 20
@@ -14,11 +18,36 @@ _PICTURE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".avif"),
 )
+_LIST_SUFFIXES = (".txt", ".list", ".lst")
+_VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts")
 _LINE_END = re.compile(r"\r\n|\r|\n")  # str.splitlines would also split inside names
 
 
 def is_picture_name(path: PathLike) -> bool:
     return os.fspath(path).lower().endswith(_PICTURE_SUFFIXES)
+
+
+def is_video_name(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith(_VIDEO_SUFFIXES)
+
+
+def expand(path: str) -> list[str]:
+    """The pictures meant by a folder, a list file or a glob. Any other path stands for itself."""
+    if os.path.isdir(path):
+        with reporting(path):
+            names = sorted(name for name in os.listdir(path) if not name.startswith("."))
+        pictures = _pictures_among([os.path.join(path, name) for name in names])
+        if not pictures:
+            deeper = os.path.join(path, "**")
+            log.warning("%s holds no pictures; for those in folders below it, give '%s'", path, deeper)
+        return pictures
+    if not os.path.exists(path) and "\0" not in path and re.search(r"[*?[]", path):
+        return _pictures_among(sorted(glob.glob(os.path.expanduser(path), recursive=True))) or [path]
+    return read_list(path) if path.lower().endswith(_LIST_SUFFIXES) else [path]
+
+
+def _pictures_among(paths: list[str]) -> list[str]:
+    return [path for path in paths if is_picture_name(path) and not os.path.isdir(path)]
 
 
 def split_lines(text: str) -> list[str]:
@@ -38,7 +67,12 @@ def read_names(path: PathLike) -> list[str]:
 def read_list(path: PathLike, *beside: PathLike) -> list[str]:
     """The paths in a list file, as `resolve` finds them from the list and the files in `beside`."""
     lines = split_lines(read_text(path, MAX_LIST_BYTES, "surrogateescape"))
-    return [resolve(line, path, *beside) for line in lines if line]
+    return [resolve(unquoted(line), path, *beside) for line in lines if line]
+
+
+def unquoted(path: str) -> str:
+    """A path without the quotes that "Copy as path", or dragging it to a terminal, puts round it."""
+    return path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "'\"" else path
 
 
 def resolve(written: str, *referrers: PathLike) -> str:

@@ -1,0 +1,148 @@
+"""OpenCV 4's `dnn_DetectionModel` for Darknet files, which OpenCV 5 no longer reads."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DarknetError
+from ..formats.files import PathLike, locate
+from ..network import Network, load_network
+from ..vision.pictures import Picture, as_picture
+
+Scalar = float | Sequence[float]  # one number, or one for each channel
+Found = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]
+
+# OpenCV's importer zeroes class scores up to these, before any threshold of the caller's.
+_YOLO_FLOOR, _REGION_FLOOR = 0.2, 0.001
+
+
+class Net:
+    """What `readNet` gives: a model to hand to `DetectionModel`."""
+
+    def __init__(self, cfg: PathLike, weights: PathLike | None, options: dict[str, Any]) -> None:
+        self._network, self._options = load_network(cfg, weights, **options), options
+        self._files = [os.path.abspath(locate(path)) for path in (cfg, weights) if path]
+        if not self._network._model.heads:
+            raise DarknetError(f"{cfg} has no [yolo], [region] or [detection] layer")
+
+    def setPreferableBackend(self, backendId: int) -> None:
+        """Accepted and ignored; pass `device=` when loading."""
+
+    def setPreferableTarget(self, targetId: int) -> None:
+        """Accepted and ignored; pass `device=` when loading."""
+
+    def _at(self, size: tuple[int, int] | None) -> Network:
+        """OpenCV takes any input size at any time; here a new size plans the network again."""
+        if size is not None and size != self._network.input_shape[:0:-1]:
+            self._network = load_network(*self._files, **{**self._options, "size": size})
+        return self._network
+
+
+def readNetFromDarknet(cfgFile: PathLike, darknetModel: PathLike | None = None, **options: Any) -> Net:
+    """`options` go to `darknet_py.load_network`."""
+    return Net(cfgFile, darknetModel or None, options)
+
+
+def readNet(model: PathLike, config: PathLike = "", framework: str = "", **options: Any) -> Net:
+    """The weights and the cfg, in either order."""
+    swapped = not config or os.fspath(model).lower().endswith(".cfg")
+    return readNetFromDarknet(*((model, config) if swapped else (config, model)), **options)
+
+
+class DetectionModel:
+    """As in OpenCV, nothing is scaled or swapped until `setInputParams` says so."""
+
+    def __init__(self, model: PathLike | Net, config: PathLike = "", **options: Any) -> None:
+        self._net = model if isinstance(model, Net) else readNet(model, config, **options)
+        self._across_classes = False
+        self.setInputParams()
+
+    def setInputParams(
+        self,
+        scale: Scalar = 1.0,
+        size: Sequence[int] | None = None,
+        mean: Scalar = 0.0,
+        swapRB: bool = False,
+        crop: bool = False,
+    ) -> None:
+        """Darknet models want `scale=1 / 255, swapRB=True`. With no size, the cfg's is used."""
+        self._size: tuple[int, int] | None = None
+        self._scale, self._mean, self._swap, self._crop = scale, mean, swapRB, crop
+        if size is not None and any(size):
+            self.setInputSize(size)
+
+    def setInputSize(self, size: Sequence[int] | int, height: int = 0) -> "DetectionModel":
+        width, height = (size, height) if isinstance(size, int) else size
+        self._size = int(width), int(height)
+        return self
+
+    def setInputScale(self, scale: Scalar) -> "DetectionModel":
+        self._scale = scale
+        return self
+
+    def setInputMean(self, mean: Scalar) -> "DetectionModel":
+        self._mean = mean
+        return self
+
+    def setInputSwapRB(self, swapRB: bool) -> "DetectionModel":
+        self._swap = swapRB
+        return self
+
+    def setInputCrop(self, crop: bool) -> "DetectionModel":
+        self._crop = crop
+        return self
+
+    def setNmsAcrossClasses(self, value: bool) -> "DetectionModel":
+        self._across_classes = value
+        return self
+
+    def getNmsAcrossClasses(self) -> bool:
+        return self._across_classes
+
+    def setPreferableBackend(self, backendId: int) -> "DetectionModel":
+        return self
+
+    def setPreferableTarget(self, targetId: int) -> "DetectionModel":
+        return self
+
+    def detect(
+        self, frame: Picture, confThreshold: float = 0.5, nmsThreshold: float = 0.0
+    ) -> Found | tuple[tuple[()], tuple[()], tuple[()]]:
+        """Class ids, confidences and (left, top, width, height) rectangles; or three empty tuples."""
+        network = self._net._at(self._size)
+        picture = as_picture(frame, network.input_shape[0])
+        floor = _REGION_FLOOR if network._model.heads[-1].type == "region" else _YOLO_FLOOR
+        # OpenCV keeps a score that equals the threshold.
+        thresh = max(floor, float(np.nextafter(np.float32(confThreshold), np.float32(0))))
+        ((boxes, _, scores),) = network._candidates(self._blob(picture, network), thresh)
+
+        scored = scores.any(axis=1)
+        ids, confidences = scores[scored].argmax(axis=1).astype(np.int32), scores[scored].max(axis=1)
+        rectangles = _rectangles(boxes[scored], picture.shape[1], picture.shape[0])
+        kept = np.arange(len(ids))
+        if nmsThreshold and len(ids):
+            groups = [kept] if self._across_classes else [kept[ids == at] for at in np.unique(ids)]
+            survivors = [
+                cv2.dnn.NMSBoxes(rectangles[rows].tolist(), confidences[rows], confThreshold, nmsThreshold)
+                for rows in groups
+            ]
+            kept = np.concatenate([rows[list(at)] for rows, at in zip(groups, survivors, strict=True)])
+        return (ids[kept], confidences[kept], rectangles[kept]) if len(kept) else ((), (), ())
+
+    def _blob(self, picture: Picture, network: Network) -> NDArray[np.float32]:
+        channels, height, width = network.input_shape
+        blob = cv2.dnn.blobFromImage(picture, 1.0, (width, height), self._mean, self._swap, self._crop)
+        blob *= np.array(self._scale, np.float32).reshape(-1, 1, 1)[:channels]
+        return blob
+
+
+def _rectangles(boxes: NDArray[np.float32], width: int, height: int) -> NDArray[np.int32]:
+    """OpenCV's whole-number arithmetic: a box that starts outside the frame is moved in, not cut."""
+    frame = np.array([width, height])
+    pixels = np.nan_to_num(boxes * np.tile(frame, 2).astype(np.float32)).clip(-1e9, 1e9).astype(np.int64)
+    corner = np.clip(pixels[:, :2] - pixels[:, 2:] // 2, 0, frame - 1)
+    return np.hstack([corner, np.clip(pixels[:, 2:], 1, frame - corner)]).astype(np.int32)

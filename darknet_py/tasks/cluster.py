@@ -1,0 +1,157 @@
+"""Detection on Dask workers that see the same pictures. Dask schedules the chunks, and reruns lost ones."""
+
+import dataclasses
+import itertools
+import logging
+import os
+import tempfile
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import DarknetError, import_extra
+from ..formats.files import locate, reporting
+from . import pipeline
+from .detections import Detections
+from .detector import Detector
+
+log = logging.getLogger(__name__)
+
+distributed: Any = import_extra("distributed", "cluster")
+
+_CHUNK = 8  # pictures in a task: enough to hide Dask's millisecond or so of scheduling
+_CHUNKS_PER_WORKER = 3  # in flight
+_CONNECT_SECONDS = 10
+
+Outcome = Detections | DarknetError
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """A client of the scheduler at `address`, or for `local`, of a cluster that lasts for the block."""
+    with ExitStack() as stack:
+        target = stack.enter_context(_local_cluster()) if address == "local" else address
+        try:
+            client = distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise DarknetError(
+                f"cannot reach a Dask scheduler at {address} ({error}); give tcp://HOST:PORT, or 'local'"
+            ) from error
+        yield stack.enter_context(client)
+
+
+def _local_cluster() -> Any:
+    # Even with no dashboard the scheduler serves a few HTTP routes, by default on every interface.
+    return distributed.LocalCluster(
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+class _Model(distributed.WorkerPlugin):
+    """The model's files. Dask hands a plug-in to each worker once, and to any that joins or restarts."""
+
+    def __init__(self, detector: Detector, keywords: dict[str, Any]) -> None:
+        model = detector.network._model
+        self.name = f"darknet-{uuid.uuid4().hex}"
+        self._keywords = keywords | {"dialect": detector.network.dialect}
+        self._files = {}
+        for path in filter(None, (model.cfg_path, model.weights_path)):
+            with reporting(path):
+                self._files[os.path.abspath(path)] = Path(path).read_bytes()
+
+    def setup(self, worker: Any) -> None:
+        self._keywords["threads"] = self._keywords.get("threads") or worker.state.nthreads
+        self._folder = tempfile.TemporaryDirectory(dir=worker.local_directory)
+        self._loading = threading.Lock()
+        self._detector: Detector | None = None
+
+    def teardown(self, worker: Any) -> None:
+        self._folder.cleanup()
+
+    def detector(self) -> Detector:
+        """Loaded by the first task, since `setup` would hold up the worker's event loop."""
+        with self._loading:
+            if self._detector is None:
+                cfg, *weights = itertools.starmap(self._on_disk, self._files.items())
+                self._detector = Detector(cfg, *weights, **self._keywords)
+                self._files.clear()
+            return self._detector
+
+    def _on_disk(self, path: str, data: bytes) -> Path:
+        """The original if this worker sees it, since a cfg may name a tree file beside it; or a copy."""
+        with suppress(OSError):
+            if Path(path).read_bytes() == data:
+                return Path(path)
+        copy = Path(self._folder.name, Path(path).name)
+        copy.write_bytes(data)
+        return copy
+
+
+def _detect(model: str, paths: list[str], batch: int) -> list[Outcome]:
+    """One task. The pictures themselves stay on the worker."""
+    detector = distributed.get_worker().plugins[model].detector()
+    return [
+        found if isinstance(found, DarknetError) else dataclasses.replace(found, image=None)
+        for found in pipeline.run(detector._prepare, detector._infer, paths, batch)
+    ]
+
+
+def spread(
+    client: Any,
+    detector: Detector,
+    keywords: dict[str, Any],
+    batch: int,
+    paths: Iterable[str],
+    ready: Callable[[], bool] = lambda: True,
+) -> Generator[Outcome, None, None]:
+    """What `pipeline.run` gives, from workers that each load `detector`'s files with `keywords`."""
+    model = _Model(detector, keywords)
+    waiting: deque[tuple[list[str], Any]] = deque()
+    try:
+        client.register_plugin(model)
+        if not client.nthreads():
+            log.info("waiting for the cluster's first worker")
+        for chunk in _chunks(paths, max(_CHUNK, batch), ready):
+            absolute = [os.path.abspath(locate(path)) for path in chunk]  # a worker has its own directory
+            waiting.append((chunk, client.submit(_detect, model.name, absolute, batch, pure=False)))
+            most = _CHUNKS_PER_WORKER * max(len(client.nthreads()), 1)
+            while waiting and (len(waiting) >= most or not ready()):
+                yield from _gathered(*waiting.popleft())
+        while waiting:
+            yield from _gathered(*waiting.popleft())
+    except (distributed.CancelledError, OSError) as error:
+        raise DarknetError(f"lost the connection to the Dask scheduler ({error})") from error
+    finally:
+        if client.status == "running":
+            with suppress(OSError, ValueError):
+                client.cancel([future for _, future in waiting])
+                client.unregister_worker_plugin(model.name)
+
+
+def _chunks(paths: Iterable[str], size: int, ready: Callable[[], bool]) -> Iterator[list[str]]:
+    chunk = []
+    for path in paths:
+        chunk.append(path)
+        if len(chunk) == size or not ready():
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk
+
+
+def _gathered(chunk: list[str], future: Any) -> list[Outcome]:
+    try:
+        outcomes = future.result()
+    except distributed.KilledWorker:
+        return [DarknetError(f"{path}: every worker that was given its chunk died") for path in chunk]
+    return [
+        found if isinstance(found, DarknetError) else dataclasses.replace(found, path=path)
+        for path, found in zip(chunk, outcomes, strict=True)
+    ]

@@ -1,0 +1,85 @@
+"""Where a model's class names come from."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import DarknetError, near_miss
+from ..formats.data import read_data
+from ..formats.files import BUNDLED, PathLike
+from ..formats.lists import read_names
+
+if TYPE_CHECKING:
+    from ..layers.model import Model
+
+log = logging.getLogger(__name__)
+
+Names = PathLike | Sequence[str]  # a .names file, a .data file that points to one, or the names
+
+_COCO_CLASSES = 80
+
+
+def class_names(model: "Model", classes: int, given: Names | None = None) -> tuple[str, ...]:
+    """One name for each class.
+
+    They are those given, or else the model file's own, those in a .names file of the cfg's stem,
+    COCO's for a model of 80 classes, or the class numbers.
+    """
+    if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() == ".data":
+        given = names_file_of(given)
+    if given is None:
+        given = model.names or _default_file(Path(model.cfg_path), classes)
+    if given is None:
+        log.info("hint: classes are shown as numbers; give their names with -names FILE")
+        return tuple(map(str, range(classes)))
+    if isinstance(given, str | os.PathLike):
+        return _fitted(read_names(given), classes, os.fspath(given))
+    return _fitted([str(name) for name in given], classes, "the list of names")
+
+
+def names_file_of(data_path: PathLike) -> str | None:
+    data = read_data(data_path)
+    return data.file("names", "labels") if data.get("names") or data.get("labels") else None
+
+
+def class_ids(wanted: Iterable[str | int], names: Sequence[str]) -> list[int]:
+    """The classes meant by some names and numbers. A name that is a number counts as the name."""
+    ids = []
+    for word in wanted:
+        named = [at for at, name in enumerate(names) if name == word]
+        if named:
+            ids.extend(named)
+        elif str(word).isdecimal() and len(str(word)) < 10 and int(word) < len(names):
+            ids.append(int(word))
+        else:
+            meant = near_miss(str(word), names)
+            remedy = f"did you mean '{meant}'?" if meant else f"give a name or 0 to {len(names) - 1}"
+            raise DarknetError(f"this model has no class '{word}'; {remedy}")
+    return ids
+
+
+def _default_file(cfg: Path, classes: int) -> Path | None:
+    if os.path.isfile(beside := cfg.with_suffix(".names")):
+        return beside
+    return BUNDLED / "data/coco.names" if classes == _COCO_CLASSES else None
+
+
+def _fitted(names: list[str], classes: int, origin: str) -> tuple[str, ...]:
+    written = [name for name in names if name]
+    if len(names) > classes:  # so blank lines are spacing, and not classes without a name
+        if len(written) < classes:
+            raise DarknetError(
+                f"{origin} has {len(written)} names on {len(names)} lines, but the model has {classes} "
+                "classes; write one line for each class"
+            )
+        names = written
+    if len(names) < classes:
+        raise DarknetError(
+            f"{origin} has {len(names)} names, but the model has {classes} classes; "
+            "write one line for each class, or give the names that belong to this model"
+        )
+    if len(names) > classes:
+        log.warning("%s has %d names, but the model has only %d classes", origin, len(names), classes)
+    return tuple(name or str(at) for at, name in enumerate(names[:classes]))
