@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..tasks.names import names_file_of
 from .console import load_and_report, log
 from .many import Job, Outputs, Runner, on_this_machine, output_options
 from .options import FRACTION, PATH, Command, network_options, split_model, stacked
@@ -72,13 +73,11 @@ picture_options = stacked(
 
 
 def load_detector(
-    data: str | None, cfg: str, weights: str | None, settings: dict[str, Any], options: dict[str, Any]
+    cfg: str, weights: str | None, settings: dict[str, Any], options: dict[str, Any]
 ) -> "Detector":
     from ..tasks.detector import Detector
-    from ..tasks.names import names_file_of
 
-    names = settings["names"] or (names_file_of(data) if data else None)
-    detector = Detector(load_and_report(cfg, weights, **options), **{**settings, "names": names})
+    detector = Detector(load_and_report(cfg, weights, **options), **settings)
     flags = click.get_current_context().params
     given = [name for name in (*_ALEXEYAB_FLAGS, "letter_box") if flags.get(name)]
     if (flags.get("out") or "").lower().endswith(".json"):
@@ -109,10 +108,12 @@ def detect_pictures(
 ) -> None:
     """`detector test`, or without `data`, `detect`."""
     cfg, weights, arguments = split_model(files)
+    if data and not settings["names"]:
+        settings["names"] = names_file_of(data)
     job = Job(arguments, outputs, [data, cfg, weights, settings["names"]])
     # For a cluster, the model is loaded here only to check it; the device is the workers' affair.
     checked = {name: options[name] for name in ("dialect", "size", "force")} | {"backend": "reference"}
-    detector = load_detector(data, cfg, weights, settings, checked if cluster else options)
+    detector = load_detector(cfg, weights, settings, checked if cluster else options)
     if data is None and settings["thresh"] is None:
         detector.thresh = detector.network._model.dialect.detect_thresh
     describe = functools.partial(_describe, detector, ext_output)

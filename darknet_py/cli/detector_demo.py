@@ -10,6 +10,7 @@ import click
 from ..errors import DarknetError
 from ..formats.files import refuse_to_replace, reporting
 from ..formats.records import RecordFile
+from ..tasks.names import names_file_of
 from .console import echo, log, progress
 from .detecting import detector_options, ext_output_option, load_detector, object_lines, split_data
 from .many import font_option
@@ -71,12 +72,13 @@ def command(
     cfg, weights, sources = split_model(rest)
     if len(sources) > 1:
         raise click.UsageError(f"expected one VIDEO, not {len(sources)}")
+    settings["names"] = settings["names"] or names_file_of(data)
     for output in filter(None, (out_filename, json_file_output)):
         refuse_to_replace(output, *files, settings["names"], font)
     if out_filename:
         video.codec_for(out_filename)
     load_font(font)
-    detector = load_detector(data, cfg, weights, settings, options)
+    detector = load_detector(cfg, weights, settings, options)
 
     with ExitStack() as stack:
         source = stack.enter_context(closing(video.Video(sources[0] if sources else camera)))

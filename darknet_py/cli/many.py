@@ -22,7 +22,9 @@ from .options import PATH, Command, stacked
 if TYPE_CHECKING:
     from ..tasks.detections import Detections
     from ..tasks.pipeline import PictureTask
+    from ..tasks.saving import Background
 
+Saver = Callable[["Detections"], None]
 Results = Generator["Detections | DarknetError", None, None]
 # Given the paths, and a function that says whether the next can be had without waiting.
 Runner = Callable[[Iterable[str], Callable[[], bool]], Results]
@@ -95,10 +97,10 @@ class Job:
         self._paths = None if list(arguments) in ([], ["-"]) else _gathered(arguments)
         self._spared = [path for path in (*model_files, outputs.font) if path]
         self._spared += [path for path in arguments if not is_picture_name(path)]
-        self._failures = self._labels_kept = 0
+        self._failures = 0
 
-        several = self._paths is not None and (len(arguments) > 1 or self._paths != list(arguments))
-        if outputs.picture and (outputs.outdir or (several and len(self._paths or ()) > 1)):
+        several = self._paths is not None and self._paths != list(arguments[:1])  # even a folder of one
+        if outputs.picture and (outputs.outdir or len(self._paths or ()) > 1):
             raise click.UsageError(
                 f"-out {outputs.out} names one drawn picture; use -outdir DIR for pictures, "
                 "and end -out in .json, .jsonl or .csv for results"
@@ -113,28 +115,23 @@ class Job:
 
     def run(self, runner: Runner, describe: Callable[[Any], str], extra_columns: Sequence[str] = ()) -> None:
         """Print `describe(result)` for each picture and write its outputs; exit 1 if any failed."""
-        from ..tasks import saving
+        from ..tasks.saving import Background
 
-        outputs, piped = self._outputs, self._paths is None and not _typing()
-        inputs = saving.Inputs(
-            [*self._spared, *(self._paths or ())], more_to_come=self._paths is None and not outputs.overwrite
-        )
-        drawn = outputs.outdir and saving.Folder(outputs.outdir, inputs, outputs.font)
-        crops = outputs.crops and saving.Folder(outputs.crops, inputs)
+        piped = self._paths is None and not _typing()
         # Piped paths count as several, and get no predictions.jpg, unless there turns out to be one.
-        draws_each = self._picture and (outputs.picture or not piped)
-        number, found = 0, None
+        draws_each = bool(self._outputs.picture) or not piped
+        total = None if self._paths is None else len(self._paths)
+        bar = (total or 0) > 1 or (piped and not (self._prompts and sys.stdout.isatty()))
+        number, last = 0, None
 
         with ExitStack() as stack:
             paths = stdin_paths(prompt=False) if self._paths is None else self._paths
             results = stack.enter_context(closing(runner(paths, self._ready)))
-            file = outputs.records and records.RecordFile(outputs.records, extra_columns)
-            if file:
-                stack.callback(file.close)
-            total = None if self._paths is None else len(self._paths)
-            shown = (total or 0) > 1 or (piped and not (self._prompts and sys.stdout.isatty()))
-            count = stack.enter_context(progress(total, shown=shown))
-            background = stack.enter_context(closing(saving.Background(self._fail)))
+            count = stack.enter_context(progress(total, shown=bar))
+            background = stack.enter_context(closing(Background(self._fail)))
+            savers = self._savers(stack, background) + [self._save_picture] * draws_each
+            name = self._outputs.records
+            file = stack.enter_context(closing(records.RecordFile(name, extra_columns))) if name else None
 
             self._prompt()
             for number, found in enumerate(results, 1):
@@ -143,22 +140,42 @@ class Job:
                 else:
                     if file:
                         file.write(found._frame(number))
-                    if drawn:
-                        drawn.save_drawn(found, background)
-                    if crops:
-                        crops.save_crops(found, background)
-                    if outputs.save_labels:
-                        self._attempt(self._save_labels, found)
-                    if draws_each:
-                        self._attempt(found.save, self._picture, outputs.font)
+                    for save in savers:
+                        self._attempt(save, found)
                     if not self._ready():  # whoever sent the path may now look for the files
                         background.wait()
-                    echo(describe(found))
+                    echo(describe(last := found))
                 count()
                 self._prompt()
-            if self._picture and not draws_each and number == 1 and not isinstance(found, DarknetError):
-                self._attempt(found.save, self._picture, outputs.font)  # type: ignore[union-attr]
-        self._conclude(number)
+            if self._prompts and sys.stdout.isatty():
+                print()
+
+        if number == 1 and last is not None and not draws_each:
+            self._attempt(self._save_picture, last)
+        if self._failures:
+            if number > 1:
+                log.info("pictures: %d; errors: %d", number, self._failures)
+            raise click.exceptions.Exit(1)
+
+    def _savers(self, stack: ExitStack, background: "Background") -> list[Saver]:
+        from ..tasks.saving import Folder, Inputs, Labels
+
+        outputs, savers = self._outputs, list[Saver]()
+        more_to_come = self._paths is None and not outputs.overwrite
+        inputs = Inputs([*self._spared, *(self._paths or ())], more_to_come)
+        if outputs.outdir:
+            savers.append(
+                functools.partial(Folder(outputs.outdir, inputs, background).save_drawn, outputs.font)
+            )
+        if outputs.crops:
+            savers.append(Folder(outputs.crops, inputs, background).save_crops)
+        if outputs.save_labels:
+            savers.append(stack.enter_context(closing(Labels(outputs.overwrite, self._spared))).save)
+        return savers
+
+    def _save_picture(self, found: "Detections") -> None:
+        if self._picture:
+            found.save(self._picture, self._outputs.font)
 
     def _ready(self) -> bool:
         if self._paths is not None:
@@ -172,32 +189,15 @@ class Job:
         if self._prompts:
             print(PROMPT, end="", flush=True)
 
-    def _save_labels(self, found: "Detections") -> None:
-        from ..tasks.saving import save_labels
-
-        self._labels_kept += not save_labels(found, self._outputs.overwrite, self._spared)
-
-    def _attempt(self, action: Callable[..., object], *args: object) -> None:
+    def _attempt(self, save: Saver, found: "Detections") -> None:
         try:
-            action(*args)
+            save(found)
         except DarknetError as error:
             self._fail(error)
 
     def _fail(self, error: DarknetError) -> None:
         log.error("%s", error)
         self._failures += 1
-
-    def _conclude(self, pictures: int) -> None:
-        if self._prompts and sys.stdout.isatty():
-            print()
-        if self._labels_kept:
-            log.warning(
-                "label files already there, and kept: %d; -overwrite replaces them", self._labels_kept
-            )
-        if self._failures:
-            if pictures > 1:
-                log.info("%d pictures, %d failed", pictures, self._failures)
-            raise click.exceptions.Exit(1)
 
 
 def on_this_machine(task: "PictureTask[Any]", batch: int = 1) -> Runner:

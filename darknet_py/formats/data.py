@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import DarknetError, near_miss
 from .files import PathLike, locate, read_text
-from .lists import read_list, resolve, split_lines
+from .lists import read_list, resolve, split_lines, unquoted
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def read_data(path: PathLike) -> DataFile:
         if not equals:
             remedy = "this looks like a cfg, which goes after the .data file" if line[0] == "[" else None
             raise DarknetError(f"{path}:{number}: {remedy or f'expected key = value, not {line[:60]!r}'}")
-        key, value = key.strip().lower(), value.strip().strip("\"'")
+        key, value = key.strip().lower(), unquoted(value.rstrip(",").strip())
         if key not in _KEYS and (meant := near_miss(key, _KEYS, cutoff=0.75)):
             log.warning("%s:%d: unknown key '%s'; did you mean '%s'?", path, number, key, meant)
         if value and key not in data.values:

@@ -1,5 +1,6 @@
 """The files that a run over many pictures leaves: drawn pictures, crops and labels."""
 
+import logging
 import os
 import re
 from collections import deque
@@ -13,6 +14,8 @@ from ..formats.files import PathLike, refuse_to_replace, reporting, written_whol
 from ..formats.lists import label_path
 from ..vision.pictures import save_picture
 from .detections import Detections
+
+log = logging.getLogger(__name__)
 
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")  # others become .jpg
 _UNSAFE_IN_A_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')
@@ -69,18 +72,18 @@ def _identity(path: PathLike) -> tuple[int, int] | None:
 class Folder:
     """Names the files for each picture after it, adding -2, -3 ... where that name is taken."""
 
-    def __init__(self, path: PathLike, inputs: Inputs, font: PathLike | None = None) -> None:
-        self._path, self._inputs, self._font = Path(path), inputs, font
+    def __init__(self, path: PathLike, inputs: Inputs, background: Background) -> None:
+        self._path, self._inputs, self._background = Path(path), inputs, background
         self._last_numbers: dict[str, int] = {}  # by name, folded for disks that ignore case
         _make_folder(self._path)
 
-    def save_drawn(self, found: Detections, background: Background) -> None:
+    def save_drawn(self, font: PathLike | None, found: Detections) -> None:
         source = Path(found.path or "picture")
         suffix = source.suffix if source.suffix.lower() in _KEPT_SUFFIXES else ".jpg"
         (target,) = self._claim(source.stem, suffix, lambda stem: [self._path / (stem + suffix)])
-        background.submit(found.save, target, self._font)
+        self._background.submit(found.save, target, font)
 
-    def save_crops(self, found: Detections, background: Background) -> None:
+    def save_crops(self, found: Detections) -> None:
         """Row N of a picture becomes CLASS/PICTURE_N.jpg."""
         folders = [self._path / _UNSAFE_IN_A_NAME.sub("_", name[:60]) for name in found.names]
 
@@ -88,7 +91,7 @@ class Folder:
             return [folder / f"{stem}_{row}.jpg" for row, folder in enumerate(folders, 1)]
 
         if folders:
-            background.submit(
+            self._background.submit(
                 _save_crops, found, self._claim(Path(found.path or "picture").stem, "", targets)
             )
 
@@ -116,17 +119,31 @@ def _make_folder(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
 
 
-def save_labels(found: Detections, overwrite: bool, spared: Sequence[PathLike] = ()) -> bool:
-    """Write each box's best class where Darknet's training looks for it. False if a file was kept."""
-    target = label_path(found.path or "picture")
-    if os.path.lexists(target) and not overwrite:
-        return False
-    refuse_to_replace(target, found.path, *spared)
-    lines = [
-        " ".join([str(found.class_id[best]), *(f"{number:.4f}" for number in found.xywhn[best].tolist())])
-        for best, *_ in found._by_box()
-    ]
-    _make_folder(target.parent)
-    with written_whole(target) as temporary:
-        temporary.write_text("".join(f"{line}\n" for line in lines))
-    return True
+class Labels:
+    """Writes each box's best class where Darknet's training looks for it."""
+
+    def __init__(self, overwrite: bool, spared: Sequence[PathLike]) -> None:
+        self._kept = 0  # files that were already there
+        self._overwrite, self._spared = overwrite, spared
+        self._owners: dict[str, str] = {}  # the picture that each file was written for
+
+    def save(self, found: Detections) -> None:
+        picture = os.path.abspath(found.path or "picture")
+        target = label_path(found.path or "picture")
+        if self._owners.setdefault(os.path.abspath(target), picture) != picture:
+            raise DarknetError(f"{target} belongs to another picture as well as {found.path}; rename one")
+        if os.path.lexists(target) and not self._overwrite:
+            self._kept += 1
+            return
+        refuse_to_replace(target, picture, *self._spared)
+        ids, boxes = found.class_id.tolist(), found.xywhn.tolist()
+        lines = [
+            "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(ids[row], *boxes[row]) for row, *_ in found._by_box()
+        ]
+        _make_folder(target.parent)
+        with written_whole(target) as temporary:
+            temporary.write_text("".join(lines))
+
+    def close(self) -> None:
+        if self._kept:
+            log.warning("label files already there, and kept: %d; -overwrite replaces them", self._kept)

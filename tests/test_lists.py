@@ -1,0 +1,131 @@
+"""The small text files round a model: .data, .names and lists of pictures."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from darknet_py import DarknetError
+from darknet_py.formats.data import read_data
+from darknet_py.formats.lists import expand, label_path, read_list
+from darknet_py.tasks.names import class_ids, class_names
+
+MODEL = SimpleNamespace(names=None, cfg_path="model.cfg")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(path, text=""):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "classes=2\nnames=data/obj.names\n",
+        "\ufeffclasses = 2\r\nnames = data\\obj.names\r\n",
+        "# mine\n\n\tClasses\t= 2 # two\nNAMES = obj.names ; beside this file",
+        'classes=2,\rnames="data/obj.names"\rclasses=2\rbackup=\r',
+    ],
+)
+@pytest.mark.parametrize("start", [".", "elsewhere"])
+def test_a_data_file_as_people_save_it(tmp_path, monkeypatch, caplog, text, start):
+    write("data/obj.data", text), write("data/obj.names"), write("elsewhere/file")
+    monkeypatch.chdir(start)
+    data = read_data(tmp_path / "data/obj.data")
+    assert data.integer("classes") == 2
+    assert Path(data.file("names")).samefile(tmp_path / "data/obj.names")
+    assert not caplog.records
+
+
+def test_repeated_and_misspelt_keys_warn(caplog):
+    assert read_data(write("a.data", "classes=2\nclasses=3\nnmes=x\n")).integer("classes") == 2
+    assert "a.data:2: 'classes' is repeated" in caplog.text
+    assert "a.data:3: unknown key 'nmes'; did you mean 'names'?" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[net]\n", "a.data:1: this looks like a cfg"),
+        ("\nnames=gone.names", "a.data:2: cannot find gone.names"),
+        ("classes=1", "no 'names' line"),
+        ("names=x".encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_a_faulty_data_file_says_where(text, message):
+    with pytest.raises(DarknetError, match=message):
+        read_data(write("a.data", text)).file("names")
+
+
+@pytest.mark.parametrize(
+    "text", ["犬\ntraffic light\n", "\ufeff犬 \r\n\ttraffic light", "\n犬\n\ntraffic light\n\n\n"]
+)
+def test_a_names_file_as_people_save_it(caplog, text):
+    assert class_names(MODEL, 2, write("a.names", text)) == ("犬", "traffic light")
+    assert not caplog.records
+
+
+def test_a_blank_line_holds_a_class_when_the_count_says_so():
+    assert class_names(MODEL, 3, write("a.names", "a\n\nc\n")) == ("a", "1", "c")
+
+
+def test_too_few_names_is_an_error_and_too_many_a_warning(caplog):
+    write("a.names", "a\nb\n")
+    with pytest.raises(DarknetError, match=r"a\.names has 2 names, but the model has 3 classes"):
+        class_names(MODEL, 3, "a.names")
+    assert class_names(MODEL, 1, "a.names") == ("a",)
+    assert "has 2 names" in caplog.text
+
+
+def test_names_are_looked_for_in_order(caplog):
+    caplog.set_level("INFO")
+    assert class_names(MODEL, 80)[16] == "dog"
+    assert class_names(MODEL, 2) == ("0", "1")
+    assert "-names" in caplog.text
+    write("model.names", "beside\n")
+    assert class_names(MODEL, 1) == ("beside",)
+    embedded = SimpleNamespace(names=["inside"], cfg_path="model.gguf")
+    assert class_names(embedded, 1) == ("inside",)
+    assert class_names(embedded, 1, write("a.data", "names=model.names")) == ("beside",)
+
+
+def test_classes_by_name_or_number():
+    assert class_ids(["cat", "2", 0], ["dog", "cat", "cow"]) == [1, 2, 0]
+    assert class_ids(["1"], ["1", "2"]) == [0]
+    for word, remedy in [("dgo", "did you mean 'dog'"), ("7", "0 to 0"), (-1, "0 to 0")]:
+        with pytest.raises(DarknetError, match=remedy):
+            class_ids([word], ["dog"])
+
+
+def test_a_list_as_people_save_it():
+    paths = [write(f"set/pictures/{name}.jpg") for name in ("a b", "é", "c")]
+    write("set/list.txt", '\ufeffset\\pictures\\a b.jpg\r\n\r\npictures/é.jpg \r\n"set/pictures/c.jpg"')
+    assert read_list("set/list.txt") == paths
+
+
+def test_folders_and_globs_give_only_pictures():
+    for name in ("b.JPG", "a.png", "a.txt", "._a.png", "deep/c.webp", "odd.jpg/d.jpg", "[1].png"):
+        write(f"set/{name}")
+    assert expand("set") == ["set/[1].png", "set/a.png", "set/b.JPG"]
+    assert expand("set/a.*") == ["set/a.png"]
+    assert expand("set/[1].png") == ["set/[1].png"]
+    assert expand("set/**") == [*expand("set"), "set/deep/c.webp", "set/odd.jpg/d.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("picture", "labels"),
+    [
+        ("a/b.c.JPG", "a/b.c.txt"),
+        ("VOC/JPEGImages/1.jpg", "VOC/labels/1.txt"),
+        ("coco/images/val2017/1.jpg", "coco/labels/val2017/1.txt"),
+        ("my/images/1.jpg", "my/images/1.txt"),
+    ],
+)
+def test_label_paths(picture, labels):
+    assert label_path(picture) == Path(labels)

@@ -1,0 +1,147 @@
+import contextlib
+import io
+import struct
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from darknet_py import DarknetError
+from darknet_py.vision import pictures
+from darknet_py.vision.headers import declared_size
+from darknet_py.vision.pictures import as_picture, save_picture
+
+Image = pytest.importorskip("PIL.Image")
+
+FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM"]
+RGB = np.zeros((32, 48, 3), np.uint8)
+RGB[:16, :16], RGB[:16, 16:], RGB[16:, :32] = (250, 10, 10), (10, 200, 10), (30, 30, 240)
+BGR = RGB[:, :, ::-1]
+
+
+def encoded(image, kind, **settings):
+    image.save(file := io.BytesIO(), kind, **settings)
+    return file.getvalue()
+
+
+def assert_looks_like(picture, expected):
+    assert picture.shape == expected.shape
+    assert picture.dtype == np.uint8
+    assert np.abs(picture.astype(int) - expected).mean() < 4
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [
+        *(("RGB", kind) for kind in FORMATS if kind != "GIF"),
+        *(("CMYK", "JPEG"), ("CMYK", "TIFF"), ("RGBA", "PNG"), ("RGBA", "WEBP"), ("P", "PNG")),
+    ],
+)
+def test_every_kind_of_file_and_pil_image_gives_bgr(tmp_path, mode, kind):
+    image = Image.fromarray(RGB).convert(mode, palette=Image.Palette.ADAPTIVE)
+    path = tmp_path / "фото 犬.whatever"
+    path.write_bytes(encoded(image, kind, quality=98) if kind in ("JPEG", "WEBP") else encoded(image, kind))
+    assert_looks_like(as_picture(path), BGR)
+    assert_looks_like(as_picture(image), BGR)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("grey", [False, True])
+def test_sixteen_bits_are_scaled(tmp_path, suffix, grey):
+    deep = (BGR[:, :, 0] if grey else BGR).astype(np.uint16) * 257
+    cv2.imwrite(path := str(tmp_path / f"deep{suffix}"), deep)
+    expected = BGR[:, :, [0, 0, 0]] if grey else BGR
+    assert_looks_like(as_picture(path), expected)
+    with Image.open(path) as image:
+        assert_looks_like(as_picture(image), expected)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("kind", "channels"), [("JPEG", 3), ("PNG", 3), ("WEBP", 3), ("TIFF", 3), ("PNG", 4)]
+)
+def test_exif_rotation_is_obeyed(tmp_path, orientation, kind, channels):
+    from PIL import ImageOps
+
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = np.dstack([RGB, 255 - RGB[:, :, 0] // 2])[:, :, :channels]
+    quality = {"quality": 98} if kind in ("JPEG", "WEBP") else {}
+    (path := tmp_path / "turned").write_bytes(encoded(Image.fromarray(stored), kind, exif=exif, **quality))
+    with Image.open(io.BytesIO(path.read_bytes())) as image:
+        expected = np.asarray(ImageOps.exif_transpose(image))[:, :, [2, 1, 0, 3][:channels]]
+        assert_looks_like(as_picture(image, channels), expected)
+    assert_looks_like(as_picture(path, channels), expected)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".bmp", ".tif"])
+def test_a_file_and_its_array_give_a_grey_network_the_same_pixels(tmp_path, suffix):
+    colours = np.random.default_rng(0).integers(0, 256, (9, 9, 3), np.uint8)
+    save_picture(path := tmp_path / f"colours{suffix}", colours)
+    np.testing.assert_allclose(as_picture(colours, 1)[:, :, 0], colours @ [0.114, 0.587, 0.299], atol=0.6)
+    np.testing.assert_allclose(as_picture(path, 1).astype(int), as_picture(colours, 1), atol=1)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [None, b"bytes", np.zeros((4, 4, 3)), np.zeros((0, 4, 3), np.uint8), np.zeros((3, 8, 8), np.uint8)],
+)
+def test_what_is_not_a_picture_is_refused(source):
+    with pytest.raises(DarknetError, match="uint8 array"):
+        as_picture(source)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"), [(b"", "empty"), (b"<html>", "not a picture"), (None, "No such")]
+)
+def test_a_bad_file_is_named(tmp_path, data, message):
+    if data is not None:
+        (tmp_path / "bad.jpg").write_bytes(data)
+    with pytest.raises(DarknetError, match=rf"bad\.jpg.*{message}"):
+        as_picture(tmp_path / "bad.jpg")
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_cut_download_is_refused(tmp_path, kind):
+    data = encoded(Image.effect_noise((200, 200), 60), kind)
+    (tmp_path / "cut").write_bytes(data[: len(data) // 2])
+    with pytest.raises(DarknetError, match="cut short"):
+        as_picture(tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [*((kind, {}) for kind in FORMATS), ("JPEG", {"progressive": True}), ("WEBP", {"lossless": True})],
+)
+def test_headers_give_the_size(kind, options):
+    assert declared_size(encoded(Image.fromarray(RGB), kind, **options)) == (48, 32)
+
+
+def test_a_huge_picture_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
+    data = bytearray(encoded(Image.fromarray(RGB), "PNG"))
+    struct.pack_into(">II", data, 16, 30000, 30000)
+    (tmp_path / "huge.png").write_bytes(data)
+    monkeypatch.delattr(pictures.cv2, "imdecode")
+    with pytest.raises(DarknetError, match="30000x30000, over the limit"):
+        as_picture(tmp_path / "huge.png")
+
+
+@settings(max_examples=200)
+@given(st.sampled_from(FORMATS), st.dictionaries(st.integers(0, 200), st.integers(0, 255), max_size=3))
+def test_a_damaged_file_gives_a_picture_or_an_error(tmp_path, monkeypatch, kind, damage):
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 1 << 20)
+    data = bytearray(encoded(Image.fromarray(RGB), kind))
+    for at, byte in damage.items():
+        data[at % len(data)] = byte
+    (tmp_path / "damaged").write_bytes(data)
+    with contextlib.suppress(DarknetError):
+        assert as_picture(tmp_path / "damaged").shape[2] == 3
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_other(tmp_path):
+    (tmp_path / "wide.webp").write_text("old")
+    with pytest.raises(DarknetError, match="cannot hold"):
+        save_picture(tmp_path / "wide.webp", np.zeros((1, 20000, 3), np.uint8))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
