@@ -22,6 +22,7 @@ channels={channels}
 [maxpool]
 size=8
 stride=8
+padding=0
 
 [convolutional]
 filters=8
