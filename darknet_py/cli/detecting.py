@@ -129,13 +129,16 @@ def detect_pictures(
 
 
 def _describe(detector: "Detector", ext_output: bool, found: "Detections") -> str:
-    if detector.network.dialect == "pjreddie":
-        heading = [f"{found.path}: Predicted in {found.seconds:f} seconds."]
-    else:
-        heads = [head for head in detector.network._model.heads if head.type != "detection"]
-        heading = [f" Detection layer: {head.index} - type = {head.type_id} " for head in heads]
-        heading.append(f"{found.path}: Predicted in {1000 * found.seconds:f} milli-seconds.")
-    return "\n".join(heading + object_lines(found, detector.network.dialect, ext_output))
+    model = detector.network._model
+    heads = [head for head in model.heads if head.type != "detection"]
+    heading = model.dialect.pick(
+        pjreddie=[f"{found.path}: Predicted in {found.seconds:f} seconds."],
+        alexeyab=[
+            *(f" Detection layer: {head.index} - type = {head.type_id} " for head in heads),
+            f"{found.path}: Predicted in {1000 * found.seconds:f} milli-seconds.",
+        ],
+    )
+    return "\n".join(heading + object_lines(found, model.dialect.name, ext_output))
 
 
 def object_lines(found: "Detections", dialect: str, ext_output: bool) -> list[str]:

@@ -16,7 +16,7 @@ from ..vision.pictures import Picture, as_picture
 Scalar = float | Sequence[float]  # one number, or one for each channel
 Found = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]
 
-# OpenCV's importer zeroes class scores up to these, before any threshold of the caller's.
+# Whatever the caller's threshold, OpenCV zeroes class scores up to the section's `thresh`, or else these.
 _YOLO_FLOOR, _REGION_FLOOR = 0.2, 0.001
 
 
@@ -115,7 +115,10 @@ class DetectionModel:
         """Class ids, confidences and (left, top, width, height) rectangles; or three empty tuples."""
         network = self._net._at(self._size)
         picture = as_picture(frame, network.input_shape[0])
-        floor = _REGION_FLOOR if network._model.heads[-1].type == "region" else _YOLO_FLOOR
+        floor = min(
+            head.section.number("thresh", _REGION_FLOOR if head.type == "region" else _YOLO_FLOOR)
+            for head in network._model.heads
+        )
         # OpenCV keeps a score that equals the threshold.
         thresh = max(floor, float(np.nextafter(np.float32(confThreshold), np.float32(0))))
         ((boxes, _, scores),) = network._candidates(self._blob(picture, network), thresh)

@@ -34,8 +34,14 @@ Outcome = Detections | DarknetError
 def connected(address: str) -> Iterator[Any]:
     """A client of the scheduler at `address`, or for `local`, of a cluster that lasts for the block."""
     with ExitStack() as stack:
+        # Dask logs a traceback for errors that it also raises.
+        for dask_log in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(dask_log.setLevel, dask_log.level)
+            dask_log.setLevel(logging.CRITICAL)
         target = stack.enter_context(_local_cluster()) if address == "local" else address
         try:
+            if address != "local":
+                distributed.comm.resolve_address(address)  # a Client with a malformed one hangs at exit
             client = distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise DarknetError(
@@ -51,6 +57,8 @@ def _local_cluster() -> Any:
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
+        # Ctrl-C reaches every process of the terminal's job, and only this one should answer it.
+        preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
     )
 
 
@@ -60,7 +68,7 @@ class _Model(distributed.WorkerPlugin):
     def __init__(self, detector: Detector, keywords: dict[str, Any]) -> None:
         model = detector.network._model
         self.name = f"darknet-{uuid.uuid4().hex}"
-        self._keywords = keywords | {"dialect": detector.network.dialect}
+        self._keywords: dict[str, Any] = keywords | {"dialect": detector.network.dialect}
         self._files = {}
         for path in filter(None, (model.cfg_path, model.weights_path)):
             with reporting(path):
@@ -130,7 +138,7 @@ def spread(
         raise DarknetError(f"lost the connection to the Dask scheduler ({error})") from error
     finally:
         if client.status == "running":
-            with suppress(OSError, ValueError):
+            with suppress(Exception):  # whatever a dying worker answers
                 client.cancel([future for _, future in waiting])
                 client.unregister_worker_plugin(model.name)
 

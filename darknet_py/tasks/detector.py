@@ -72,8 +72,8 @@ class Detector(PictureTask[Detections]):
         self.thresh = _fraction("thresh", model.dialect.thresh if thresh is None else thresh)
         self.nms = _fraction("nms", DEFAULT_NMS if nms is None else nms)
         self.hier = _fraction("hier", hier)
-        self.letter_box = (model.dialect.letter_box or model.letter_box) if letter_box is None else letter_box
-        self.class_names = class_names(model, model.heads[-1].classes, names)
+        self.letter_box = model.letter_box if letter_box is None else letter_box
+        self.class_names = class_names(model, max(head.classes for head in model.heads), names)
         self._reported = np.array([not name.startswith("dont_show") for name in self.class_names])
         if classes is not None:
             wanted = class_ids([classes] if isinstance(classes, str) else classes, self.class_names)
@@ -83,7 +83,8 @@ class Detector(PictureTask[Detections]):
         channels, height, width = self.network.input_shape
         picture = as_picture(source, channels)
         fitted = fit_picture(picture, width, height, "letterbox" if self.letter_box else "stretch")
-        return Prepared(picture, path_of(source), fitted)
+        path = path_of(source)
+        return Prepared(as_picture(source) if channels == 1 and path is None else picture, path, fitted)
 
     def _listings(self, batch: Sequence[Prepared]) -> list[Listing]:
         head = self.network._model.heads[-1]
@@ -113,8 +114,7 @@ class Detector(PictureTask[Detections]):
 
     def _detections(self, item: Prepared, listing: Listing) -> Detections:
         rows, classes = np.logical_and(listing.scores, self._reported).nonzero()
-        # A grey network's picture has lost its colours, so a file is read again if it is to be drawn.
-        reread = item.path is not None and item.picture.shape[2] == 1
+        reread = item.picture.shape[2] == 1  # a file decoded for a grey network is still drawn in colour
         return Detections(
             xywhn=listing.boxes[rows],
             confidence=listing.scores[rows, classes],

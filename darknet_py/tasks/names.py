@@ -30,7 +30,7 @@ def class_names(model: "Model", classes: int, given: Names | None = None) -> tup
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() == ".data":
         given = names_file_of(given)
     if given is None:
-        given = model.names or _default_file(Path(model.cfg_path), classes)
+        given = model.names or _default_file(model.cfg_path, classes)
     if given is None:
         log.info("hint: classes are shown as numbers; give their names with -names FILE")
         return tuple(map(str, range(classes)))
@@ -60,8 +60,8 @@ def class_ids(wanted: Iterable[str | int], names: Sequence[str]) -> list[int]:
     return ids
 
 
-def _default_file(cfg: Path, classes: int) -> Path | None:
-    if os.path.isfile(beside := cfg.with_suffix(".names")):
+def _default_file(cfg: Path | None, classes: int) -> Path | None:
+    if cfg and os.path.isfile(beside := Path(cfg).with_suffix(".names")):
         return beside
     return BUNDLED / "data/coco.names" if classes == _COCO_CLASSES else None
 
