@@ -1,9 +1,11 @@
 """Where pjreddie's and AlexeyAB's programs give different results for the same files."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from .errors import DarknetError, suggestion
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,15 @@ class Dialect:
     gru_sets: tuple[str, str]  # file order
     rnn_width_key: str
     xnor_border: float
+    shortcut_crops: bool  # adds maps of nearly equal size where they overlap; otherwise that is an error
     region_interleaved: bool  # [row][column][anchor][entry] with raw x and y; otherwise planar
     region_logistic_classes: bool  # when softmax=0
     region_descends_tree: bool  # while above -hier; otherwise the last class above one half
     ops_counts_groups: bool
+
+    def pick(self, *, pjreddie: _T, alexeyab: _T) -> _T:
+        """Choose between the two programs' wordings of some printed text."""
+        return pjreddie if self.name == "pjreddie" else alexeyab
 
     def __str__(self) -> str:
         return self.name
@@ -54,6 +61,7 @@ PJREDDIE = Dialect(
     gru_sets=("state", "input"),
     rnn_width_key="output",
     xnor_border=0.0,
+    shortcut_crops=True,
     region_interleaved=False,
     region_logistic_classes=True,
     region_descends_tree=True,
@@ -77,6 +85,7 @@ ALEXEYAB = Dialect(
     gru_sets=("input", "state"),
     rnn_width_key="hidden",
     xnor_border=-1.0,
+    shortcut_crops=False,
     region_interleaved=True,
     region_logistic_classes=False,
     region_descends_tree=False,

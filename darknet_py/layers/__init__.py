@@ -1,0 +1,1 @@
+"""One class for each cfg section, and the model built from them."""

@@ -1,0 +1,44 @@
+"""The plain path: each layer's own `forward`, in order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..layers.base import INPUT, Context, Layer
+from ..layers.model import Model
+from ..ops import Tensor
+from ..ops.gemm import Gemm, blas
+from ..timing import span
+from . import Backend
+
+
+def layer_span_name(layer: Layer) -> str:
+    return f"forward_{layer.type}_layer"
+
+
+def run_layer(layer: Layer, context: Context, inputs: Sequence[Tensor]) -> Tensor:
+    """`layer.forward`, timed. As in C, overflow gives infinity and no complaint."""
+    with span(layer_span_name(layer), layer.index), np.errstate(all="ignore"):
+        if len(inputs) == 1:
+            inputs = [inputs[0].reshape(layer.input_shape)]
+        return layer.forward(context, *inputs).astype(np.float32, copy=False).reshape(layer.output_shape)
+
+
+class ReferenceBackend(Backend):
+    name = "reference"
+
+    def __init__(self, model: Model, outputs: Sequence[int], gemm: Gemm = blas) -> None:
+        super().__init__(model, outputs, gemm)
+        self._releases = model.releases(outputs)
+        for index in self._releases:
+            model.layers[index].parameters  # noqa: B018 - a faulty file fails now, not in the first pass
+
+    def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
+        tensors = {INPUT: image}
+        for index, released in self._releases.items():
+            layer = self.model.layers[index]
+            tensors[index] = run_layer(layer, context, [tensors[source] for source in layer.sources])
+            for source in released:
+                del tensors[source]
+        for index, result in zip(self.outputs, results, strict=True):
+            result[...] = tensors[index]

@@ -1,0 +1,195 @@
+"""What every layer says about itself, and what it is given."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from ..dialects import Dialect
+from ..errors import DarknetError
+from ..formats.cfg import Section
+from ..ops import Tensor
+from ..ops.activations import ACTIVATIONS, ALIASES
+from ..ops.gemm import Gemm, blas
+from ..ops.window import Window
+
+Shape = tuple[int, ...]  # (channels, height, width), or (values,) for a flat vector
+Parameters = dict[str, Tensor]
+
+INPUT = -1  # the index by which a layer names the network's input as its source
+MAX_WINDOW = 1023
+MAX_STEP = 1 << 16  # strides, padding and dilation
+
+
+class SizeError(DarknetError):
+    """A fault that another input size might cure."""
+
+
+class Parameter(NamedTuple):
+    """One array of a layer's, and how the weights file holds it."""
+
+    name: str
+    shape: Shape
+    stored: int  # how many of its values the file has: fewer than all with dontload or numload
+    transposed: bool = False  # the file has the first axis last
+    is_matrix: bool = False  # a connected layer's, which some headers declare transposed
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class GemmShape(NamedTuple):
+    """`count` products of an [m, k] matrix of weights with a [k, n] matrix of inputs."""
+
+    m: int
+    n: int
+    k: int
+    count: int = 1  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a layer stands in the network."""
+
+    dialect: Dialect
+    network_input: Shape
+    earlier: Sequence["Layer"]
+    input_shape: Shape
+
+
+@dataclass
+class Context:
+    """What a forward pass needs besides its inputs."""
+
+    gemm: Gemm = blas
+    state: dict[int, Any] = field(default_factory=dict)  # by layer index; carried between passes
+
+
+class Layer:
+    """One cfg section. By default it reads the layer before it, and keeps that layer's shape."""
+
+    type: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    for_training: ClassVar[bool] = False  # never a default output
+
+    def __init__(self, section: Section, site: Site) -> None:
+        self.index = len(site.earlier)
+        self.sources: tuple[int, ...] = (self.index - 1,)
+        self.input_shape = site.input_shape
+        self.output_shape = site.input_shape
+        self.section = section
+        self.dialect = site.dialect
+        self.specs: list[Parameter] = []  # in file order
+        self.read_parameters: Callable[[], Parameters] = dict  # a fresh copy from the model's source
+        self.configure(section, site)
+
+    def configure(self, section: Section, site: Site) -> None:
+        """Read the options, and work out the sources, the output's shape and the parameters."""
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        """One image's output, given one tensor per source. It must leave those unchanged."""
+        return inputs[0]
+
+    def rows(self) -> Iterator[str]:
+        """Its lines in the dialect's table of layers."""
+        yield self.type
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """Its arrays by name, read on first use."""
+        return self.read_parameters()
+
+    @property
+    def gemm_shapes(self) -> list[GemmShape]:
+        return []
+
+    @property
+    def workspace_bytes(self) -> int:
+        """What C Darknet sets aside for im2col."""
+        return 0
+
+    @property
+    def flops(self) -> int:
+        """Two for each multiply-add."""
+        return sum(2 * math.prod(shape) for shape in self.gemm_shapes)
+
+    @property
+    def listed_flops(self) -> float:
+        """Its part of AlexeyAB's "Total BFLOPS", which counts pooling but not connected layers."""
+        return 0
+
+    @property
+    def inputs(self) -> int:
+        return math.prod(self.input_shape)
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.output_shape)
+
+    def __repr__(self) -> str:
+        return f"<layer {self.index} [{self.type}] {self.input_shape} -> {self.output_shape}>"
+
+    # The rest is for subclasses to configure themselves with.
+
+    def declare(self, name: str, *shape: int, stored: int | None = None, **layout: bool) -> None:
+        stored = math.prod(shape) if stored is None else stored
+        self.specs.append(Parameter(name, shape, 0 if self.section.flag("dontload") else stored, **layout))
+
+    def take_image(self, site: Site) -> tuple[int, int, int]:
+        """Have the input as (channels, height, width); a flat vector is one pixel."""
+        if site.earlier and (reason := site.earlier[-1].why_not_an_image()):
+            raise SizeError(reason)
+        channels, height, width = as_image(self.input_shape)
+        self.input_shape = self.output_shape = channels, height, width
+        return channels, height, width
+
+    def why_not_an_image(self) -> str | None:
+        return None
+
+    def read_activation(self, default: str, key: str = "activation") -> str:
+        name = self.section.choice(key, default, (*ACTIVATIONS, *ALIASES))
+        return ALIASES.get(name, name)
+
+    def read_sources(self, key: str, site: Site) -> list["Layer"]:
+        """The earlier layers that an option lists. A negative number counts back from this one."""
+        if not (numbers := self.section.integers(key)):
+            raise self.section.fault(key, f"[{self.type}] needs a line such as {key}=-2")
+        for number in numbers:
+            if not -self.index <= number < self.index:
+                known = f"choose from 0 to {self.index - 1}" if self.index else "nothing comes before it"
+                raise self.section.fault(
+                    key, f"{key}={number} in layer {self.index} [{self.type}] is no earlier layer; {known}"
+                )
+        return [site.earlier[number] for number in numbers]
+
+    def slide(self, size: int, strides: tuple[int, int], padding: int, dilation: int = 1) -> Window:
+        """A window over the input, which must leave at least one output."""
+        window = Window.over(self.input_shape, size, strides, padding, dilation)
+        if min(window.output_size) < 1:
+            raise self.size_fault(f"gets {in_words(self.input_shape)}, less than its {size}x{size} window")
+        return window
+
+    def size_fault(self, message: str) -> SizeError:
+        return SizeError(f"{self.section.place()}: layer {self.index} [{self.type}] {message}")
+
+    def shapes_cell(self) -> str:
+        """The input and output columns of a table row."""
+        arrow = self.dialect.pick(pjreddie="   ->  ", alexeyab=" -> ")
+        return shape_cell(self.input_shape) + arrow + shape_cell(self.output_shape)
+
+
+def as_image(shape: Shape) -> tuple[int, int, int]:
+    channels, height, width = (*shape, 1, 1)[:3]
+    return channels, height, width
+
+
+def shape_cell(shape: Shape) -> str:
+    channels, height, width = as_image(shape)
+    return f"{width:4d} x{height:4d} x{channels:4d}"
+
+
+def in_words(shape: Shape) -> str:
+    """Width first, as Darknet writes sizes."""
+    return "x".join(map(str, reversed(shape)))

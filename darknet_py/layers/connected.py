@@ -1,0 +1,123 @@
+"""The layers besides convolution that are built on a matrix product."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..formats.cfg import Section
+from ..ops import Tensor
+from ..ops.activations import activate
+from ..ops.gemm import multiply
+from ..ops.im2col import col2im, im2col
+from ..ops.window import Window
+from ..timing import span
+from .base import MAX_STEP, MAX_WINDOW, Context, GemmShape, Layer, Site, in_words, shape_cell
+from .convolutional import read_padding
+from .normalization import Normalized
+
+
+class Connected(Normalized):
+    type = "connected"
+    aliases = ("conn",)
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.output_shape = (section.integer("output", 1),)
+        self.activation = self.read_activation("logistic")
+        self.batch_normalize = section.flag("batch_normalize")
+        self.declare("biases", self.outputs)
+        self.declare("weights", self.outputs, self.inputs, is_matrix=True)
+        self.declare_batch_norm(self.outputs)
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        y = multiply(context.gemm, self.parameters["weights"], inputs[0].reshape(-1, 1))
+        return activate(self.normalize(y.ravel()), self.activation)
+
+    @property
+    def gemm_shapes(self) -> list[GemmShape]:
+        return [GemmShape(self.outputs, 1, self.inputs)]
+
+    def rows(self) -> Iterator[str]:
+        yield f"{'connected':37}{self.inputs:4d}  ->  {self.outputs:4d}"
+
+
+class Local(Layer):
+    """A convolution whose every position has filters of its own."""
+
+    type = "local"
+
+    def configure(self, section: Section, site: Site) -> None:
+        channels, _, _ = self.take_image(site)
+        self.filters = section.integer("filters", 1)
+        self.activation = self.read_activation("logistic")
+        size = section.integer("size", 1, high=MAX_WINDOW)
+        stride = section.integer("stride", 1, high=MAX_STEP)
+        pad = section.integer("pad", 0, low=0, high=MAX_STEP)
+        # Any padding keeps the map's size, though it shifts the window by only `pad`.
+        rows, columns = self.slide(size, (stride, stride), size - 1 if pad else 0)
+        self.window = Window(rows._replace(before=pad), columns._replace(before=pad))
+        self.output_shape = self.filters, *self.window.output_size
+        self.declare("biases", *self.output_shape)
+        self.declare("weights", self.window.positions, self.filters, channels, size, size)
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        patches = im2col(inputs[0], self.window).T[:, :, None]
+        weights = self.parameters["weights"].reshape(self.window.positions, self.filters, -1)
+        with span("gemm"):
+            y = np.matmul(weights, np.ascontiguousarray(patches))[:, :, 0].T
+        return activate(y.reshape(self.output_shape) + self.parameters["biases"], self.activation)
+
+    @property
+    def gemm_shapes(self) -> list[GemmShape]:
+        return [GemmShape(self.filters, 1, self.input_shape[0] * self.window.size**2, self.window.positions)]
+
+    @property
+    def workspace_bytes(self) -> int:
+        return 4 * self.window.positions * self.gemm_shapes[0].k
+
+    def rows(self) -> Iterator[str]:
+        before, after = (
+            "{1} x {2} x {0} image".format(*shape) for shape in (self.input_shape, self.output_shape)
+        )
+        yield f"Local Layer: {before}, {self.filters} filters -> {after}"
+
+
+class Deconvolutional(Normalized):
+    """The transpose of a convolution from its output to its input."""
+
+    type = "deconvolutional"
+    aliases = ("deconv",)
+
+    def configure(self, section: Section, site: Site) -> None:
+        channels, height, width = self.take_image(site)
+        self.filters = section.integer("filters", 1)
+        self.activation = self.read_activation("logistic")
+        self.batch_normalize = section.flag("batch_normalize")
+        self.size = section.integer("size", 1, high=MAX_WINDOW)
+        self.stride = section.integer("stride", 1, high=MAX_STEP)
+        self.padding = read_padding(section, self.size)
+        sides = [(side - 1) * self.stride + self.size - 2 * self.padding for side in (height, width)]
+        if min(sides) < 1:
+            raise self.size_fault(f"gets {in_words(self.input_shape)}, of which its padding leaves nothing")
+        self.output_shape = self.filters, *sides
+        self.window = Window.over(self.output_shape, self.size, (self.stride, self.stride), 2 * self.padding)
+        self.declare("biases", self.filters)
+        self.declare_batch_norm(self.filters)
+        self.declare("weights", channels, self.filters, self.size, self.size)
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        channels = self.input_shape[0]
+        weights = self.parameters["weights"].reshape(channels, -1)
+        patches = multiply(context.gemm, weights.T, inputs[0].reshape(channels, -1))
+        return activate(self.normalize(col2im(patches, self.window)), self.activation)
+
+    @property
+    def gemm_shapes(self) -> list[GemmShape]:
+        return [GemmShape(self.filters * self.size**2, self.window.positions, self.input_shape[0])]
+
+    @property
+    def workspace_bytes(self) -> int:
+        return 4 * self.window.positions * self.gemm_shapes[0].m
+
+    def rows(self) -> Iterator[str]:
+        shapes = f"{shape_cell(self.input_shape)}   ->  {shape_cell(self.output_shape)}"
+        yield f"deconv{self.filters:5d} {self.size:2d} x{self.size:2d} /{self.stride:2d}  {shapes}"

@@ -1,0 +1,152 @@
+"""The convolutional layer."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..formats.cfg import Section
+from ..ops import Tensor
+from ..ops.activations import activate
+from ..ops.im2col import convolve
+from .antialiasing import Blur, read_strides
+from .base import MAX_STEP, MAX_WINDOW, Context, GemmShape, Parameters, Site, shape_cell
+from .normalization import Normalized
+
+
+def read_padding(section: Section, size: int) -> int:
+    """On each side."""
+    padding = section.integer("padding", 0, low=0, high=MAX_STEP)
+    return size // 2 if section.flag("pad") else padding
+
+
+class Convolutional(Normalized):
+    type = "convolutional"
+    aliases = ("conv",)
+
+    def configure(self, section: Section, site: Site) -> None:
+        channels, _, _ = self.take_image(site)
+        self.filters = section.integer("filters", 1)
+        self.groups = max(1, section.integer("groups", 1, low=0))
+        if channels % self.groups or self.filters % self.groups:
+            raise section.fault(
+                "groups",
+                f"groups={self.groups} must divide the {channels} channels and {self.filters} filters",
+            )
+        self.activation = self.read_activation("logistic")
+        self.batch_normalize = section.flag("batch_normalize") | section.flag("cbn")
+        self.xnor = section.flag("xnor")
+        self.binary = section.flag("binary") or self.xnor
+        self.bin_output = section.flag("bin_output") and self.xnor
+        self.coordconv = section.flag("coordconv")
+
+        self.size = section.integer("size", 1, high=MAX_WINDOW)
+        dilation = section.integer("dilation", 1, high=MAX_WINDOW) if self.size > 1 else 1
+        strides, blurs = read_strides(section), section.flag("antialiasing")
+        self.window = self.slide(
+            self.size, (1, 1) if blurs else strides, 2 * read_padding(section, self.size), dilation
+        )
+        self.output_shape = self.filters, *self.window.output_size
+        self.blur = Blur.after(self, strides) if blurs else None
+        if self.blur:
+            self.output_shape = self.blur.output_shape
+
+        self.weights_shape = self.filters, channels // self.groups, self.size, self.size
+        self.shares = self._read_shared(site) if "share_index" in section else None
+        if self.shares:
+            self.read_parameters = lambda: self.shares.read_parameters()  # type: ignore[union-attr]
+        else:
+            self._declare_parameters(section)
+
+    def _declare_parameters(self, section: Section) -> None:
+        loaded = section.integer("numload", 0, low=0, high=self.filters) or self.filters
+        stored = loaded * self.weights_shape[1] * self.size**2
+        self.declare("biases", self.filters, stored=loaded)
+        self.declare_batch_norm(self.filters, stored=loaded)
+        self.declare("weights", *self.weights_shape, stored=stored, transposed=section.flag("flipped"))
+
+    def _read_shared(self, site: Site) -> "Convolutional":
+        owner = self.read_sources("share_index", site)[0]
+        same = self.weights_shape, self.batch_normalize
+        if not isinstance(owner, Convolutional) or (owner.weights_shape, owner.batch_normalize) != same:
+            raise self.section.fault(
+                "share_index",
+                f"layer {owner.index} must be a convolution with the same shape of weights and batch norm",
+            )
+        return owner.shares or owner
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        if self.xnor:
+            x = np.where(x > 0, np.float32(1), np.float32(-1))
+        border = self.dialect.xnor_border if self.xnor else 0.0
+        y = convolve(x, self.effective_weights(self.parameters), self.window, context.gemm, border)
+        y = activate(self.normalize(y), self.applied_activation)
+        if self.blur:
+            y = self.blur(y, context.gemm)
+        if self.coordconv:
+            y[:3] = _coordinates(*y.shape[1:])[: len(y)]
+        return y
+
+    @property
+    def applied_activation(self) -> str:
+        return "linear" if self.bin_output else self.activation
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the layer is no more than a convolution with `folded` weights, then the activation."""
+        return not (self.xnor or self.blur or self.coordconv)
+
+    def effective_weights(self, parameters: Parameters) -> Tensor:
+        weights = parameters["weights"]
+        if not self.binary:
+            return weights
+        magnitude = np.abs(weights).mean(axis=(1, 2, 3), keepdims=True)
+        return np.where(weights > 0, magnitude, -magnitude)
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """(weights, biases) with batch norm folded in."""
+        parameters = self.read_parameters()
+        scale, shift = self.affine(parameters)
+        return self.effective_weights(parameters) * scale[:, None, None, None], shift
+
+    @property
+    def gemm_shapes(self) -> list[GemmShape]:
+        depth = self.weights_shape[1] * self.size**2
+        return [GemmShape(self.filters // self.groups, self.window.positions, depth, self.groups)]
+
+    @property
+    def workspace_bytes(self) -> int:
+        return 4 * self.window.positions * self.gemm_shapes[0].k
+
+    @property
+    def listed_flops(self) -> float:
+        return self.flops / 32 if self.xnor else self.flops
+
+    def rows(self) -> Iterator[str]:
+        yield self.dialect.pick(pjreddie=self._pjreddie_row, alexeyab=self._alexeyab_row)()
+        if self.blur:
+            yield self.blur.row()
+
+    def _pjreddie_row(self) -> str:
+        window = f"{self.size:2d} x{self.size:2d} /{self.window.columns.stride:2d}"
+        return f"conv  {self.filters:5d} {window}  {self.shapes_cell()}  {self.flops / 1e9:5.3f} BFLOPs"
+
+    def _alexeyab_row(self) -> str:
+        marks = {"X": self.xnor, "S": self.shares, "AE": self.section.flag("assisted_excitation"), "": True}
+        mark = "XB" if self.xnor and self.section.flag("bin_output") else next(m for m in marks if marks[m])
+        filters = f"{self.filters:5d}" + (f"/{self.groups:4d}" if self.groups > 1 else "")
+        (down, across), dilation = self.window.strides, self.window.rows.dilation
+        if down != across:
+            window = f"{self.size:2d}x{self.size:2d}/{across:2d}x{down:2d} "
+        else:
+            window = f"{self.size:2d} x{self.size:2d}/{across:2d}" + (
+                f"({dilation})" if dilation > 1 else "   "
+            )
+        shapes = f"{shape_cell(self.input_shape)} -> {shape_cell((self.filters, *self.window.output_size))}"
+        return f"conv{mark:2}{filters:10} {window}{shapes} {self.listed_flops / 1e9:5.3f} BF"
+
+
+def _coordinates(height: int, width: int) -> Tensor:
+    """The planes that `coordconv` puts over the first three: x, y and the distance from the centre."""
+    y, x = np.meshgrid(2 * np.arange(height) / height - 1, 2 * np.arange(width) / width - 1, indexing="ij")
+    return np.stack([x, y, np.hypot(x, y)]).astype(np.float32)

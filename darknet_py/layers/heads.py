@@ -1,0 +1,71 @@
+"""What the detection heads have in common."""
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ..ops import Tensor
+from .base import Context, Layer, Site
+
+MAX_ANCHORS = 1 << 12
+
+
+class Candidates(NamedTuple):
+    """Boxes before suppression, in Darknet's order."""
+
+    boxes: Tensor  # [n, 4]: centre x, centre y, width and height, as fractions of the network's input
+    objectness: Tensor  # [n]
+    scores: Tensor  # [n, classes], zero unless above the threshold
+
+    @classmethod
+    def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
+        classes = max(part.scores.shape[1] for part in parts)
+        if any(part.scores.shape[1] != classes for part in parts):
+            parts = [
+                part._replace(scores=np.pad(part.scores, ((0, 0), (0, classes - part.scores.shape[1]))))
+                for part in parts
+            ]
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Head(Layer):
+    type_id: ClassVar[int]  # its number in AlexeyAB's " Detection layer" line
+    undoes_letterbox: ClassVar[bool] = True
+    classes: int
+    nms_exponent: float | None = None  # of Distance-IoU; None means plain IoU
+
+    def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
+        """The boxes in this layer's output."""
+        raise NotImplementedError
+
+    def decode_input(self, x: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
+        """The same from this layer's input, which may be a view with any strides."""
+        return self.decode(self.forward(Context(), np.ascontiguousarray(x)), thresh, hier)
+
+    def read_anchors(self, count: int) -> Tensor:
+        """[at least `count`, 2] widths and heights."""
+        values = self.section.numbers("anchors")
+        if 0 < len(values) < 2 * count:
+            self.section.warn(
+                "anchors", f"{2 * count} numbers are needed, not {len(values)}; the rest are 0.5"
+            )
+        values += [0.5] * max(2 * count - len(values), len(values) % 2)
+        return np.array(values, np.float32).reshape(-1, 2)
+
+    def require_channels(self, site: Site, anchors: int, entries: int) -> None:
+        if (channels := self.take_image(site)[0]) == anchors * entries:
+            return
+        section = site.earlier[-1].section if site.earlier else self.section
+        raise section.fault(
+            "filters",
+            f"[{self.type}] on line {self.section.line} gets {channels} channels, but classes={self.classes} "
+            f"needs {anchors} anchors x {entries} values; "
+            f"set filters={anchors * entries} in the layer before it",
+        )
+
+
+def above(scores: Tensor, thresh: float) -> Tensor:
+    """Zero, in place, the scores that do not pass the threshold."""
+    scores[~(scores > thresh)] = 0
+    return scores

@@ -1,0 +1,203 @@
+"""A network's layers, built from a cfg, and checked against the limits before anything is allocated."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ..dialects import Dialect
+from ..errors import DarknetError, suggestion
+from ..formats.cfg import Section
+from ..formats.weights import VALUE_BYTES, Header
+from .base import INPUT, Layer, Parameters, Shape, Site, SizeError, in_words
+from .convolutional import Convolutional
+from .heads import Head
+from .registry import SECTIONS
+from .routing import Joining
+
+MAX_LAYERS = 10_000
+MAX_TENSOR_BYTES = 4 << 30  # one layer's output, or one array of parameters
+MAX_MEMORY_BYTES = 8 << 30  # all the parameters; and, separately, the outputs alive at one time
+
+
+@dataclass
+class Model:
+    """The description of a network, and where its parameters come from. It computes nothing."""
+
+    layers: list[Layer]
+    input_shape: Shape
+    dialect: Dialect
+    letter_box: bool
+    sections: list[Section]  # [net] first
+    cfg_text: str = ""
+    cfg_path: Path | None = None
+    weights_path: Path | None = None  # None when the parameters are seeded or unbound
+    header: Header | None = None  # of the .weights file that they come, or once came, from
+    dialect_reason: str = ""
+    dialect_inferred: bool = False
+    names: list[str] | None = None  # when the model's own file has them
+
+    @property
+    def heads(self) -> list[Head]:
+        return [layer for layer in self.layers if isinstance(layer, Head)]
+
+    @property
+    def default_outputs(self) -> list[int]:
+        last = next((layer for layer in self.layers[::-1] if not layer.for_training), self.layers[-1])
+        return [head.index for head in self.heads] or [last.index]
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(spec.size for layer in self.layers for spec in layer.specs)
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of its weights file, less the header."""
+        return VALUE_BYTES * sum(spec.stored for layer in self.layers for spec in layer.specs)
+
+    def shape_of(self, index: int) -> Shape:
+        return self.input_shape if index == INPUT else self.layers[index].output_shape
+
+    def bind(self, read: Callable[[Layer], Parameters]) -> None:
+        """Say how a layer's parameters are got. Nothing is read yet."""
+        for layer in self.layers:
+            if layer.specs:
+                layer.read_parameters = partial(read, layer)
+
+    def needed_for(self, outputs: Sequence[int]) -> list[Layer]:
+        """The layers that the outputs depend on, in order."""
+        needed = set(outputs)
+        for layer in self.layers[::-1]:
+            if layer.index in needed:
+                needed.update(layer.sources)
+        return [layer for layer in self.layers if layer.index in needed]
+
+    def releases(self, outputs: Sequence[int]) -> dict[int, list[int]]:
+        """For each needed layer, the tensors that nothing reads after it."""
+        layers = self.needed_for(outputs)
+        last_reader = {source: layer.index for layer in layers for source in layer.sources}
+        released: dict[int, list[int]] = {layer.index: [] for layer in layers}
+        for source in last_reader.keys() - set(outputs):
+            released[last_reader[source]].append(source)
+        return released
+
+    def peak_activation_bytes(self, outputs: Sequence[int] | None = None) -> int:
+        """The most that the tensors alive at one time hold, if each is freed after its last reader."""
+        peak = alive = math.prod(self.input_shape)
+        for index, released in self.releases(self.default_outputs if outputs is None else outputs).items():
+            alive += self.layers[index].outputs
+            peak = max(peak, alive)
+            alive -= sum(math.prod(self.shape_of(source)) for source in released)
+        return VALUE_BYTES * peak
+
+    def check_memory(self, outputs: Sequence[int] | None = None) -> None:
+        needs = {
+            "parameters": VALUE_BYTES * self.parameter_count,
+            "outputs": self.peak_activation_bytes(outputs),
+        }
+        for what, needed in needs.items():
+            if needed > MAX_MEMORY_BYTES:
+                raise _too_large(self.sections[0], f"the layers' {what}", needed, MAX_MEMORY_BYTES)
+
+    def table(self) -> Iterator[str]:
+        """The lines that the dialect's program prints as it reads the cfg."""
+        pick = self.dialect.pick
+        yield pick(
+            pjreddie=f"layer     filters    size{'':14}input{'':16}output",
+            alexeyab=f"   layer   filters  size/strd(dil){'':6}input{'':16}output",
+        )
+        for layer in self.layers:
+            first, *rest = layer.rows()
+            yield f"{layer.index:{pick(pjreddie=5, alexeyab=4)}d} {first}"
+            yield from rest
+        total = sum(layer.listed_flops for layer in self.layers) / 1e9
+        yield from pick(pjreddie=[], alexeyab=[f"Total BFLOPS {total:5.3f} "])
+
+
+def build_model(sections: list[Section], dialect: Dialect, size: tuple[int, int] | None = None) -> Model:
+    """`size` is (width, height), in place of the cfg's."""
+    net = sections[0]
+    if len(sections) == 1:
+        raise net.fault(None, "the cfg has no layers after [net]")
+    if len(sections) - 1 > MAX_LAYERS:
+        raise sections[MAX_LAYERS + 1].fault(None, f"the cfg has more than the limit of {MAX_LAYERS} layers")
+    input_shape = _input_shape(net, size)
+    try:
+        layers = _build_layers(sections, dialect, input_shape)
+    except SizeError as error:
+        raise DarknetError(f"{error}{_size_advice(sections, dialect, input_shape)}") from None
+    letter_box = net.flag("letter_box") or dialect.letter_box
+    model = Model(layers, input_shape, dialect, letter_box, sections)
+    model.check_memory()
+    return model
+
+
+def _input_shape(net: Section, size: tuple[int, int] | None) -> Shape:
+    channels, height, width, inputs = (
+        net.integer(key, 0, low=0) for key in ("channels", "height", "width", "inputs")
+    )
+    if size and not channels:
+        raise net.fault(None, "this network takes a flat vector, so it has no size to set")
+    width, height = size or (width, height)
+    shape = (channels, height, width) if channels and height and width else (inputs,)
+    if not all(shape):
+        raise net.fault(None, "[net] needs width, height and channels (or inputs), all above 0")
+    _check_tensor(net, "the input", shape)
+    return shape
+
+
+def _build_layers(sections: list[Section], dialect: Dialect, input_shape: Shape) -> list[Layer]:
+    layers: list[Layer] = []
+    for section in sections[1:]:
+        if section.name not in SECTIONS:
+            raise section.fault(
+                None, f"unknown section [{section.name[:60]}]; {suggestion(section.name[:60], SECTIONS)}"
+            )
+        site = Site(dialect, input_shape, layers, layers[-1].output_shape if layers else input_shape)
+        layer = SECTIONS[section.name](section, site)
+        _check_tensor(section, f"the output of layer {layer.index}", layer.output_shape)
+        for spec in layer.specs:
+            _check_tensor(section, f"the {spec.name} of layer {layer.index}", spec.shape)
+        if isinstance(layer, Joining):  # it needs their values, not just their signs
+            for source in (layers[index] for index in layer.sources):
+                if isinstance(source, Convolutional):
+                    source.bin_output = False
+        layers.append(layer)
+    return layers
+
+
+def _check_tensor(section: Section, what: str, shape: Shape) -> None:
+    if (needed := VALUE_BYTES * math.prod(shape)) > MAX_TENSOR_BYTES:
+        raise _too_large(section, f"{what} ({in_words(shape)})", needed, MAX_TENSOR_BYTES)
+
+
+def _too_large(section: Section, what: str, needed: int, limit: int) -> DarknetError:
+    return section.fault(
+        None,
+        f"{what} would take {needed / 2**30:.1f} GiB, past the limit of {limit >> 30} GiB; make it smaller",
+    )
+
+
+def _size_advice(sections: list[Section], dialect: Dialect, input_shape: Shape) -> str:
+    """Name the round sizes on either side of this one that the network can take."""
+
+    def fits(shape: Shape) -> bool:
+        try:
+            return all(shape) and bool(_build_layers(sections, dialect, shape))
+        except DarknetError:
+            return False
+
+    channels, *sides = input_shape
+    best: list[Shape] = []
+    for step in (2**power for power in range(1, 11) if sides):
+        below = (channels, *(side // step * step for side in sides))
+        above = (channels, *(-(-side // step) * step for side in sides))
+        fitting = [shape for shape in (below, above) if shape != input_shape and fits(shape)]
+        best = max(best, fitting, key=len)
+        if len(best) == 2:
+            break
+    if not best:
+        return ""
+    nearest = " or ".join(in_words(shape[1:]) for shape in best)
+    return f"; the network cannot take {in_words(input_shape[1:])}, so use {nearest}"

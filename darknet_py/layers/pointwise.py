@@ -1,0 +1,110 @@
+"""The layers that treat each value alone, or at inference do nothing at all."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..formats.cfg import Section
+from ..ops import Tensor
+from ..ops.activations import activate, logistic
+from .base import Context, Layer, Site
+
+
+class Identity(Layer):
+    """Its output is its input."""
+
+
+class Dropout(Identity):
+    type = "dropout"
+
+    def rows(self) -> Iterator[str]:
+        p, count = (
+            self.section.number("probability", self.dialect.pick(pjreddie=0.5, alexeyab=0.2)),
+            self.inputs,
+        )
+        yield self.dialect.pick(
+            pjreddie=f"dropout       p = {p:.2f}{'':15}{count:4d}  ->  {count:4d}",
+            alexeyab=f"dropout    p = {p:.3f}{'':8}{count:4d}  ->   {count:4d}",
+        )
+
+
+class Empty(Identity):
+    type = "empty"
+    aliases = ("silence",)
+
+    def rows(self) -> Iterator[str]:
+        yield "empty "
+
+
+class Cost(Identity):
+    type = "cost"
+    for_training = True
+
+    def rows(self) -> Iterator[str]:
+        yield f"{'cost':47}{self.inputs:4d}"
+
+
+class Contrastive(Identity):
+    type = "contrastive"
+    for_training = True
+
+
+class Activation(Layer):
+    type = "activation"
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.activation = self.read_activation("linear")
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return activate(inputs[0], self.activation)
+
+    def rows(self) -> Iterator[str]:
+        yield f"Activation Layer: {self.inputs} inputs"
+
+
+class Logistic(Activation):
+    type = "logistic"
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.activation = "logistic"
+
+    def rows(self) -> Iterator[str]:
+        yield f"{'logistic x entropy':47}{self.inputs:4d}"
+
+
+class InstanceSegmentation(Layer):
+    """Class probabilities, then an embedding, for each pixel."""
+
+    type = "iseg"
+
+    def configure(self, section: Section, site: Site) -> None:
+        channels, _, _ = self.take_image(site)
+        self.classes, ids = section.integer("classes", 20), section.integer("ids", 32, low=0)
+        if channels != self.classes + ids:
+            raise section.fault(
+                "classes", f"[iseg] gets {channels} channels, but classes + ids is {self.classes + ids}"
+            )
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        return np.concatenate([logistic(x[: self.classes]), x[self.classes :]])
+
+
+class Implicit(Layer):
+    """A learned constant."""
+
+    type = "implicit"
+    aliases = ("implicit_add", "implicit_mul")
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.sources = ()
+        self.output_shape = section.integer("filters", 128), section.integer("atoms", 1), 1
+        self.declare("weights", *self.output_shape[:2])
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return self.parameters["weights"].reshape(self.output_shape)
+
+    def rows(self) -> Iterator[str]:
+        mean, deviation = self.section.number("mean", 0.0), self.section.number("std", 0.2)
+        filters, atoms, _ = self.output_shape
+        yield f"implicit Layer: {filters} x {atoms} \t mean={mean:.2f}, std={deviation:.2f} "

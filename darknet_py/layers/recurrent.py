@@ -1,0 +1,240 @@
+"""The layers that carry state from one forward pass to the next. It starts as zeros."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..formats.cfg import Section
+from ..ops import Tensor
+from ..ops.activations import activate, logistic
+from .base import Context, GemmShape, Layer, Parameters, Shape, Site, in_words
+from .connected import Connected
+from .convolutional import Convolutional
+
+
+class Recurrent(Layer):
+    """A layer made of named sublayers. Its parameters are theirs, as `sublayer.name`."""
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.parts: dict[str, Layer] = {}  # in file order
+        self._site = site
+        self.build(section)
+        del self._site
+
+    def build(self, section: Section) -> None:
+        raise NotImplementedError
+
+    def add(self, name: str, kind: type[Layer], input_shape: Shape, **options: object) -> Layer:
+        inherited = {
+            key: int(self.section.flag(key)) for key in ("batch_normalize", "dontload", "dontloadscales")
+        }
+        section = self.section.derived(self.section.name, **inherited, **options)
+        part = self.parts[name] = kind(section, replace(self._site, input_shape=input_shape))
+        part.read_parameters = partial(self._parameters_of, name)
+        self.specs += [spec._replace(name=f"{name}.{spec.name}") for spec in part.specs]
+        return part
+
+    def add_connected(self, name: str, input_shape: Shape, outputs: int, activation: str = "linear") -> None:
+        self.add(name, Connected, input_shape, output=outputs, activation=activation)
+
+    def add_convolution(self, name: str, input_shape: Shape, filters: int, **options: object) -> None:
+        """One that keeps the map's size, as anything added to the state must."""
+        part = self.add(name, Convolutional, input_shape, filters=filters, **options)
+        if part.output_shape[1:] != input_shape[1:]:
+            raise self.section.fault(
+                "pad", f"[{self.type}] must keep its {in_words(input_shape[1:])} size; set stride=1 and pad=1"
+            )
+
+    def convolution_options(self, default_activation: str, default_pad: int = 0) -> dict[str, object]:
+        defaults = {
+            "size": 3,
+            "stride": 1,
+            "dilation": 1,
+            "pad": default_pad,
+            "padding": 0,
+            "groups": 1,
+            "xnor": 0,
+        }
+        options: dict[str, object] = {
+            key: self.section.integer(key, value, 0) for key, value in defaults.items()
+        }
+        return {**options, "activation": self.read_activation(default_activation)}
+
+    def _parameters_of(self, part: str) -> Parameters:
+        return {spec.name: self.parameters[f"{part}.{spec.name}"] for spec in self.parts[part].specs}
+
+    def run(self, name: str, context: Context, x: Tensor) -> Tensor:
+        return self.parts[name].forward(context, x)
+
+    def recall(self, context: Context, *shape: int) -> Tensor:
+        return context.state[self.index] if self.index in context.state else np.zeros(shape, np.float32)
+
+    @property
+    def gemm_shapes(self) -> list[GemmShape]:
+        return [shape for part in self.parts.values() for shape in part.gemm_shapes]
+
+    @property
+    def workspace_bytes(self) -> int:
+        return max(part.workspace_bytes for part in self.parts.values())
+
+    @property
+    def listed_flops(self) -> float:
+        return sum(part.listed_flops for part in self.parts.values())
+
+    def rows(self) -> Iterator[str]:
+        yield f"{self.type.upper()} Layer: {self.inputs} inputs, {self.outputs} outputs"
+        yield from ("\t\t" + row for name in self.listed_parts() for row in self.parts[name].rows())
+
+    def image_rows(self) -> Iterator[str]:
+        channels, height, width = self.input_shape
+        filters = self.output_shape[0]
+        yield f"{self.type.upper()} Layer: {height} x {width} x {channels} image, {filters} filters"
+        indent = self.dialect.pick(pjreddie="\t\t", alexeyab="")
+        yield from (indent + row for name in self.listed_parts() for row in self.parts[name].rows())
+
+    def listed_parts(self) -> Iterable[str]:
+        return self.parts
+
+
+class Rnn(Recurrent):
+    type = "rnn"
+
+    def build(self, section: Section) -> None:
+        self.output_shape = (section.integer("output", 1),)
+        hidden = section.integer(self.dialect.rnn_width_key, self.outputs)
+        activation = self.read_activation("logistic")
+        squashing = (activation, "logistic", "loggy")[section.integer("logistic", 0, low=0, high=2)]
+        self.shortcut = section.flag("shortcut")
+        self.add_connected("input", self.input_shape, hidden, activation)
+        self.add_connected("self", (hidden,), hidden, squashing)
+        self.add_connected("output", (hidden,), self.outputs, activation)
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        previous = self.recall(context, *self.parts["self"].output_shape)
+        hidden = self.run("input", context, inputs[0]) + self.run("self", context, previous)
+        context.state[self.index] = hidden = hidden + previous if self.shortcut else hidden
+        return self.run("output", context, hidden)
+
+
+class Crnn(Rnn):
+    type = "crnn"
+
+    def build(self, section: Section) -> None:
+        _, height, width = self.take_image(self._site)
+        # pjreddie's names the widths differently, and always pads.
+        suffix = "_filters" if "hidden_filters" in section or "output_filters" in section else ""
+        hidden, filters = section.integer(f"hidden{suffix}", 1), section.integer(f"output{suffix}", 1)
+        options = self.convolution_options("logistic", default_pad=1 if suffix else 0)
+        self.shortcut = section.flag("shortcut")
+        self.output_shape = filters, height, width
+        self.add_convolution("input", self.input_shape, hidden, **options)
+        self.add_convolution("self", (hidden, height, width), hidden, **options)
+        self.add_convolution("output", (hidden, height, width), filters, **options)
+
+    def rows(self) -> Iterator[str]:
+        return self.image_rows()
+
+
+class Gru(Recurrent):
+    type = "gru"
+
+    def build(self, section: Section) -> None:
+        self.output_shape = (section.integer("output", 1),)
+        self.candidate_activation = "tanh" if section.flag("tanh") else "logistic"
+        for side in self.dialect.gru_sets:
+            for gate in "zrh":
+                shape = self.input_shape if side == "input" else self.output_shape
+                self.add_connected(f"{side}_{gate}", shape, self.outputs)
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        def gate(name: str, state: Tensor) -> Tensor:
+            return self.run(f"input_{name}", context, inputs[0]) + self.run(f"state_{name}", context, state)
+
+        hidden = self.recall(context, self.outputs)
+        update, reset = logistic(gate("z", hidden)), logistic(gate("r", hidden))
+        candidate = activate(gate("h", reset * hidden), self.candidate_activation)
+        context.state[self.index] = hidden = update * hidden + (1 - update) * candidate
+        return hidden
+
+    def listed_parts(self) -> Iterable[str]:
+        return (f"{side}_{gate}" for gate in "zrh" for side in ("input", "state"))
+
+
+class Lstm(Recurrent):
+    type = "lstm"
+    cell_activation = "tanh"
+    cell_limit = np.inf
+
+    def build(self, section: Section) -> None:
+        self.output_shape = (section.integer("output", 1),)
+        for side, shape in (("state", self.output_shape), ("input", self.input_shape)):
+            for gate in self.dialect.lstm_gates:
+                self.add_connected(f"{side}_{gate}", shape, self.outputs)
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        hidden, cell = self.recall(context, 2, *self.output_shape)
+        if "bottleneck" in self.parts:
+            x = activate(self.run("bottleneck", context, np.concatenate([hidden, x])), self.cell_activation)
+
+        def gate(name: str, cell: Tensor) -> Tensor:
+            reads = {f"input_{name}": x, f"state_{name}": hidden, f"cell_{name}": cell}
+            first, *rest = (
+                self.run(part, context, read) for part, read in reads.items() if part in self.parts
+            )
+            return sum(rest, first)
+
+        update = activate(gate("g", cell), self.cell_activation)
+        cell = logistic(gate("f", cell)) * cell + logistic(gate("i", cell)) * update
+        output = logistic(gate("o", cell)) * activate(cell, self.cell_activation)
+        context.state[self.index] = np.stack([output, np.clip(cell, -self.cell_limit, self.cell_limit)])
+        return output
+
+    def listed_parts(self) -> Iterable[str]:
+        return sorted(self.parts, key=lambda name: (not name.startswith("input"), name.startswith("cell")))
+
+
+class ConvLstm(Lstm):
+    type = "conv_lstm"
+
+    def build(self, section: Section) -> None:
+        channels, height, width = self.take_image(self._site)
+        filters = section.integer("output", 1)
+        self.output_shape = filters, height, width
+        self.cell_activation = self.read_activation("tanh", "lstm_activation")
+        self.cell_limit = section.integer("state_constrain", 32, low=0) or np.inf
+        add = partial(self.add_convolution, filters=filters, **self.convolution_options("linear"))
+        for gate in "fio" if section.flag("peephole") else "":
+            add(f"cell_{gate}", self.output_shape)
+        if not section.flag("bottleneck"):
+            for gate in "figo":
+                add(f"state_{gate}", self.output_shape)
+        elif channels == filters:
+            add("bottleneck", (2 * filters, height, width))
+        else:
+            raise section.fault("bottleneck", f"bottleneck=1 needs output={channels}, the input's channels")
+        for gate in "figo":
+            add(f"input_{gate}", self.input_shape)
+
+    def rows(self) -> Iterator[str]:
+        return self.image_rows()
+
+
+class History(Layer):
+    """The last few inputs as one stack of channels, the newest first."""
+
+    type = "history"
+
+    def configure(self, section: Section, site: Site) -> None:
+        channels, height, width = self.take_image(site)
+        self.output_shape = channels * section.integer("history_size", 4), height, width
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        earlier = context.state.get(self.index, np.zeros(self.output_shape, np.float32))
+        context.state[self.index] = np.concatenate([inputs[0], earlier])[: len(earlier)]
+        return context.state[self.index]
+
+    def rows(self) -> Iterator[str]:
+        yield f"HISTORY {self.shapes_cell()}"

@@ -1,0 +1,147 @@
+"""The heads of YOLOv2 and YOLOv1."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..formats.cfg import Section
+from ..formats.tree import Tree
+from ..ops import Tensor
+from ..ops.activations import logistic
+from ..ops.softmax import path_products, softmax, softmax_by_group
+from .base import Context, Site
+from .heads import MAX_ANCHORS, Candidates, Head, above
+from .softmax import read_class_tree
+
+
+class Region(Head):
+    """Each anchor has x, y, width, height, any further coords, objectness and then the classes."""
+
+    type = "region"
+    type_id = 27
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.classes = section.integer("classes", 20)
+        self.coords = section.integer("coords", 4, low=4)
+        count = section.integer("num", 1, high=MAX_ANCHORS)
+        self.entries = self.coords + 1 + self.classes
+        self.require_channels(site, count, self.entries)
+        _, height, width = self.input_shape
+        self.anchors = self.read_anchors(count)[:count] / np.array([width, height], np.float32)  # relative
+        self.softmax = section.flag("softmax")
+        self.background = section.flag("background")  # objectness is one more class
+        self.ignores_doubtful = (
+            section.integer("classfix", 0, low=-1) == -1 and self.dialect.region_interleaved
+        )
+        self.tree = read_class_tree(section, self.classes)
+        if self.dialect.region_interleaved:
+            self.output_shape = height, width, count * self.entries
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        y = (
+            inputs[0].reshape(len(self.anchors), self.entries, -1).transpose(2, 0, 1).copy()
+        )  # cell, anchor, entry
+        classes = y[..., self.coords + 1 :]
+        if not self.dialect.region_interleaved:
+            y[..., :2] = logistic(y[..., :2])
+        if not self.background:
+            y[..., self.coords] = logistic(y[..., self.coords])
+        if self.tree:
+            classes[:] = softmax_by_group(classes, self.tree.group_starts)
+        elif self.softmax:
+            rivals = y[..., self.coords :] if self.background else classes
+            rivals[:] = softmax(rivals)
+        elif self.dialect.region_logistic_classes:
+            classes[:] = logistic(classes)
+        return (y if self.dialect.region_interleaved else y.transpose(1, 2, 0)).reshape(self.output_shape)
+
+    def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
+        _, height, width = self.input_shape
+        interleaved = self.dialect.region_interleaved
+        if interleaved:
+            grid = output.reshape(height, width, -1, self.entries)
+        else:
+            grid = output.reshape(-1, self.entries, height, width).transpose(0, 2, 3, 1)
+        objectness = np.ones_like(grid[..., 0]) if self.background else grid[..., self.coords]
+        passed = (objectness > thresh) & (objectness >= (0.5 if self.ignores_doubtful else 0))
+        found = passed.nonzero()
+        rows, columns, anchors = found if interleaved else (*found[1:], found[0])
+        entries, objectness = grid[found], objectness[found]
+
+        offsets = logistic(entries[:, :2]) if interleaved else entries[:, :2]
+        centres = (np.stack([columns, rows], axis=1) + offsets) / (width, height)
+        sizes = np.exp(np.minimum(entries[:, 2:4], 80)) * self.anchors[anchors]
+        boxes = np.hstack([centres, sizes]).astype(np.float32)
+        classes = entries[:, self.coords + 1 :]
+        if self.tree:
+            return Candidates(boxes, objectness, self._tree_scores(self.tree, classes, objectness, hier))
+        return Candidates(boxes, objectness, above(objectness[:, None] * classes, thresh))
+
+    def _tree_scores(self, tree: Tree, conditional: Tensor, objectness: Tensor, hier: float) -> Tensor:
+        """One class for each box: the most specific that is likely enough."""
+        scores = np.zeros_like(conditional)
+        for box, likelihoods in enumerate(path_products(conditional, tree.parents)):
+            if self.dialect.region_descends_tree:
+                scores[box, _descend(tree, likelihoods, hier)] = objectness[box]
+            else:
+                last_likely = np.flatnonzero(likelihoods > 0.5)[-1:]
+                scores[box, last_likely] = likelihoods[last_likely]
+        return scores
+
+    def rows(self) -> Iterator[str]:
+        yield "detection"
+
+
+def _descend(tree: Tree, likelihoods: Tensor, hier: float) -> int:
+    """Start at the best root, and step to the best child while that is above `hier`."""
+    node = -1
+    while (children := np.flatnonzero(tree.parents == node)).size:
+        best = children[likelihoods[children].argmax()]
+        if node >= 0 and not likelihoods[best] > hier:
+            break
+        node = int(best)
+    return node
+
+
+class Detection(Head):
+    """Three flat blocks: [cell][classes], [cell][box] objectness and [cell][box][x, y, width, height]."""
+
+    type = "detection"
+    type_id = 5
+    undoes_letterbox = False
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.classes, self.boxes = section.integer("classes", 1), section.integer("num", 1)
+        self.side, self.coords = section.integer("side", 7), section.integer("coords", 4, low=4)
+        self.softmax, self.sqrt = section.flag("softmax"), section.flag("sqrt")
+        self.output_shape = (self.side**2 * (self.classes + self.boxes * (1 + self.coords)),)
+        if self.inputs != self.outputs:
+            raise section.fault(
+                "classes",
+                f"[detection] gets {self.inputs} values, but its side, num and classes need {self.outputs}; "
+                f"set output={self.outputs} in the layer before it",
+            )
+
+    def _blocks(self, flat: Tensor) -> list[Tensor]:
+        cells = self.side**2
+        blocks = np.split(flat, [cells * self.classes, cells * (self.classes + self.boxes)])
+        return [block.reshape(cells, -1) for block in blocks]
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        y = inputs[0].flatten()
+        if self.softmax:
+            classes = self._blocks(y)[0]
+            classes[:] = softmax(classes)
+        return y
+
+    def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
+        classes, objectness, geometry = self._blocks(output.ravel())
+        scores = above(objectness[:, :, None] * classes[:, None], thresh)
+        cells, _ = found = scores.any(axis=2).nonzero()
+        boxes = geometry.reshape(len(geometry), self.boxes, -1)[found][:, :4].copy()
+        boxes[:, :2] = (boxes[:, :2] + np.stack([cells % self.side, cells // self.side], axis=1)) / self.side
+        boxes[:, 2:] **= 2 if self.sqrt else 1
+        return Candidates(boxes, objectness[found], scores[found])
+
+    def rows(self) -> Iterator[str]:
+        yield "Detection Layer"

@@ -1,0 +1,31 @@
+"""Every layer type, by the names that its section goes by."""
+
+from . import (
+    connected,
+    convolutional,
+    normalization,
+    pointwise,
+    pooling,
+    recurrent,
+    region,
+    reshaping,
+    routing,
+)
+from .base import Layer
+from .softmax import Softmax
+from .yolo import GaussianYolo, Yolo
+
+LAYER_TYPES: tuple[type[Layer], ...] = (
+    convolutional.Convolutional,
+    *(connected.Connected, connected.Local, connected.Deconvolutional),
+    *(normalization.BatchNorm, normalization.LocalResponseNorm, normalization.L2Norm),
+    *(pooling.MaxPool, pooling.AvgPool, pooling.LocalAvgPool),
+    *(routing.Route, routing.Shortcut, routing.ScaleChannels, routing.Sam),
+    *(reshaping.Upsample, reshaping.Reorg, reshaping.Reorg3d, reshaping.Crop),
+    *(pointwise.Activation, pointwise.Logistic, pointwise.InstanceSegmentation, pointwise.Implicit),
+    *(pointwise.Dropout, pointwise.Empty, pointwise.Cost, pointwise.Contrastive),
+    *(recurrent.Rnn, recurrent.Crnn, recurrent.Gru, recurrent.Lstm, recurrent.ConvLstm, recurrent.History),
+    *(Softmax, Yolo, GaussianYolo, region.Region, region.Detection),
+)
+
+SECTIONS = {name: kind for kind in LAYER_TYPES for name in (kind.type, *kind.aliases)}

@@ -1,0 +1,172 @@
+"""The layers that combine the outputs of earlier ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..formats.cfg import Section
+from ..ops import Tensor
+from ..ops.activations import activate
+from .base import Context, Layer, Parameters, Shape, Site, as_image, in_words, shape_cell
+
+
+class Joining(Layer):
+    source_shapes: list[Shape]
+
+    def join(self, layers: list[Layer]) -> None:
+        self.sources = tuple(layer.index for layer in layers)
+        self.source_shapes = [as_image(layer.output_shape) for layer in layers]
+        self.input_shape = layers[0].output_shape
+
+    def describe_sources(self) -> str:
+        pairs = zip(self.sources, self.source_shapes, strict=True)
+        return " and ".join(f"layer {index} ({in_words(shape)})" for index, shape in pairs)
+
+
+class Route(Joining):
+    type = "route"
+
+    def configure(self, section: Section, site: Site) -> None:
+        layers = self.read_sources("layers", site)
+        self.join(layers)
+        self.groups = section.integer("groups", 1)
+        self.group_id = section.integer("group_id", 0, low=0, high=self.groups - 1)
+        if any(shape[0] % self.groups for shape in self.source_shapes):
+            raise section.fault(
+                "groups", f"groups={self.groups} must divide the channels of {self.describe_sources()}"
+            )
+        self.is_ragged = len({shape[1:] for shape in self.source_shapes}) > 1
+        if self.is_ragged or all(len(layer.output_shape) == 1 for layer in layers):
+            self.output_shape = (sum(layer.outputs for layer in layers) // self.groups,)
+        else:
+            channels = sum(shape[0] for shape in self.source_shapes) // self.groups
+            self.output_shape = channels, *self.source_shapes[0][1:]
+
+    def why_not_an_image(self) -> str | None:
+        fault = self.size_fault(f"joins {self.describe_sources()}, which differ in size")
+        return str(fault) if self.is_ragged else None
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        parts = [x.reshape(self.groups, -1)[self.group_id] for x in inputs]
+        return np.concatenate(parts).reshape(self.output_shape)
+
+    def rows(self) -> Iterator[str]:
+        start = "route " + "".join(f" {index}" for index in self.sources)
+        count = len(self.sources)
+        gap = "\t" + " " * 15 if count > 3 else "\t" * (1 if count > 1 else 2) + " " * 23
+        group = f"{self.group_id}/{self.groups}" if self.groups > 1 else "   "
+        shape = shape_cell((0, 0, 0) if self.is_ragged else self.output_shape)
+        yield self.dialect.pick(pjreddie=start, alexeyab=f"{start} {gap}{group} -> {shape} ")
+
+
+class Shortcut(Joining):
+    """The previous layer plus others, over as much of them as overlaps."""
+
+    type = "shortcut"
+    _WEIGHTS_TYPES = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": 2}  # noqa: RUF012
+    _NORMALIZATIONS = {"none": 0, "relu": 1, "avg_relu": 1, "softmax": 2}  # noqa: RUF012
+
+    def configure(self, section: Section, site: Site) -> None:
+        others = self.read_sources("from", site)
+        self.join([site.earlier[-1], *others])
+        self.activation = self.read_activation("linear")
+        self.alpha, self.beta = section.number("alpha", 1.0), section.number("beta", 1.0)
+        self.weights_type = self._WEIGHTS_TYPES[
+            section.choice("weights_type", "none", (*self._WEIGHTS_TYPES,))
+        ]
+        self.normalization = self._NORMALIZATIONS[
+            section.choice("weights_normalization", "none", (*self._NORMALIZATIONS,))
+        ]
+        if self.weights_type:
+            self.declare("weights", len(self.sources), self.input_shape[0] if self.weights_type == 2 else 1)
+        self.overlaps = [self._overlap(shape) for shape in self.source_shapes[1:]]
+
+    def _overlap(self, other: Shape) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+        """The part of the output that another map is added to, and the part of that map.
+
+        The larger of the two is stepped through by the ratio of their widths.
+        """
+        own = self.source_shapes[0]
+        channels, height, width = map(min, own, other)
+        parts = []
+        for first, second in ((own, other), (other, own)):
+            step = max(1, first[2] // second[2])
+            if step != max(1, first[1] // second[1]):
+                raise self.size_fault(f"adds {self.describe_sources()}, which differ in shape")
+            parts.append(np.s_[:channels, : height * step : step, : width * step : step])
+        if own[1:] != other[1:] and parts[0] == parts[1] and not self.dialect.shortcut_crops:
+            raise self.size_fault(f"adds {self.describe_sources()}, which differ in size")
+        return parts[0], parts[1]
+
+    def gains(self, parameters: Parameters) -> Tensor:
+        """What each source is multiplied by where they overlap: [sources, channels]."""
+        if not self.weights_type:
+            gains = np.array([self.alpha] + [self.beta] * len(self.overlaps), np.float32)[:, None]
+        elif not self.normalization:
+            gains = parameters["weights"]
+        else:
+            raw = parameters["weights"]
+            gains = (
+                np.where(raw > 0, raw, 0.001) if self.normalization == 1 else np.exp(raw - raw.max(axis=0))
+            )
+            gains = gains / (1e-4 + gains.sum(axis=0))
+        return np.broadcast_to(gains.astype(np.float32), (len(self.sources), self.input_shape[0]))
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        own, *others = (x.reshape(shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
+        own_gain, *gains = self.gains(self.parameters)[:, :, None, None]
+        y = own.copy()
+        scaled = np.s_[:,] if self.weights_type else self.overlaps[0][0]
+        y[scaled] *= own_gain[scaled[0]]
+        for other, gain, (here, there) in zip(others, gains, self.overlaps, strict=True):
+            y[here] += gain[here[0]] * other[there]
+        return activate(y, self.activation).reshape(self.output_shape)
+
+    @property
+    def listed_flops(self) -> float:
+        return self.outputs * len(self.overlaps) * (2 if self.weights_type else 1)
+
+    def rows(self) -> Iterator[str]:
+        own, other = map(shape_cell, self.source_shapes[:2])
+        listed = "".join(f"{index}, " for index in self.sources[1:])
+        yield self.dialect.pick(
+            pjreddie=f"res  {self.sources[1]:3d}{'':16}{other}   ->  {own}",
+            alexeyab=f"Shortcut Layer: {listed} wt = {self.weights_type}, wn = {self.normalization}, "
+            f"outputs:{own} {self.listed_flops / 1e9:5.3f} BF",
+        )
+
+
+class Product(Joining):
+    """An earlier layer times the previous one, which is broadcast to its shape."""
+
+    def configure(self, section: Section, site: Site) -> None:
+        scaled = self.read_sources("from", site)[0]
+        self.join([site.earlier[-1], scaled])
+        self.activation = self.read_activation("linear")
+        self.output_shape = self.source_shapes[1]
+        if self.source_shapes[0] != (needed := self.factor_shape()):
+            raise self.size_fault(
+                f"multiplies {self.describe_sources()}; the first must be {in_words(needed)}"
+            )
+
+    def factor_shape(self) -> Shape:
+        return self.output_shape
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        factors, x = (x.reshape(shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
+        return activate(x * factors, self.activation)
+
+    def rows(self) -> Iterator[str]:
+        yield f"scale Layer: {self.sources[1]}"
+
+
+class Sam(Product):
+    type = "sam"
+
+
+class ScaleChannels(Product):
+    type = "scale_channels"
+
+    def factor_shape(self) -> Shape:
+        channels, height, width = self.output_shape
+        return (1, height, width) if self.section.flag("scale_wh") else (channels, 1, 1)

@@ -1,0 +1,51 @@
+"""The softmax layer."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..formats.cfg import Section
+from ..formats.lists import resolve
+from ..formats.tree import Tree, read_tree
+from ..ops import Tensor
+from ..ops.softmax import softmax, softmax_by_group
+from .base import Context, Layer, Site, as_image
+
+
+def read_class_tree(section: Section, classes: int) -> Tree | None:
+    if "tree" not in section:
+        return None
+    tree = read_tree(resolve(section.text("tree"), section.origin))
+    if len(tree) != classes:
+        raise section.fault(
+            "tree", f"{section.text('tree')} has {len(tree)} classes, but the layer has {classes}"
+        )
+    return tree
+
+
+class Softmax(Layer):
+    type = "softmax"
+    aliases = ("soft",)
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.groups = section.integer("groups", 1)
+        if self.inputs % self.groups:
+            raise section.fault("groups", f"groups={self.groups} must divide the {self.inputs} inputs")
+        self.temperature = section.number("temperature", 1.0)
+        if self.temperature == 0:
+            raise section.fault("temperature", "temperature cannot be 0")
+        self.spatial = section.flag("spatial")  # over the channels of each pixel
+        self.tree = read_class_tree(section, self.inputs)
+        if as_image(self.input_shape)[1:] == (1, 1):
+            self.output_shape = (self.inputs,)
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        x = inputs[0] / np.float32(self.temperature)
+        if self.tree:
+            y = softmax_by_group(x.ravel(), self.tree.group_starts)
+        else:
+            y = softmax(x, axis=0) if self.spatial else softmax(x.reshape(self.groups, -1))
+        return y.reshape(self.output_shape)
+
+    def rows(self) -> Iterator[str]:
+        yield f"{'softmax':47}{self.inputs:4d}"

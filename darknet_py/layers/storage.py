@@ -1,0 +1,116 @@
+"""Between a layer's arrays and the flat run of values that a weights file holds."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import DarknetError
+from ..formats.weights import VALUE_BYTES, Header, WeightsFile
+from ..ops import Tensor
+from .base import Layer, Parameter, Parameters
+from .model import Model
+
+
+class Extent(NamedTuple):
+    """Where one array lies in a weights file."""
+
+    layer: Layer
+    spec: Parameter
+    start: int  # bytes
+
+    @property
+    def end(self) -> int:
+        return self.start + VALUE_BYTES * self.spec.stored
+
+
+def extents(model: Model, header_size: int) -> Iterator[Extent]:
+    offset = header_size
+    for layer in model.layers:
+        for spec in layer.specs:
+            yield (extent := Extent(layer, spec, offset))
+            offset = extent.end
+
+
+def file_reader(model: Model, file: WeightsFile, header: Header) -> Callable[[Layer], Parameters]:
+    """A reader for `Model.bind`."""
+    starts: dict[int, int] = {}
+    for extent in extents(model, header.size):
+        starts.setdefault(extent.layer.index, extent.start)
+
+    def read(layer: Layer) -> Parameters:
+        counts = [spec.stored for spec in layer.specs]
+        pieces = np.split(file.read(starts[layer.index], sum(counts)), np.cumsum(counts[:-1], dtype=int))
+        pairs = zip(layer.specs, pieces, strict=True)
+        parameters = {spec.name: from_stored(layer, spec, values, header) for spec, values in pairs}
+        check_values(layer, parameters, str(file.path))
+        return parameters
+
+    return read
+
+
+def from_stored(layer: Layer, spec: Parameter, values: Tensor, header: Header | None) -> Tensor:
+    """The array that a run of stored values makes. What the file leaves out is as before training."""
+    if spec.stored < spec.size:
+        values = np.concatenate([values, _untrained(layer, spec).ravel()[spec.stored :]])
+    if _is_transposed(spec, header):
+        values = values.reshape(-1, spec.shape[0]).T
+    return np.ascontiguousarray(values).reshape(spec.shape)
+
+
+def to_stored(spec: Parameter, array: Tensor, header: Header | None) -> Tensor:
+    """The inverse of `from_stored`."""
+    if _is_transposed(spec, header):
+        array = array.reshape(len(array), -1).T
+    return array.ravel()[: spec.stored]
+
+
+def _is_transposed(spec: Parameter, header: Header | None) -> bool:
+    return spec.transposed or (spec.is_matrix and header is not None and header.transposes_connected)
+
+
+def check_values(layer: Layer, parameters: Parameters, origin: str) -> None:
+    """Refuse values that could only give rubbish."""
+    for name, array in parameters.items():
+        where = f"{origin}: the {name} of layer {layer.index} [{layer.type}]"
+        if not np.isfinite(array).all():
+            raise DarknetError(
+                f"{where} hold NaN or infinity; training diverged or the file is damaged: use another save"
+            )
+        if name.endswith("rolling_variance") and array.min() < 0:
+            raise DarknetError(f"{where} are negative; the file is damaged, or was saved from another cfg")
+
+
+def seeded_reader(seed: int) -> Callable[[Layer], Parameters]:
+    """A reader of random parameters that keep activations at a moderate size, however deep the network."""
+
+    def read(layer: Layer) -> Parameters:
+        generator = np.random.default_rng([seed, layer.index])
+        return {spec.name: _random(layer, spec, generator) for spec in layer.specs}
+
+    return read
+
+
+def _random(layer: Layer, spec: Parameter, generator: "np.random.Generator") -> Tensor:
+    if _centred_on_one(spec):
+        centre, reach = 1.0, 0.2
+    elif spec.name.endswith("weights"):
+        fan_in = math.prod(spec.shape[2 if layer.type == "local" else 1 :])
+        centre, reach = 0.0, math.sqrt(3 / fan_in)
+    else:
+        centre, reach = 0.0, 0.1
+    values = generator.random(spec.shape, np.float32)
+    values *= 2 * reach
+    values += centre - reach
+    return values
+
+
+def _untrained(layer: Layer, spec: Parameter) -> Tensor:
+    if spec.name.endswith("weights"):
+        return _random(layer, spec, np.random.default_rng(layer.index))
+    return np.full(spec.shape, _centred_on_one(spec), np.float32)
+
+
+def _centred_on_one(spec: Parameter) -> bool:
+    return spec.name.endswith(("scales", "rolling_variance"))

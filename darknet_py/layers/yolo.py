@@ -1,0 +1,111 @@
+"""The heads of YOLOv3 and its successors."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ..formats.cfg import Section
+from ..ops import Tensor
+from ..ops.activations import logistic
+from .base import Context, Site, as_image
+from .heads import MAX_ANCHORS, Candidates, Head, above
+
+
+class Yolo(Head):
+    """Each anchor has planes for x, y, width, height, objectness and then the classes."""
+
+    type = "yolo"
+    type_id = 28
+    centre_entries, size_entries, objectness_entry = slice(0, 2), slice(2, 4), 4
+
+    def configure(self, section: Section, site: Site) -> None:
+        self.classes = section.integer("classes", 20)
+        count = section.integer("num", 1, high=MAX_ANCHORS)
+        anchors = self.read_anchors(count)
+        mask = section.integers("mask") or list(range(count))
+        if not all(0 <= index < len(anchors) for index in mask):
+            raise section.fault("mask", f"mask must choose from anchors 0 to {len(anchors) - 1}")
+        self.anchors = anchors[mask] / np.array(as_image(site.network_input)[:0:-1], np.float32)  # relative
+        self.entries = self.objectness_entry + 1 + self.classes
+        self.require_channels(site, len(mask), self.entries)
+        self.scale_x_y = section.number("scale_x_y", 1.0)
+        self.new_coords = section.flag("new_coords") and self.type == "yolo"
+        kind = section.choice("nms_kind", "default", ("default", "greedynms", "diounms", "cornersnms"))
+        self.nms_exponent = {"greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}.get(kind)
+
+    @cached_property
+    def transform(self) -> tuple[np.ndarray, Tensor, Tensor]:
+        """For each of an anchor's entries: whether logistic applies, and then a gain and an offset."""
+        squashed = np.full(self.entries, not self.new_coords)
+        squashed[self.size_entries] = False
+        gain, offset = np.ones(self.entries, np.float32), np.zeros(self.entries, np.float32)
+        gain[self.centre_entries], offset[self.centre_entries] = self.scale_x_y, (1 - self.scale_x_y) / 2
+        return squashed, gain, offset
+
+    def _transformed(self, entries: Tensor) -> Tensor:
+        squashed, gain, offset = self.transform
+        return np.where(squashed, logistic(entries), entries) * gain + offset
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        planes = inputs[0].reshape(len(self.anchors), self.entries, -1)
+        return self._transformed(planes.swapaxes(1, 2)).swapaxes(1, 2).reshape(self.output_shape)
+
+    def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
+        cells, entries = self._gather(output, thresh)
+        return self.decode_entries(cells, entries, thresh)
+
+    def decode_input(self, x: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
+        cells, entries = self._gather(x, self.raw_threshold(thresh))
+        return self.decode_entries(cells, self._transformed(entries), thresh)
+
+    def raw_threshold(self, thresh: float) -> float:
+        """A bound that the input's objectness passes, at least, wherever the output's passes `thresh`."""
+        if self.new_coords:
+            return thresh
+        return math.log(thresh / (1.0001 - thresh)) - 0.01 if 0 < thresh <= 1 else -math.inf
+
+    def _gather(self, planes: Tensor, least_objectness: float) -> tuple[np.ndarray, Tensor]:
+        """The [n, (row, column, anchor)] that pass, and their [n, entries]. The rest are never touched."""
+        by_cell = planes.reshape(-1, self.entries, *self.input_shape[1:]).transpose(2, 3, 0, 1)
+        found = (by_cell[..., self.objectness_entry] > least_objectness).nonzero()
+        return np.array(found).T, by_cell[found]
+
+    def decode_entries(self, cells: np.ndarray, entries: Tensor, thresh: float) -> Candidates:
+        """Boxes from output entries, as `_gather` gives them."""
+        if not (kept := entries[:, self.objectness_entry] > thresh).all():
+            cells, entries = cells[kept], entries[kept]
+        boxes = np.empty((len(cells), 4), np.float32)
+        boxes[:, :2] = (cells[:, 1::-1] + entries[:, self.centre_entries]) / self.input_shape[:0:-1]
+        sizes = entries[:, self.size_entries]
+        growth = 4 * sizes * sizes if self.new_coords else np.exp(np.minimum(sizes, 80))
+        boxes[:, 2:] = growth * self.anchors[cells[:, 2]]
+        objectness = entries[:, self.objectness_entry]
+        scores = objectness[:, None] * entries[:, self.objectness_entry + 1 :]
+        self._refine(boxes, scores, entries)
+        return Candidates(boxes, objectness, above(scores, thresh))
+
+    def _refine(self, boxes: Tensor, scores: Tensor, entries: Tensor) -> None:
+        pass
+
+
+class GaussianYolo(Yolo):
+    """Each of x, y, width and height is followed by a plane for its uncertainty."""
+
+    type = "gaussian_yolo"
+    type_id = 29
+    centre_entries, size_entries, objectness_entry = slice(0, 4, 2), slice(4, 8, 2), 8
+    uncertainty_entries = slice(1, 8, 2)
+
+    def configure(self, section: Section, site: Site) -> None:
+        super().configure(section, site)
+        shifts = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}
+        self.centre_shift = shifts[section.choice("yolo_point", "center", (*shifts,))]  # in box sizes
+
+    def _refine(self, boxes: Tensor, scores: Tensor, entries: Tensor) -> None:
+        boxes[:, :2] += self.centre_shift * boxes[:, 2:]
+        scores *= 1 - entries[:, self.uncertainty_entries].mean(axis=1, keepdims=True)
+
+    def rows(self) -> Iterator[str]:
+        yield "Gaussian_yolo"

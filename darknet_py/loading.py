@@ -1,0 +1,158 @@
+"""From files to a Model: which dialect, which layers, and where their parameters are."""
+
+import logging
+import numbers
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from .dialects import ALEXEYAB, PJREDDIE, Dialect, dialect_named
+from .errors import DarknetError
+from .formats.cfg import Section, parse_cfg, read_cfg_text
+from .formats.files import PathLike, locate
+from .formats.weights import Header, WeightsFile
+from .layers.base import Layer, Parameters
+from .layers.model import Model, build_model
+from .layers.storage import file_reader, seeded_reader
+from .layers.vocabulary import clues, warn_of_unknown_keys
+
+log = logging.getLogger(__name__)
+
+Size = tuple[int, int]  # width, height
+
+# Formats that name their tensors. Each module has `open_archive(path) -> Archive`.
+_ARCHIVE_MODULES = {".gguf": "archives.gguf", ".pth": "archives.solov2"}
+_MAX_WARNINGS = 20
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A file of named tensors, which may describe its network too."""
+
+    reader: Callable[[Model], Callable[[Layer], Parameters]]  # raises if the tensors do not fit the model
+    cfg_text: str | None = None
+    names: list[str] | None = None
+    dialect: str | None = None
+    header: Header | None = None  # of the .weights file that it was made from
+
+
+def open_model(
+    cfg: PathLike,
+    weights: PathLike | None = None,
+    *,
+    dialect: str = "auto",
+    size: Size | None = None,
+    force: bool = False,
+    seed: int | None = None,
+) -> Model:
+    """A model whose layers can read their parameters. The file's size is checked, but no value is read."""
+    model, source = describe_model(cfg, weights, dialect=dialect, size=size)
+    if isinstance(source, Archive):
+        model.bind(source.reader(model))
+    elif source and model.header:
+        surplus = source.size - model.header.size - model.stored_bytes
+        if surplus < 0 or (surplus > 0 and not force):
+            from .layers.misfit import explain_misfit
+
+            raise DarknetError(explain_misfit(model, source, model.header))
+        model.bind(file_reader(model, source, model.header))
+        _warn_of_untrained(model)
+    elif isinstance(seed, numbers.Integral) and seed >= 0:
+        model.bind(seeded_reader(int(seed)))
+    elif seed is None:
+        raise DarknetError(f"{cfg} holds no weights; give a weights file, or a seed for random ones")
+    else:
+        raise DarknetError(f"seed must be a whole number from 0 up, not {seed!r}")
+    return model
+
+
+def describe_model(
+    cfg: PathLike, weights: PathLike | None = None, *, dialect: str = "auto", size: Size | None = None
+) -> tuple[Model, Archive | WeightsFile | None]:
+    """A model with no parameters bound, and the file that has them, whether or not it fits."""
+    cfg_path = locate(cfg)
+    weights_path = locate(weights) if weights is not None else cfg_path if is_archive(cfg_path) else None
+    if cfg_path.suffix.lower() == ".weights":
+        raise DarknetError(f"{cfg} is where the cfg should be; give the cfg first, then the weights")
+    text = None if is_archive(cfg_path) else read_cfg_text(cfg_path)
+    source = _open_source(weights_path) if weights_path else None
+    if text is None:
+        described = source if cfg_path == weights_path else _open_source(cfg_path)
+        if not isinstance(described, Archive) or (text := described.cfg_text) is None:
+            raise DarknetError(f"{cfg} does not describe its network; give its cfg before it")
+
+    sections = parse_cfg(text, str(cfg_path))
+    asked = os.environ.get("DARKNET_DIALECT", "auto") or "auto" if dialect == "auto" else dialect
+    inferred = str(asked).lower() == "auto"
+    chosen, reason = (
+        _infer_dialect(sections, source) if inferred else (dialect_named(str(asked).lower()), "as asked")
+    )
+    model = build_model(sections, chosen, _checked_size(size))
+    model.cfg_text, model.cfg_path, model.weights_path = text, cfg_path, weights_path
+    model.dialect_reason, model.dialect_inferred = reason, inferred
+    if isinstance(source, Archive):
+        model.names, model.header = source.names, source.header
+    elif source:
+        model.header = source.header(model.stored_bytes)
+    _report_warnings(sections)
+    return model, source
+
+
+def is_archive(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in _ARCHIVE_MODULES
+
+
+def _open_source(path: Path) -> Archive | WeightsFile:
+    if is_archive(path):
+        return import_module(f".{_ARCHIVE_MODULES[path.suffix.lower()]}", __package__).open_archive(path)
+    if not os.path.exists(path):
+        from .formats.published import PUBLISHED
+
+        if path.stem in PUBLISHED:
+            raise DarknetError(f"cannot find {path}; download it with: darknet pull {path.stem}")
+    return WeightsFile(path)
+
+
+def _infer_dialect(sections: list[Section], source: Archive | WeightsFile | None) -> tuple[Dialect, str]:
+    if isinstance(source, Archive) and source.dialect:
+        return dialect_named(source.dialect), "the model's file says so"
+    found = clues(sections)
+    if len(found) == 1:
+        ((dialect, word),) = found.items()
+        return dialect, f"only that program knows {word}"
+    header = source.header() if isinstance(source, WeightsFile) else None
+    if header and header.version >= (0, 2, 5) and not header.transposes_connected:
+        return ALEXEYAB, "the weights are version {}.{}.{}".format(*header.version)
+    return PJREDDIE, "the cfg has keys of both programs" if found else "nothing in the files is AlexeyAB's"
+
+
+def _checked_size(size: object) -> Size | None:
+    if size is None:
+        return None
+    if (
+        isinstance(size, tuple | list)
+        and len(size) == 2
+        and all(isinstance(n, numbers.Integral) and n > 0 for n in size)
+    ):
+        return int(size[0]), int(size[1])
+    raise DarknetError(f"size must be (width, height), both whole numbers above 0, not {size!r}")
+
+
+def _report_warnings(sections: list[Section]) -> None:
+    warnings: list[str] = []
+    for section in sections:
+        if len(warnings) < _MAX_WARNINGS:
+            warn_of_unknown_keys(section)
+            warnings += section.warnings
+    for warning in warnings[:_MAX_WARNINGS]:
+        log.warning("%s", warning)
+
+
+def _warn_of_untrained(model: Model) -> None:
+    for layer in model.layers:
+        if any(spec.stored < spec.size for spec in layer.specs):
+            log.warning(
+                "%s: the cfg leaves parameters of layer %d unloaded", layer.section.place(), layer.index
+            )

@@ -1,0 +1,218 @@
+"""`load_network` and `Network`: files in, a chosen backend, outputs out."""
+
+import functools
+import logging
+import math
+import numbers
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import kernels
+from .backends import Backend
+from .errors import DarknetError, suggestion
+from .formats.files import PathLike
+from .layers.base import Layer, Shape
+from .layers.heads import Candidates
+from .layers.model import Model
+from .loading import Size, open_model
+from .ops import Tensor
+from .ops.gemm import Gemm, resolve_gemm
+from .timing import span
+
+log = logging.getLogger(__name__)
+
+_BACKENDS = ("auto", "native", "reference", "torch")
+_networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
+
+
+class Network:
+    """A model that is ready to run. Get one from `load_network`.
+
+    Calls from several threads take turns. A pickle holds the files' paths, not the weights.
+    """
+
+    def __init__(self, model: Model, backend: Backend, reload: Callable[[], "Network"]) -> None:
+        self._model = model
+        self._backend = backend
+        self._reload = reload
+        self._turn = threading.Lock()
+        _networks.add(self)
+
+    @property
+    def input_shape(self) -> Shape:
+        """(channels, height, width), or (inputs,) for a network that takes a flat vector."""
+        return self._model.input_shape
+
+    @property
+    def dialect(self) -> str:
+        return self._model.dialect.name
+
+    @property
+    def backend(self) -> str:
+        return self._backend.name
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Each has `index`, `type`, `input_shape`, `output_shape` and `parameters`."""
+        return list(self._model.layers)
+
+    @property
+    def outputs(self) -> list[int]:
+        """The indices of the layers that `forward` returns."""
+        return list(self._backend.outputs)
+
+    def forward(self, x: ArrayLike) -> list[Tensor]:
+        """Run a batch, [N, channels, height, width] or [N, inputs]. The arrays returned are the caller's."""
+        batch = self._as_batch(x)
+        with self._turn, span("forward_network"):
+            return self._backend.forward(batch)
+
+    def reset(self) -> None:
+        """Clear the recurrent state, which otherwise carries from call to call."""
+        with self._turn:
+            self._backend.reset()
+
+    def _candidates(self, x: ArrayLike, thresh: float, hier: float = 0.5) -> list[Candidates]:
+        """Each image's boxes before suppression, by the backend's quickest way."""
+        batch = self._as_batch(x)
+        with self._turn, np.errstate(all="ignore"):
+            return self._backend.candidates(batch, thresh, hier)
+
+    def _as_batch(self, x: ArrayLike) -> Tensor:
+        batch = np.asarray(x)
+        if batch.dtype.kind != "f":
+            raise DarknetError(
+                f"the input must be float32 (a picture's pixels divided by 255), not {batch.dtype}"
+            )
+        if batch.shape[1:] not in (self.input_shape, (math.prod(self.input_shape),)):
+            wanted = ", ".join(map(str, self.input_shape))
+            raise DarknetError(f"the input must have shape [N, {wanted}], not {list(batch.shape)}")
+        return np.require(batch, np.float32, "CA").reshape(len(batch), *self.input_shape)
+
+    def __reduce__(self) -> tuple[Callable[[], "Network"], tuple[()]]:
+        return self._reload, ()
+
+    def __repr__(self) -> str:
+        return f"<Network {self._model.cfg_path}: {len(self.layers)} layers, {self.dialect}, {self.backend}>"
+
+
+def load_network(
+    cfg: PathLike,
+    weights: PathLike | None = None,
+    *,
+    dialect: str = "auto",
+    backend: str = "auto",
+    gemm: str | Gemm | None = None,
+    threads: int | None = None,
+    size: Size | None = None,
+    outputs: Iterable[int] | None = None,
+    force: bool = False,
+    seed: int | None = None,
+    device: str | None = None,
+    half: bool = False,
+) -> Network:
+    """Load a cfg and its weights, or one file that holds both. Any fault raises DarknetError.
+
+    dialect   "pjreddie", "alexeyab" or "auto": whose maths and defaults to follow
+    backend   "native", "reference", "torch" or "auto"
+    gemm      the reference backend's matrix product: a name, "module:function" or a function
+    threads   by default, one for each core that the process may use
+    size      (width, height), in place of the cfg's
+    outputs   layer indices; by default every detection head, or else the last layer
+    force     accept a weights file with surplus bytes
+    seed      with no weights file, use random parameters from this seed
+    device    "cuda[:N]", "mps" or "cpu", for the torch backend
+    half      compute in float16 on that device
+    """
+    if threads is not None and not (
+        isinstance(threads, numbers.Integral) and 1 <= threads <= kernels.MAX_THREADS
+    ):
+        raise DarknetError(f"threads must be a whole number from 1 to {kernels.MAX_THREADS}, not {threads!r}")
+    backend = _backend_name(backend, gemm, device, half)
+    with span("load_network"):
+        model = open_model(cfg, weights, dialect=dialect, size=size, force=force, seed=seed)
+        log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
+        indices = _output_indices(model, outputs)
+        model.check_memory(indices)
+        try:
+            running = _start_backend(backend, model, indices, gemm, threads, device, half)
+        except MemoryError as error:
+            raise DarknetError(f"there is not enough memory for {cfg}; use a smaller size") from error
+
+    paths = [os.path.abspath(path) for path in (model.cfg_path, model.weights_path) if path]
+    options: dict[str, Any] = {"gemm": gemm, "threads": threads, "size": size, "force": force, "seed": seed}
+    options |= {"backend": backend, "outputs": indices, "device": device, "half": half}
+    return Network(
+        model, running, functools.partial(load_network, *paths, dialect=model.dialect.name, **options)
+    )
+
+
+def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> str:
+    if name not in _BACKENDS:
+        raise DarknetError(f"unknown backend '{name}'; {suggestion(str(name), _BACKENDS)}")
+    implied = {"a gemm": "reference"} if gemm is not None else {}
+    if device is not None or half:
+        implied["a device" if device is not None else "half precision"] = "torch"
+    for setting, needed in implied.items():
+        if name not in ("auto", needed):
+            raise DarknetError(f"{setting} needs the {needed} backend, not {name}")
+        name = needed
+    if name == "auto" and not kernels.available():
+        _say_once_that_kernels_are_missing()
+        return "reference"
+    return "native" if name == "auto" else name
+
+
+@functools.cache
+def _say_once_that_kernels_are_missing() -> None:
+    log.warning("running on the slow NumPy path, because %s", kernels.WHY_MISSING)
+
+
+def _output_indices(model: Model, outputs: Iterable[int] | None) -> list[int]:
+    if outputs is None:
+        return model.default_outputs
+    count = len(model.layers)
+    indices = list(outputs) if isinstance(outputs, Iterable) else []
+    if not indices or not all(
+        isinstance(index, numbers.Integral) and -count <= index < count for index in indices
+    ):
+        raise DarknetError(f"outputs must list layer indices from 0 to {count - 1}, not {outputs!r}")
+    return [int(index) % count for index in indices]
+
+
+def _start_backend(
+    name: str,
+    model: Model,
+    outputs: list[int],
+    gemm: str | Gemm | None,
+    threads: int | None,
+    device: str | None,
+    half: bool,
+) -> Backend:
+    if name == "native":
+        from .backends.native import NativeBackend
+
+        return NativeBackend(model, outputs, threads)
+    if name == "torch":
+        from .backends.torch import start
+
+        return start(model, outputs, threads, device, half)
+    from .backends.reference import ReferenceBackend
+
+    return ReferenceBackend(model, outputs, resolve_gemm(gemm, threads))
+
+
+def _free_turns_after_fork() -> None:
+    """A thread that held a network's lock does not exist in the child."""
+    for network in _networks:
+        network._turn = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_turns_after_fork)
