@@ -3,17 +3,15 @@
 import logging
 import numbers
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from .archives import Archive
 from .dialects import ALEXEYAB, PJREDDIE, Dialect, dialect_named
 from .errors import DarknetError
 from .formats.cfg import Section, parse_cfg, read_cfg_text
 from .formats.files import PathLike, locate
-from .formats.weights import Header, WeightsFile
-from .layers.base import Layer, Parameters
+from .formats.weights import WeightsFile
 from .layers.model import Model, build_model
 from .layers.storage import file_reader, seeded_reader
 from .layers.vocabulary import clues, warn_of_unknown_keys
@@ -25,17 +23,6 @@ Size = tuple[int, int]  # width, height
 # Formats that name their tensors. Each module has `open_archive(path) -> Archive`.
 _ARCHIVE_MODULES = {".gguf": "archives.gguf", ".pth": "archives.solov2"}
 _MAX_WARNINGS = 20
-
-
-@dataclass(frozen=True)
-class Archive:
-    """A file of named tensors, which may describe its network too."""
-
-    reader: Callable[[Model], Callable[[Layer], Parameters]]  # raises if the tensors do not fit the model
-    cfg_text: str | None = None
-    names: list[str] | None = None
-    dialect: str | None = None
-    header: Header | None = None  # of the .weights file that it was made from
 
 
 def open_model(

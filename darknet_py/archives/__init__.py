@@ -1,0 +1,19 @@
+"""Model files that name their tensors. Each module has `open_archive(path) -> Archive`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..formats.weights import Header
+from ..layers.base import Layer, Parameters
+from ..layers.model import Model
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A file of named tensors, which may describe its network too."""
+
+    reader: Callable[[Model], Callable[[Layer], Parameters]]  # raises if the tensors do not fit the model
+    cfg_text: str | None = None
+    names: list[str] | None = None
+    dialect: str | None = None
+    header: Header | None = None  # of the .weights file that it was made from
