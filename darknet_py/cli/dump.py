@@ -1,0 +1,119 @@
+"""`darknet dump`: save the tensors inside a forward pass, or compare another program's with them."""
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..formats.files import refuse_to_replace, reporting
+from .console import log
+from .options import PATH, files_argument, network_options
+from .tensors import LAYERS, chosen_layers, letter_box_option, model_and_picture, tolerance_option
+
+if TYPE_CHECKING:
+    from ..layers.model import Model
+    from ..ops import Tensor
+
+
+@click.command(
+    "dump",
+    epilog="""\b
+Examples:
+  darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -outdir ours
+  darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -outdir ours -layer 0,4-6 -format raw
+  darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -against theirs
+""",
+)
+@files_argument("CFG WEIGHTS IMAGE")
+@click.option("-outdir", type=PATH, metavar="DIR", help="Write input.npy, layer_000.npy and so on here.")
+@click.option(
+    "-layer", type=LAYERS, multiple=True, metavar="N,A-B", help="Only these layers.  [default: all]"
+)
+@click.option(
+    "-format",
+    "form",
+    type=click.Choice(["npy", "raw"], case_sensitive=False),
+    default="npy",
+    help="raw is little-endian float32, in .bin files.  [default: npy]",
+)
+@click.option("-against", type=PATH, metavar="DIR", help="Name the first layer where these dumps differ.")
+@tolerance_option
+@letter_box_option
+@network_options
+def command(
+    files: tuple[str, ...],
+    outdir: str | None,
+    layer: tuple[list[range], ...],
+    form: str,
+    against: str | None,
+    tolerance: float,
+    letter_box: bool,
+    options: dict[str, Any],
+) -> None:
+    """Save each layer's output for a picture, or find where another program's outputs depart from ours."""
+    from ..layers.base import INPUT
+    from ..network import load_network
+    from ..tasks import dumps
+
+    cfg, weights, picture = model_and_picture(files)
+    if outdir is None and against is None:
+        raise click.UsageError("give -outdir, -against or both")
+    if outdir and against and os.path.realpath(outdir) == os.path.realpath(against):
+        raise click.UsageError("-outdir would replace the files in -against; choose another folder")
+    count = _layer_count(cfg, weights, options)
+    indices = chosen_layers(layer, count)
+    theirs = dumps.find_dumps(against, [INPUT, *indices], count) if against is not None else {}
+
+    network = load_network(cfg, weights, outputs=indices, **options)
+    image = dumps.network_input(network._model, picture, letter_box)
+    outputs = (batch[0] for batch in network.forward(image[None]))
+    tensors = {INPUT: image, **dict(zip(indices, outputs, strict=True))}
+
+    if outdir is not None:
+        paths = {index: dumps.dump_path(outdir, index, form) for index in tensors}
+        for path in paths.values():
+            refuse_to_replace(path, *files, *theirs.values())
+        with reporting(outdir, "create"):
+            os.makedirs(outdir, exist_ok=True)
+        for index, path in paths.items():
+            dumps.write_dump(path, tensors[index])
+            if not theirs:
+                click.echo(f"{_row(network._model, index)}  {path}")
+    if theirs:
+        _compare(network._model, tensors, theirs, tolerance)
+
+
+def _layer_count(cfg: str, weights: str | None, options: dict[str, Any]) -> int:
+    from ..loading import describe_model
+
+    logging.disable(logging.WARNING)  # loading the network will give the same warnings
+    try:
+        return len(describe_model(cfg, weights, dialect=options["dialect"], size=options["size"])[0].layers)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _name(model: "Model", index: int) -> str:
+    return f"layer {index} [{model.layers[index].type}]" if index >= 0 else "the input"
+
+
+def _row(model: "Model", index: int) -> str:
+    return f"{_name(model, index):27}{list(model.shape_of(index))!s:18}"
+
+
+def _compare(model: "Model", ours: dict[int, "Tensor"], theirs: dict[int, Path], tolerance: float) -> None:
+    from ..tasks.dumps import compare, read_dump
+
+    first = None
+    for index, path in theirs.items():
+        error, departure = compare(ours[index], read_dump(path), tolerance)
+        click.echo(f"{_row(model, index)}  largest error {error:8.2e}  {'DIFFERS' if departure else 'ok'}")
+        if departure and not first:
+            first = f"First departure: {_name(model, index)}, in {path}\n{departure}"
+    if absent := [index for index in ours if index >= 0 and index not in theirs]:
+        log.info("not compared, for want of a file: %d of the %d layers", len(absent), len(ours) - 1)
+    click.echo(first or f"No departure in {len(theirs)} tensors, at a tolerance of {tolerance:g}")
+    if first:
+        raise click.exceptions.Exit(1)

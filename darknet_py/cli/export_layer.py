@@ -1,0 +1,100 @@
+"""`darknet export-layer`: layers as a self-checking test for bare-metal RISC-V."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..formats.files import refuse_to_replace
+from .console import log
+from .options import PATH, files_argument, network_options
+from .tensors import LAYERS, chosen_layers, letter_box_option, model_and_picture, tolerance_option
+
+_FORMATS = ("bin", "pat", "lanes")
+
+
+def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else int(text, 0)
+    except ValueError:
+        raise click.BadParameter(f"'{text}' is not an address such as 0x02000000") from None
+
+
+def _formats(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> set[str]:
+    names = {name.strip().lower() for text in texts for name in text.split(",")}
+    if unknown := names - {*_FORMATS, "raw", "all"}:
+        raise click.BadParameter(f"'{min(unknown)}' is not {', '.join(_FORMATS)} or all")
+    return (set(_FORMATS) if "all" in names else names) - {"bin", "raw"}
+
+
+@click.command(
+    "export-layer",
+    epilog="""\b
+Examples:
+  darknet export-layer cfg/qr.cfg data/qr.weights data/qr.jpg -layer 0 -outdir layer0
+  make -C layer0 run
+  darknet export-layer cfg/qr.cfg data/qr.weights data/qr.jpg -layer all -size 64x64 -format pat -outdir chain
+""",
+)
+@files_argument("CFG WEIGHTS IMAGE")
+@click.option("-layer", type=LAYERS, multiple=True, required=True, metavar="N|A-B|all", help="What to test.")
+@click.option("-outdir", type=PATH, required=True, metavar="DIR", help="A new folder, or an earlier export.")
+@click.option(
+    "-format",
+    "formats",
+    multiple=True,
+    callback=_formats,
+    metavar="bin|pat|lanes|all",
+    help="Also write the images as openc910 .pat files or 16 byte lanes.  [default: bin]",
+)
+@click.option("-data_address", callback=_address, metavar="ADDRESS", help="[default: 0x02000000]")
+@click.option(
+    "-reference_address",
+    callback=_address,
+    metavar="ADDRESS",
+    help="[default: 0x07000000, or the next free address]",
+)
+@tolerance_option
+@letter_box_option
+@network_options
+def command(
+    files: tuple[str, ...],
+    layer: tuple[list[range], ...],
+    outdir: str,
+    letter_box: bool,
+    options: dict[str, Any],
+    **settings: Any,
+) -> None:
+    """Write a folder of freestanding C that runs layers on a picture's real values, and checks them."""
+    from ..export.baremetal.bundle import write_bundle
+    from ..export.baremetal.plan import IMAGES
+    from ..loading import open_model
+    from ..ops.gemm import resolve_gemm
+    from ..tasks.dumps import network_input
+
+    cfg, weights, picture = model_and_picture(files)
+    for name in IMAGES:
+        refuse_to_replace(Path(outdir, f"{name}.bin"), *files)
+    if options["backend"] not in ("auto", "reference") or options["device"] or options["half"]:
+        log.warning("the reference values always come from the reference backend, in float32")
+    model = open_model(cfg, weights, **{name: options[name] for name in ("dialect", "size", "force")})
+    log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
+    indices = chosen_layers(layer, len(model.layers))
+    if len(indices) != indices[-1] - indices[0] + 1:
+        raise click.UsageError("-layer must name consecutive layers, such as 3-7")
+
+    plan = write_bundle(
+        model,
+        [model.layers[index] for index in indices],
+        network_input(model, picture, letter_box),
+        outdir,
+        gemm=resolve_gemm(options["gemm"], options["threads"]),
+        **{name: value for name, value in settings.items() if value is not None},
+    )
+    click.echo(f"{'region':12}{'address':12}{'end':10}{'bytes':>12}")
+    for region in plan.regions.values():
+        click.echo(f"{region.name:12}{region.address:#010x}  {region.end:#010x}{region.size:12}")
+    log.info("Run it with: make -C %s run", shlex.quote(outdir))
+    if "pat" in settings["formats"]:
+        log.info("Build inst.pat and data.pat with: make -C %s", shlex.quote(outdir))

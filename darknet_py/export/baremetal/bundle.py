@@ -1,0 +1,117 @@
+"""Writing the folder."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...backends.reference import ReferenceBackend
+from ...errors import DarknetError
+from ...formats.files import PathLike, reporting
+from ...layers.base import INPUT, Layer
+from ...layers.model import Model
+from ...ops import Tensor
+from ...ops.gemm import Gemm, blas
+from . import generated
+from .images import CONVERTERS, converted_paths
+from .memory_map import DATA_ADDRESS
+from .plan import IMAGES, Plan, make_plan
+
+log = logging.getLogger(__name__)
+
+_TARGET = Path(__file__).with_name("target")
+_MARK = "memory_map.json"  # by which an earlier export is known
+_BUILT = ("test.elf", "test.host", "inst.bin", "data.bin", "inst.pat", "data.pat")  # by its Makefile
+
+
+def write_bundle(
+    model: Model,
+    layers: Sequence[Layer],
+    image: Tensor,
+    folder: PathLike,
+    *,
+    tolerance: float,
+    formats: Collection[str] = (),
+    data_address: int = DATA_ADDRESS,
+    reference_address: int | None = None,
+    gemm: Gemm = blas,
+) -> Plan:
+    """Write a test of consecutive `layers`, with the values that the network's input `image` leads to.
+
+    Raw binary images are always written; `formats` names others, from CONVERTERS.
+    """
+    for layer in layers:
+        generated.c_options(layer)  # refuses before any work is done
+    plan = make_plan(model, layers, data_address, reference_address)
+    folder = Path(folder)
+    with reporting(folder, "write"):
+        if folder.exists() and any(folder.iterdir()) and not (folder / _MARK).exists():
+            raise DarknetError(f"{folder} holds other files; choose a new or empty folder")
+    outputs = _reference_outputs(plan, image, gemm)
+
+    with reporting(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
+            _write_images(Path(staging), plan, outputs, formats)
+            _write_text(Path(staging), plan, outputs, tolerance)
+            _copy_sources(Path(staging), folder)
+            _remove_stale(folder)
+            for path in Path(staging).iterdir():
+                os.replace(path, folder / path.name)
+    return plan
+
+
+def _reference_outputs(plan: Plan, image: Tensor, gemm: Gemm) -> dict[int, Tensor]:
+    indices = [index for index, name in plan.tensors if name == "output" and index != INPUT]
+    plan.model.check_memory(indices)
+    batches = ReferenceBackend(plan.model, indices, gemm).forward(image[None])
+    outputs = {index: batch[0] for index, batch in zip(indices, batches, strict=True)}
+    for index in sorted(outputs):
+        if not np.isfinite(outputs[index]).all():
+            raise DarknetError(
+                f"layer {index} overflows on this picture, so it gives nothing to compare; check the weights"
+            )
+    return {INPUT: image, **outputs}
+
+
+def _write_images(staging: Path, plan: Plan, outputs: dict[int, Tensor], formats: Collection[str]) -> None:
+    for region in IMAGES:
+        path = staging / f"{region}.bin"
+        with path.open("wb") as file:
+            for index, name in plan.keys_in(region):
+                tensor = outputs[index] if name == "output" else plan.model.layers[index].parameters[name]
+                file.write(tensor.astype("<f4", copy=False).tobytes())
+        for name in formats if plan.regions[region].size else ():
+            CONVERTERS[name](path)
+
+
+def _write_text(staging: Path, plan: Plan, outputs: dict[int, Tensor], tolerance: float) -> None:
+    rms = {index: float(np.sqrt(np.square(x, dtype=np.float64).mean())) for index, x in outputs.items()}
+    texts = {
+        "network.c": generated.network_c(plan, rms, tolerance),
+        "memory_map.h": generated.memory_map_h(plan),
+        "memory_map.mk": generated.memory_map_mk(plan),
+        _MARK: generated.memory_map_json(plan, tolerance),
+    }
+    for name, text in texts.items():
+        (staging / name).write_text(text)
+
+
+def _remove_stale(folder: Path) -> None:
+    """What was made from an earlier export would no longer match this one."""
+    converted = [path for name in IMAGES for path in converted_paths(folder / f"{name}.bin")]
+    for path in (*converted, *(folder / name for name in _BUILT)):
+        path.unlink(missing_ok=True)
+
+
+def _copy_sources(staging: Path, folder: Path) -> None:
+    """Those already in the folder stay: gemm.c may be a team's driver by now."""
+    for source in sorted(_TARGET.iterdir()):
+        earlier = folder / source.name
+        if not earlier.exists():
+            (staging / source.name).write_bytes(source.read_bytes())
+        elif earlier.read_bytes() != source.read_bytes():
+            log.warning("kept %s, which differs from this version's; delete it to get a fresh copy", earlier)

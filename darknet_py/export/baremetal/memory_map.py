@@ -1,0 +1,82 @@
+"""Where everything lies in the target's memory."""
+
+from collections.abc import Iterable
+from itertools import combinations
+from typing import NamedTuple
+
+from ...errors import DarknetError
+
+DATA_ADDRESS = 0x0200_0000  # just past the openc910 test bench's own SRAM
+REFERENCE_ADDRESS = 0x0700_0000
+ALIGNMENT = 64  # a cache line, and whole rows of a 16-lane memory
+ADDRESS_LIMIT = 1 << 32
+
+
+class Region(NamedTuple):
+    name: str
+    address: int
+    size: int  # bytes
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    def overlaps(self, other: "Region") -> bool:
+        return max(self.address, other.address) < min(self.end, other.end)
+
+    def __str__(self) -> str:
+        return f"the {self.name} ({self.address:#010x} to {self.end:#010x})"
+
+
+_FIXED = (
+    Region("program", 0, 0x10_0000),  # link.ld's code, variables and stack
+    Region("console", 0x01FF_FFF0, 16),
+)
+
+
+def lay_out(
+    data_sizes: dict[str, int], reference_size: int, data_address: int, reference_address: int | None
+) -> dict[str, Region]:
+    """Pack the data regions from `data_address`, and place the reference. Returns them in address order.
+
+    With no `reference_address`, the reference takes the usual one or else the next that is free.
+    """
+    for what, address in (("data", data_address), ("reference", reference_address or 0)):
+        if address < 0 or address % ALIGNMENT:
+            raise DarknetError(f"the {what} address {address:#x} must be a multiple of {ALIGNMENT:#x}")
+
+    regions = list(_FIXED)
+    data_end = data_address
+    for name, size in data_sizes.items():
+        regions.append(Region(name, data_end, size))
+        data_end = _aligned(data_end + size)
+    reference = Region("reference", REFERENCE_ADDRESS, reference_size)
+    if reference_address is not None:
+        reference = reference._replace(address=reference_address)
+    elif any(map(reference.overlaps, regions)):
+        reference = reference._replace(address=data_end)
+    regions.append(reference)
+
+    _check(regions)
+    return {region.name: region for region in sorted(regions, key=lambda region: region.address)}
+
+
+def end_of(regions: Iterable[Region]) -> int:
+    return max(region.end for region in regions)
+
+
+def _aligned(address: int) -> int:
+    return -(-address // ALIGNMENT) * ALIGNMENT
+
+
+def _check(regions: list[Region]) -> None:
+    for first, second in combinations(regions, 2):
+        if first.overlaps(second):
+            raise DarknetError(
+                f"{second} overlaps {first}; choose another -data_address or -reference_address"
+            )
+    for region in regions:
+        if region.end > ADDRESS_LIMIT:
+            raise DarknetError(
+                f"{region} passes the limit of 4 GiB; use lower addresses, fewer layers or a smaller -size"
+            )
