@@ -179,6 +179,10 @@ class Layer:
         arrow = self.dialect.pick(pjreddie="   ->  ", alexeyab=" -> ")
         return shape_cell(self.input_shape) + arrow + shape_cell(self.output_shape)
 
+    def labelled_row(self, label: str) -> str:
+        """A table row, for a layer that neither C program has."""
+        return label.ljust(self.dialect.pick(pjreddie=24, alexeyab=29)) + self.shapes_cell()
+
 
 def as_image(shape: Shape) -> tuple[int, int, int]:
     channels, height, width = (*shape, 1, 1)[:3]

@@ -12,7 +12,10 @@ from . import (
     routing,
 )
 from .base import Layer
+from .groupnorm import GroupNorm
+from .resize import Coordinates, Resize
 from .softmax import Softmax
+from .solo import Solo
 from .yolo import GaussianYolo, Yolo
 
 LAYER_TYPES: tuple[type[Layer], ...] = (
@@ -26,6 +29,7 @@ LAYER_TYPES: tuple[type[Layer], ...] = (
     *(pointwise.Dropout, pointwise.Empty, pointwise.Cost, pointwise.Contrastive),
     *(recurrent.Rnn, recurrent.Crnn, recurrent.Gru, recurrent.Lstm, recurrent.ConvLstm, recurrent.History),
     *(Softmax, Yolo, GaussianYolo, region.Region, region.Detection),
+    *(GroupNorm, Resize, Coordinates, Solo),
 )
 
 SECTIONS = {name: kind for kind in LAYER_TYPES for name in (kind.type, *kind.aliases)}
