@@ -1,0 +1,49 @@
+"""The label file that goes with a picture: one `class x y width height` a line, as fractions of it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DarknetError
+from .files import PathLike, read_text
+from .lists import split_lines
+
+MAX_LABELS_BYTES = 16 << 20
+
+_LARGEST_FRACTION = 2  # a box may overhang its picture, but beyond this the unit must be pixels
+
+
+class Truths(NamedTuple):
+    class_id: NDArray[np.intp]
+    boxes: NDArray[np.float32]  # [rows, 4]: centre x, centre y, width and height
+
+
+NO_TRUTHS = Truths(np.zeros(0, np.intp), np.zeros((0, 4), np.float32))
+
+
+def read_labels(path: PathLike, classes: int) -> Truths:
+    rows = [
+        _row(words, classes, f"{path}:{number}")
+        for number, line in enumerate(split_lines(read_text(path, MAX_LABELS_BYTES)), 1)
+        if (words := line.partition("#")[0].rstrip(", \t").split())
+    ]
+    table = np.array(rows).reshape(-1, 5)
+    return Truths(table[:, 0].astype(np.intp), table[:, 1:].astype(np.float32))
+
+
+def _row(words: list[str], classes: int, place: str) -> list[float]:
+    try:
+        class_id, *box = numbers = [float(word.rstrip(",")) for word in words]
+    except ValueError:
+        numbers = []
+    if len(numbers) != 5 or not all(map(math.isfinite, numbers)):
+        raise DarknetError(
+            f"{place}: expected five numbers, `class x y width height`, not {' '.join(words)[:60]!r}"
+        )
+    if not (class_id.is_integer() and 0 <= class_id < classes):
+        raise DarknetError(f"{place}: this model has no class {words[0]}; its classes are 0 to {classes - 1}")
+    if max(map(abs, box)) > _LARGEST_FRACTION:
+        raise DarknetError(f"{place}: the box seems to be in pixels; divide it by the picture's size")
+    return numbers
