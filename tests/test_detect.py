@@ -111,6 +111,16 @@ def test_alexeyab_flags_get_a_hint_when_pjreddie_was_only_inferred(flag):
     assert "add -dialect" not in detect("set/a.png").err + detect("set/a.png", flag, "-dialect=pjreddie").err
 
 
+@pytest.mark.parametrize(("hier", "name"), [(0.9, "puppy"), (0.999, "dog")])
+def test_hier_says_how_far_to_descend_a_tree(hier, name):
+    write_picture("a.png", (0, 0, (0, 127, 255)))  # the children's logits are 0 and -5: 0.993 and 0.007
+    Path("spots.tree").write_text("dog -1\npuppy 0\nhound 0\n")
+    Path("spots.names").write_text("dog\npuppy\nhound\n")
+    cfg = Path("spots.cfg")
+    cfg.write_text(cfg.read_text().replace("[yolo]", "[region]\ntree=spots.tree"))
+    assert detect("a.png", "-dialect", "pjreddie", "-hier", hier).out.splitlines()[1:] == [f"{name}: 100%"]
+
+
 def test_names_and_classes():
     Path("other.names").write_text("ροζ\nb\nc\n", encoding="utf-8")
     Path("other.data").write_text("names=other.names")

@@ -99,7 +99,7 @@ def command(
             if video.has_display():
                 show = stack.enter_context(video.window("Demo"))
             else:
-                log.info("there is no display, so no window opens; -out_filename FILE saves the video")
+                log.info("no display (or a headless OpenCV), so no window; -out_filename saves the video")
         count = stack.enter_context(progress(source.length, "frame"))
         background = stack.enter_context(closing(Background(_raise, threads=1)))  # one keeps the order
 
