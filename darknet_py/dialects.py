@@ -30,6 +30,7 @@ class Dialect:
     gru_sets: tuple[str, str]  # file order
     rnn_width_key: str
     xnor_border: float
+    xnor_has_groups: bool  # otherwise the key is ignored
     shortcut_crops: bool  # adds maps of nearly equal size where they overlap; otherwise that is an error
     region_interleaved: bool  # [row][column][anchor][entry] with raw x and y; otherwise planar
     region_logistic_classes: bool  # when softmax=0
@@ -61,6 +62,7 @@ PJREDDIE = Dialect(
     gru_sets=("state", "input"),
     rnn_width_key="output",
     xnor_border=0.0,
+    xnor_has_groups=True,
     shortcut_crops=True,
     region_interleaved=False,
     region_logistic_classes=True,
@@ -85,6 +87,7 @@ ALEXEYAB = Dialect(
     gru_sets=("input", "state"),
     rnn_width_key="hidden",
     xnor_border=-1.0,
+    xnor_has_groups=False,
     shortcut_crops=False,
     region_interleaved=True,
     region_logistic_classes=False,

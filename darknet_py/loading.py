@@ -1,6 +1,7 @@
 """From files to a Model: which dialect, which layers, and where their parameters are."""
 
 import logging
+import math
 import numbers
 import os
 from importlib import import_module
@@ -46,10 +47,10 @@ def open_model(
             raise DarknetError(explain_misfit(model, source, model.header))
         model.bind(file_reader(model, source, model.header))
         _warn_of_untrained(model)
-    elif isinstance(seed, numbers.Integral) and seed >= 0:
-        model.bind(seeded_reader(int(seed)))
     elif seed is None:
         raise DarknetError(f"{cfg} holds no weights; give a weights file, or a seed for random ones")
+    elif is_whole(seed, 0):
+        model.bind(seeded_reader(int(seed)))
     else:
         raise DarknetError(f"seed must be a whole number from 0 up, not {seed!r}")
     return model
@@ -71,14 +72,15 @@ def describe_model(
             raise DarknetError(f"{cfg} does not describe its network; give its cfg before it")
 
     sections = parse_cfg(text, str(cfg_path))
-    asked = os.environ.get("DARKNET_DIALECT", "auto") or "auto" if dialect == "auto" else dialect
-    inferred = str(asked).lower() == "auto"
-    chosen, reason = (
-        _infer_dialect(sections, source) if inferred else (dialect_named(str(asked).lower()), "as asked")
-    )
-    model = build_model(sections, chosen, _checked_size(size))
+    asked = _asked_dialect(dialect)
+    chosen, reason = asked or _infer_dialect(sections, source)
+    try:
+        model = build_model(sections, chosen, _checked_size(size))
+    except DarknetError:
+        _report_warnings(sections, all_read=False)  # a misspelt key may be the cause
+        raise
     model.cfg_text, model.cfg_path, model.weights_path = text, cfg_path, weights_path
-    model.dialect_reason, model.dialect_inferred = reason, inferred
+    model.dialect_reason, model.dialect_inferred = reason, asked is None
     if isinstance(source, Archive):
         model.names, model.header = source.names, source.header
     elif source:
@@ -102,6 +104,17 @@ def _open_source(path: Path) -> Archive | WeightsFile:
     return WeightsFile(path)
 
 
+def _asked_dialect(name: str) -> tuple[Dialect, str] | None:
+    if (name := str(name).lower()) != "auto":
+        return dialect_named(name), "as asked"
+    if (name := os.environ.get("DARKNET_DIALECT", "").strip().lower()) in ("", "auto"):
+        return None
+    try:
+        return dialect_named(name), "as DARKNET_DIALECT asks"
+    except DarknetError as error:
+        raise DarknetError(f"DARKNET_DIALECT: {error}") from None
+
+
 def _infer_dialect(sections: list[Section], source: Archive | WeightsFile | None) -> tuple[Dialect, str]:
     if isinstance(source, Archive) and source.dialect:
         return dialect_named(source.dialect), "the model's file says so"
@@ -115,23 +128,24 @@ def _infer_dialect(sections: list[Section], source: Archive | WeightsFile | None
     return PJREDDIE, "the cfg has keys of both programs" if found else "nothing in the files is AlexeyAB's"
 
 
+def is_whole(value: object, low: int, high: float = math.inf) -> bool:
+    """Whether an argument is an integer, Python's or NumPy's, from `low` to `high`."""
+    return isinstance(value, numbers.Integral) and low <= int(value) <= high
+
+
 def _checked_size(size: object) -> Size | None:
     if size is None:
         return None
-    if (
-        isinstance(size, tuple | list)
-        and len(size) == 2
-        and all(isinstance(n, numbers.Integral) and n > 0 for n in size)
-    ):
+    if isinstance(size, tuple | list) and len(size) == 2 and all(is_whole(side, 1) for side in size):
         return int(size[0]), int(size[1])
     raise DarknetError(f"size must be (width, height), both whole numbers above 0, not {size!r}")
 
 
-def _report_warnings(sections: list[Section]) -> None:
+def _report_warnings(sections: list[Section], *, all_read: bool = True) -> None:
     warnings: list[str] = []
     for section in sections:
         if len(warnings) < _MAX_WARNINGS:
-            warn_of_unknown_keys(section)
+            warn_of_unknown_keys(section, all_read=all_read)
             warnings += section.warnings
     for warning in warnings[:_MAX_WARNINGS]:
         log.warning("%s", warning)

@@ -3,7 +3,6 @@
 import functools
 import logging
 import math
-import numbers
 import os
 import threading
 import weakref
@@ -20,7 +19,7 @@ from .formats.files import PathLike
 from .layers.base import Layer, Shape
 from .layers.heads import Candidates
 from .layers.model import Model
-from .loading import Size, open_model
+from .loading import Size, is_whole, open_model
 from .ops import Tensor
 from .ops.gemm import Gemm, resolve_gemm
 from .timing import span
@@ -93,7 +92,7 @@ class Network:
         if batch.shape[1:] not in (self.input_shape, (math.prod(self.input_shape),)):
             wanted = ", ".join(map(str, self.input_shape))
             raise DarknetError(f"the input must have shape [N, {wanted}], not {list(batch.shape)}")
-        return np.require(batch, np.float32, "CA").reshape(len(batch), *self.input_shape)
+        return np.require(batch, np.float32, ["C", "A"]).reshape(len(batch), *self.input_shape)
 
     def __reduce__(self) -> tuple[Callable[[], "Network"], tuple[()]]:
         return self._reload, ()
@@ -130,27 +129,25 @@ def load_network(
     device    "cuda[:N]", "mps" or "cpu", for the torch backend
     half      compute in float16 on that device
     """
-    if threads is not None and not (
-        isinstance(threads, numbers.Integral) and 1 <= threads <= kernels.MAX_THREADS
-    ):
+    if threads is not None and not is_whole(threads, 1, kernels.MAX_THREADS):
         raise DarknetError(f"threads must be a whole number from 1 to {kernels.MAX_THREADS}, not {threads!r}")
-    backend = _backend_name(backend, gemm, device, half)
+    threads = None if threads is None else int(threads)
+    chosen = _backend_name(backend, gemm, device, half)
     with span("load_network"):
         model = open_model(cfg, weights, dialect=dialect, size=size, force=force, seed=seed)
         log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
         indices = _output_indices(model, outputs)
         model.check_memory(indices)
         try:
-            running = _start_backend(backend, model, indices, gemm, threads, device, half)
+            running = _start_backend(chosen, model, indices, gemm, threads, device, half)
         except MemoryError as error:
             raise DarknetError(f"there is not enough memory for {cfg}; use a smaller size") from error
 
     paths = [os.path.abspath(path) for path in (model.cfg_path, model.weights_path) if path]
     options: dict[str, Any] = {"gemm": gemm, "threads": threads, "size": size, "force": force, "seed": seed}
     options |= {"backend": backend, "outputs": indices, "device": device, "half": half}
-    return Network(
-        model, running, functools.partial(load_network, *paths, dialect=model.dialect.name, **options)
-    )
+    reload = functools.partial(load_network, *paths, dialect=model.dialect.name, **options)
+    return Network(model, running, reload)
 
 
 def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> str:
@@ -163,6 +160,8 @@ def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> st
         if name not in ("auto", needed):
             raise DarknetError(f"{setting} needs the {needed} backend, not {name}")
         name = needed
+    if name == "native" and not kernels.available():
+        raise DarknetError(f"the native backend cannot run, because {kernels.WHY_MISSING}")
     if name == "auto" and not kernels.available():
         _say_once_that_kernels_are_missing()
         return "reference"
@@ -179,9 +178,7 @@ def _output_indices(model: Model, outputs: Iterable[int] | None) -> list[int]:
         return model.default_outputs
     count = len(model.layers)
     indices = list(outputs) if isinstance(outputs, Iterable) else []
-    if not indices or not all(
-        isinstance(index, numbers.Integral) and -count <= index < count for index in indices
-    ):
+    if not indices or not all(is_whole(index, -count, count - 1) for index in indices):
         raise DarknetError(f"outputs must list layer indices from 0 to {count - 1}, not {outputs!r}")
     return [int(index) % count for index in indices]
 

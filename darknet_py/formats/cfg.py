@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from ..errors import DarknetError, suggestion
 from .files import PathLike, read_text
 
 MAX_CFG_BYTES = 4 << 20
+MAX_LAYERS = 10_000
+MAX_LIST_LENGTH = 8192
 MAX_INTEGER = 2**31 - 1
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -55,7 +58,7 @@ class Section:
     def text(self, key: str, default: str = "") -> str:
         return self.options[key].value if key in self else default
 
-    def choice(self, key: str, default: str, choices: "dict[str, object] | tuple[str, ...]") -> str:
+    def choice(self, key: str, default: str, choices: Collection[str]) -> str:
         word = self.text(key, default).rstrip(", \t").lower()
         if word not in choices:
             raise self.fault(key, f"unknown {key} '{word[:60]}'; {suggestion(word[:60], choices)}")
@@ -83,7 +86,10 @@ class Section:
         return [self._real(key, item) for item in self._items(key)]
 
     def _items(self, key: str) -> list[str]:
-        return [item.strip() for item in self.text(key).split(",") if item.strip()]
+        items = [item.strip() for item in self.text(key).split(",") if item.strip()]
+        if len(items) > MAX_LIST_LENGTH:
+            raise self.fault(key, f"{key} lists more than the limit of {MAX_LIST_LENGTH} numbers")
+        return items
 
     def _whole(self, key: str, text: str) -> int:
         if re.fullmatch(r"[+-]?\d+\.0*", text):
@@ -91,9 +97,13 @@ class Section:
         return int(self._real(key, text, _INTEGER))
 
     def _real(self, key: str, text: str, form: re.Pattern[str] = _NUMBER) -> float:
-        if re.search(r"\d\s+\.?\d", text):  # C would join the digits into one number
-            raise self.fault(key, f"'{text[:60]}' in {key} is not one number; is a comma missing?")
-        text = "".join(text.split())
+        written, text = text, "".join(text.split())
+        if re.search(r"\d\s+\.?\d", written):
+            raise self.fault(
+                key,
+                f"'{written[:60]}' in {key} is not one number; "
+                f"add the missing comma, or write {text[:60]}, as C Darknet reads it",
+            )
         if not (match := form.match(text)):
             raise self.fault(key, f"{key} must be a number, not '{text[:60]}'")
         value = float(match[0])
@@ -111,16 +121,20 @@ def read_cfg_text(path: PathLike) -> str:
 
 def parse_cfg(text: str, origin: str) -> list[Section]:
     """The sections of a cfg, [net] first."""
-    if text.lstrip()[:1] == "<" or text.lstrip().startswith(("{", "version https://git-lfs")):
+    if text.lstrip().startswith(("<", "{", "version https://git-lfs")):
         raise DarknetError(f"{origin}:1: this is a web page or a link, not a cfg; download the raw file")
     sections: list[Section] = []
     for number, written in enumerate(_LINE_END.split(text), 1):
         if not (line := _COMMENT.sub("", written).strip().strip("\x1a\ufeff")):
             continue
         if heading := _HEADING.fullmatch(line):
+            if len(sections) > MAX_LAYERS:
+                raise DarknetError(f"{origin}:{number}: the cfg is past the limit of {MAX_LAYERS} layers")
             sections.append(Section("".join(heading[1].split()).lower(), origin, number))
         elif "=" in line and sections and line[0] != "[":
             _add_option(sections[-1], line, number)
+        elif len(sections) == 1 and line.lower() in ("testing", "training"):
+            continue  # labels in the stock [net], which get uncommented along with the lines below them
         else:
             expected = "[section] or key = value" if sections else "[net], the first section of a cfg"
             raise DarknetError(f"{origin}:{number}: expected {expected}, not {line[:60]!r}")

@@ -51,13 +51,19 @@ def read_text(path: PathLike, max_bytes: int, errors: str = "strict") -> str:
 
 @contextmanager
 def written_whole(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` only if the block succeeds."""
-    path = Path(path)
-    temporary = path.parent / f".{os.urandom(6).hex()}{path.suffix}"
+    """Yield a temporary path that takes the place of `path` only if the block succeeds.
+
+    A link is followed. A pipe or a device, such as /dev/stdout, is written directly and never replaced.
+    """
     with reporting(path, "write"):
+        if Path(path).is_fifo() or Path(path).is_char_device():
+            yield Path(path)
+            return
+        target = Path(os.path.realpath(path))
+        temporary = target.parent / f".{os.urandom(6).hex()}{Path(path).suffix}"
         try:
             yield temporary
-            os.replace(temporary, path)
+            os.replace(temporary, target)
         finally:
             temporary.unlink(missing_ok=True)
 

@@ -56,15 +56,15 @@ class WeightsFile:
         """The header. Given the bytes that a cfg needs after it, the file's size settles its length.
 
         The version number should, but some builds wrote `seen` at the other width. The upper half
-        of a 64-bit count is zero, and a first bias is not, which tells that from a damaged file.
+        of a 64-bit count is tiny, and a first bias is not, which tells that from a damaged file.
         """
         if self.size < 16:
             raise DarknetError(f"{self.path} has {self.size} bytes, too few for weights; download it again")
         major, minor, revision, seen, upper = struct.unpack("<3i2I", self.start[:20].ljust(20, b"\0"))
         wide = major * 10 + minor >= 2 and major < 1000 and minor < 1000 and self.size >= 20
-        if payload_bytes is not None and self.size - payload_bytes == (16 if upper else 20):
-            # A count above 2^32 is possible, and as a float it would be a denormal.
-            wide = upper < 256 if upper else True
+        looks_wide = upper < 256  # as a float, that is zero or a denormal
+        if payload_bytes is not None and self.size - payload_bytes == (20 if looks_wide else 16):
+            wide = looks_wide
         return Header(major, minor, revision, seen + (upper << 32) * wide, 20 if wide else 16)
 
     def read(self, offset: int, count: int) -> NDArray[np.float32]:

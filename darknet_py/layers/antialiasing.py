@@ -15,9 +15,8 @@ from .base import MAX_STEP, Layer, Shape, shape_cell
 def read_strides(section: Section) -> tuple[int, int]:
     """(down, across)"""
     stride = section.integer("stride", 1, high=MAX_STEP)
-    return section.integer("stride_y", stride, high=MAX_STEP), section.integer(
-        "stride_x", stride, high=MAX_STEP
-    )
+    down, across = (section.integer(key, stride, high=MAX_STEP) for key in ("stride_y", "stride_x"))
+    return down, across
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,7 @@ class Layer:
     type: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     for_training: ClassVar[bool] = False  # never a default output
+    shares: "Layer | None" = None  # the layer whose parameters it uses, having none of its own
 
     def __init__(self, section: Section, site: Site) -> None:
         self.index = len(site.earlier)
@@ -108,6 +109,11 @@ class Layer:
     @property
     def workspace_bytes(self) -> int:
         """What C Darknet sets aside for im2col."""
+        return 0
+
+    @property
+    def scratch_values(self) -> int:
+        """The size of the largest array that `forward` makes on the way to its output."""
         return 0
 
     @property

@@ -116,7 +116,11 @@ class Deconvolutional(Normalized):
 
     @property
     def workspace_bytes(self) -> int:
-        return 4 * self.window.positions * self.gemm_shapes[0].m
+        return 4 * self.scratch_values
+
+    @property
+    def scratch_values(self) -> int:
+        return self.window.positions * self.gemm_shapes[0].m
 
     def rows(self) -> Iterator[str]:
         shapes = f"{shape_cell(self.input_shape)}   ->  {shape_cell(self.output_shape)}"

@@ -22,11 +22,15 @@ def read_padding(section: Section, size: int) -> int:
 class Convolutional(Normalized):
     type = "convolutional"
     aliases = ("conv",)
+    shares: "Convolutional | None"
 
     def configure(self, section: Section, site: Site) -> None:
         channels, _, _ = self.take_image(site)
         self.filters = section.integer("filters", 1)
+        self.xnor = section.flag("xnor")
         self.groups = max(1, section.integer("groups", 1, low=0))
+        if self.xnor and not self.dialect.xnor_has_groups:
+            self.groups = 1
         if channels % self.groups or self.filters % self.groups:
             raise section.fault(
                 "groups",
@@ -34,7 +38,6 @@ class Convolutional(Normalized):
             )
         self.activation = self.read_activation("logistic")
         self.batch_normalize = section.flag("batch_normalize") | section.flag("cbn")
-        self.xnor = section.flag("xnor")
         self.binary = section.flag("binary") or self.xnor
         self.bin_output = section.flag("bin_output") and self.xnor
         self.coordconv = section.flag("coordconv")
@@ -52,8 +55,8 @@ class Convolutional(Normalized):
 
         self.weights_shape = self.filters, channels // self.groups, self.size, self.size
         self.shares = self._read_shared(site) if "share_index" in section else None
-        if self.shares:
-            self.read_parameters = lambda: self.shares.read_parameters()  # type: ignore[union-attr]
+        if owner := self.shares:
+            self.read_parameters = lambda: owner.read_parameters()  # which is not bound yet
         else:
             self._declare_parameters(section)
 
@@ -117,6 +120,11 @@ class Convolutional(Normalized):
     @property
     def workspace_bytes(self) -> int:
         return 4 * self.window.positions * self.gemm_shapes[0].k
+
+    @property
+    def scratch_values(self) -> int:
+        row_of_patches = self.input_shape[0] * self.size**2 * self.window.columns.outputs
+        return max(row_of_patches, self.filters * self.window.positions)
 
     @property
     def listed_flops(self) -> float:

@@ -14,6 +14,7 @@ class GroupNorm(Layer):
     """Gives each run of channels zero mean and unit variance, then scales and shifts each channel."""
 
     type = "groupnorm"
+    shares: "GroupNorm | None"
 
     def configure(self, section: Section, site: Site) -> None:
         channels, _, _ = self.take_image(site)

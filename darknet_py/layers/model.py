@@ -16,8 +16,7 @@ from .heads import Head
 from .registry import SECTIONS
 from .routing import Joining
 
-MAX_LAYERS = 10_000
-MAX_TENSOR_BYTES = 4 << 30  # one layer's output, or one array of parameters
+MAX_TENSOR_BYTES = 4 << 30  # one layer's output or working space, or one array of parameters
 MAX_MEMORY_BYTES = 8 << 30  # all the parameters; and, separately, the outputs alive at one time
 
 
@@ -92,10 +91,9 @@ class Model:
         return VALUE_BYTES * peak
 
     def check_memory(self, outputs: Sequence[int] | None = None) -> None:
-        needs = {
-            "parameters": VALUE_BYTES * self.parameter_count,
-            "outputs": self.peak_activation_bytes(outputs),
-        }
+        # A backend may keep a copy of shared parameters for each layer that uses them.
+        parameters = sum(spec.size for layer in self.layers for spec in (layer.shares or layer).specs)
+        needs = {"parameters": VALUE_BYTES * parameters, "outputs": self.peak_activation_bytes(outputs)}
         for what, needed in needs.items():
             if needed > MAX_MEMORY_BYTES:
                 raise _too_large(self.sections[0], f"the layers' {what}", needed, MAX_MEMORY_BYTES)
@@ -120,8 +118,6 @@ def build_model(sections: list[Section], dialect: Dialect, size: tuple[int, int]
     net = sections[0]
     if len(sections) == 1:
         raise net.fault(None, "the cfg has no layers after [net]")
-    if len(sections) - 1 > MAX_LAYERS:
-        raise sections[MAX_LAYERS + 1].fault(None, f"the cfg has more than the limit of {MAX_LAYERS} layers")
     input_shape = _input_shape(net, size)
     try:
         layers = _build_layers(sections, dialect, input_shape)
@@ -159,6 +155,7 @@ def _build_layers(sections: list[Section], dialect: Dialect, input_shape: Shape)
         _check_tensor(section, f"the output of layer {layer.index}", layer.output_shape)
         for spec in layer.specs:
             _check_tensor(section, f"the {spec.name} of layer {layer.index}", spec.shape)
+        _check_tensor(section, f"the working space of layer {layer.index}", (layer.scratch_values,))
         if isinstance(layer, Joining):  # it needs their values, not just their signs
             for source in (layers[index] for index in layer.sources):
                 if isinstance(source, Convolutional):

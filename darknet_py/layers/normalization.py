@@ -51,7 +51,8 @@ class BatchNorm(Normalized):
     def configure(self, section: Section, site: Site) -> None:
         if self.dialect.batchnorm_has_biases:
             self.declare("biases", self.input_shape[0])
-        self.declare_batch_norm(self.input_shape[0])
+        for name in BATCH_NORM_ARRAYS:  # whatever dontloadscales says
+            self.declare(name, self.input_shape[0])
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return self.normalize(inputs[0].copy())
@@ -80,6 +81,11 @@ class LocalResponseNorm(Layer):
         for first in range(self.size):
             total = total + squares[first : first + len(x)]
         return x * (self.kappa + self.alpha * total) ** -self.beta
+
+    @property
+    def scratch_values(self) -> int:
+        channels, height, width = self.input_shape
+        return (channels + self.size - 1) * height * width
 
     def rows(self) -> Iterator[str]:
         channels, height, width = self.input_shape

@@ -21,6 +21,11 @@ class _WindowPool(Layer):
         self.output_shape = channels, *self.window.output_size
 
     @property
+    def scratch_values(self) -> int:
+        rows, columns = self.window
+        return self.input_shape[0] * rows.outputs * max(columns.inputs, columns.outputs)
+
+    @property
     def listed_flops(self) -> float:
         return self.size**2 * self.input_shape[0] * self.window.positions
 

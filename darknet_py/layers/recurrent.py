@@ -13,6 +13,8 @@ from .base import Context, GemmShape, Layer, Parameters, Shape, Site, in_words
 from .connected import Connected
 from .convolutional import Convolutional
 
+_Options = dict[str, object]
+
 
 class Recurrent(Layer):
     """A layer made of named sublayers. Its parameters are theirs, as `sublayer.name`."""
@@ -27,9 +29,7 @@ class Recurrent(Layer):
         raise NotImplementedError
 
     def add(self, name: str, kind: type[Layer], input_shape: Shape, **options: object) -> Layer:
-        inherited = {
-            key: int(self.section.flag(key)) for key in ("batch_normalize", "dontload", "dontloadscales")
-        }
+        inherited = {key: int(self.section.flag(key)) for key in ("batch_normalize", "dontload")}
         section = self.section.derived(self.section.name, **inherited, **options)
         part = self.parts[name] = kind(section, replace(self._site, input_shape=input_shape))
         part.read_parameters = partial(self._parameters_of, name)
@@ -39,7 +39,7 @@ class Recurrent(Layer):
     def add_connected(self, name: str, input_shape: Shape, outputs: int, activation: str = "linear") -> None:
         self.add(name, Connected, input_shape, output=outputs, activation=activation)
 
-    def add_convolution(self, name: str, input_shape: Shape, filters: int, **options: object) -> None:
+    def add_convolution(self, name: str, input_shape: Shape, filters: int, options: _Options) -> None:
         """One that keeps the map's size, as anything added to the state must."""
         part = self.add(name, Convolutional, input_shape, filters=filters, **options)
         if part.output_shape[1:] != input_shape[1:]:
@@ -47,19 +47,10 @@ class Recurrent(Layer):
                 "pad", f"[{self.type}] must keep its {in_words(input_shape[1:])} size; set stride=1 and pad=1"
             )
 
-    def convolution_options(self, default_activation: str, default_pad: int = 0) -> dict[str, object]:
-        defaults = {
-            "size": 3,
-            "stride": 1,
-            "dilation": 1,
-            "pad": default_pad,
-            "padding": 0,
-            "groups": 1,
-            "xnor": 0,
-        }
-        options: dict[str, object] = {
-            key: self.section.integer(key, value, 0) for key, value in defaults.items()
-        }
+    def convolution_options(self, default_activation: str, default_pad: int = 0) -> _Options:
+        defaults = {"size": 3, "stride": 1, "dilation": 1, "pad": default_pad, "padding": 0}
+        defaults |= {"groups": 1, "xnor": 0}
+        options = {key: self.section.integer(key, value, low=0) for key, value in defaults.items()}
         return {**options, "activation": self.read_activation(default_activation)}
 
     def _parameters_of(self, part: str) -> Parameters:
@@ -78,6 +69,10 @@ class Recurrent(Layer):
     @property
     def workspace_bytes(self) -> int:
         return max(part.workspace_bytes for part in self.parts.values())
+
+    @property
+    def scratch_values(self) -> int:
+        return max(part.scratch_values for part in self.parts.values())
 
     @property
     def listed_flops(self) -> float:
@@ -129,9 +124,9 @@ class Crnn(Rnn):
         options = self.convolution_options("logistic", default_pad=1 if suffix else 0)
         self.shortcut = section.flag("shortcut")
         self.output_shape = filters, height, width
-        self.add_convolution("input", self.input_shape, hidden, **options)
-        self.add_convolution("self", (hidden, height, width), hidden, **options)
-        self.add_convolution("output", (hidden, height, width), filters, **options)
+        self.add_convolution("input", self.input_shape, hidden, options)
+        self.add_convolution("self", (hidden, height, width), hidden, options)
+        self.add_convolution("output", (hidden, height, width), filters, options)
 
     def rows(self) -> Iterator[str]:
         return self.image_rows()
@@ -166,6 +161,7 @@ class Lstm(Recurrent):
     type = "lstm"
     cell_activation = "tanh"
     cell_limit = np.inf
+    shortcut = False
 
     def build(self, section: Section) -> None:
         self.output_shape = (section.integer("output", 1),)
@@ -190,6 +186,8 @@ class Lstm(Recurrent):
         cell = logistic(gate("f", cell)) * cell + logistic(gate("i", cell)) * update
         output = logistic(gate("o", cell)) * activate(cell, self.cell_activation)
         context.state[self.index] = np.stack([output, np.clip(cell, -self.cell_limit, self.cell_limit)])
+        if self.shortcut:  # the bottleneck, over the first half of the values
+            output.flat[: output.size // 2] += x.flat[: output.size // 2]
         return output
 
     def listed_parts(self) -> Iterable[str]:
@@ -205,7 +203,7 @@ class ConvLstm(Lstm):
         self.output_shape = filters, height, width
         self.cell_activation = self.read_activation("tanh", "lstm_activation")
         self.cell_limit = section.integer("state_constrain", 32, low=0) or np.inf
-        add = partial(self.add_convolution, filters=filters, **self.convolution_options("linear"))
+        add = partial(self.add_convolution, filters=filters, options=self.convolution_options("linear"))
         for gate in "fio" if section.flag("peephole") else "":
             add(f"cell_{gate}", self.output_shape)
         if not section.flag("bottleneck"):
@@ -213,6 +211,7 @@ class ConvLstm(Lstm):
                 add(f"state_{gate}", self.output_shape)
         elif channels == filters:
             add("bottleneck", (2 * filters, height, width))
+            self.shortcut = section.flag("shortcut")
         else:
             raise section.fault("bottleneck", f"bottleneck=1 needs output={channels}, the input's channels")
         for gate in "figo":
@@ -233,8 +232,8 @@ class History(Layer):
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         earlier = context.state.get(self.index, np.zeros(self.output_shape, np.float32))
-        context.state[self.index] = np.concatenate([inputs[0], earlier])[: len(earlier)]
-        return context.state[self.index]
+        context.state[self.index] = stack = np.concatenate([inputs[0], earlier[: -len(inputs[0])]])
+        return stack
 
     def rows(self) -> Iterator[str]:
         yield f"HISTORY {self.shapes_cell()}"

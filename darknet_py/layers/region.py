@@ -30,17 +30,15 @@ class Region(Head):
         self.anchors = self.read_anchors(count)[:count] / np.array([width, height], np.float32)  # relative
         self.softmax = section.flag("softmax")
         self.background = section.flag("background")  # objectness is one more class
-        self.ignores_doubtful = (
-            section.integer("classfix", 0, low=-1) == -1 and self.dialect.region_interleaved
-        )
+        classfix = section.integer("classfix", 0, low=-1)
+        self.ignores_doubtful = classfix == -1 and self.dialect.region_interleaved
         self.tree = read_class_tree(section, self.classes)
         if self.dialect.region_interleaved:
             self.output_shape = height, width, count * self.entries
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        y = (
-            inputs[0].reshape(len(self.anchors), self.entries, -1).transpose(2, 0, 1).copy()
-        )  # cell, anchor, entry
+        planes = inputs[0].reshape(len(self.anchors), self.entries, -1)
+        y = planes.transpose(2, 0, 1).copy()  # [cell, anchor, entry]
         classes = y[..., self.coords + 1 :]
         if not self.dialect.region_interleaved:
             y[..., :2] = logistic(y[..., :2])
@@ -93,11 +91,15 @@ class Region(Head):
 
 
 def _descend(tree: Tree, likelihoods: Tensor, hier: float) -> int:
-    """Start at the best root, and step to the best child while that is above `hier`."""
-    node = -1
+    """Start at the best root, and step to the best child while the path stays above `hier`.
+
+    As in C, the path multiplies likelihoods that are themselves products down from the root.
+    """
+    node, path = -1, 1.0
     while (children := np.flatnonzero(tree.parents == node)).size:
         best = children[likelihoods[children].argmax()]
-        if node >= 0 and not likelihoods[best] > hier:
+        path *= likelihoods[best]
+        if node >= 0 and not path > hier:
             break
         node = int(best)
     return node
@@ -137,7 +139,7 @@ class Detection(Head):
     def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
         classes, objectness, geometry = self._blocks(output.ravel())
         scores = above(objectness[:, :, None] * classes[:, None], thresh)
-        cells, _ = found = scores.any(axis=2).nonzero()
+        cells, _ = found = np.nonzero(scores.any(axis=2))
         boxes = geometry.reshape(len(geometry), self.boxes, -1)[found][:, :4].copy()
         boxes[:, :2] = (boxes[:, :2] + np.stack([cells % self.side, cells // self.side], axis=1)) / self.side
         boxes[:, 2:] **= 2 if self.sqrt else 1

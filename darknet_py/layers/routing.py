@@ -6,8 +6,12 @@ import numpy as np
 
 from ..formats.cfg import Section
 from ..ops import Tensor
-from ..ops.activations import activate
+from ..ops.activations import activate, shares_of_sum
 from .base import Context, Layer, Parameters, Shape, Site, as_image, in_words, shape_cell
+
+# A shortcut's options, with the numbers that AlexeyAB's table prints for them.
+_WEIGHTS_TYPES = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": 2}
+_NORMALIZATIONS = {"none": 0, "relu": 1, "avg_relu": 1, "softmax": 2}
 
 
 class Joining(Layer):
@@ -63,20 +67,14 @@ class Shortcut(Joining):
     """The previous layer plus others, over as much of them as overlaps."""
 
     type = "shortcut"
-    _WEIGHTS_TYPES = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": 2}  # noqa: RUF012
-    _NORMALIZATIONS = {"none": 0, "relu": 1, "avg_relu": 1, "softmax": 2}  # noqa: RUF012
 
     def configure(self, section: Section, site: Site) -> None:
         others = self.read_sources("from", site)
         self.join([site.earlier[-1], *others])
         self.activation = self.read_activation("linear")
         self.alpha, self.beta = section.number("alpha", 1.0), section.number("beta", 1.0)
-        self.weights_type = self._WEIGHTS_TYPES[
-            section.choice("weights_type", "none", (*self._WEIGHTS_TYPES,))
-        ]
-        self.normalization = self._NORMALIZATIONS[
-            section.choice("weights_normalization", "none", (*self._NORMALIZATIONS,))
-        ]
+        self.weights_type = _WEIGHTS_TYPES[section.choice("weights_type", "none", _WEIGHTS_TYPES)]
+        self.normalization = _NORMALIZATIONS[section.choice("weights_normalization", "none", _NORMALIZATIONS)]
         if self.weights_type:
             self.declare("weights", len(self.sources), self.input_shape[0] if self.weights_type == 2 else 1)
         self.overlaps = [self._overlap(shape) for shape in self.source_shapes[1:]]
@@ -102,14 +100,12 @@ class Shortcut(Joining):
         """What each source is multiplied by where they overlap: [sources, channels]."""
         if not self.weights_type:
             gains = np.array([self.alpha] + [self.beta] * len(self.overlaps), np.float32)[:, None]
-        elif not self.normalization:
-            gains = parameters["weights"]
+        elif self.normalization == _NORMALIZATIONS["relu"]:
+            gains = shares_of_sum(np.maximum(parameters["weights"], 0.001))
+        elif self.normalization == _NORMALIZATIONS["softmax"]:
+            gains = shares_of_sum(np.exp(parameters["weights"] - parameters["weights"].max(axis=0)))
         else:
-            raw = parameters["weights"]
-            gains = (
-                np.where(raw > 0, raw, 0.001) if self.normalization == 1 else np.exp(raw - raw.max(axis=0))
-            )
-            gains = gains / (1e-4 + gains.sum(axis=0))
+            gains = parameters["weights"]
         return np.broadcast_to(gains.astype(np.float32), (len(self.sources), self.input_shape[0]))
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:

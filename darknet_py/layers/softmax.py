@@ -36,6 +36,8 @@ class Softmax(Layer):
             raise section.fault("temperature", "temperature cannot be 0")
         self.spatial = section.flag("spatial")  # over the channels of each pixel
         self.tree = read_class_tree(section, self.inputs)
+        if self.spatial and not self.tree:
+            self.temperature = 1.0  # as in C
         if as_image(self.input_shape)[1:] == (1, 1):
             self.output_shape = (self.inputs,)
 

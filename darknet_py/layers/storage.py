@@ -52,18 +52,17 @@ def file_reader(model: Model, file: WeightsFile, header: Header) -> Callable[[La
 
 def from_stored(layer: Layer, spec: Parameter, values: Tensor, header: Header | None) -> Tensor:
     """The array that a run of stored values makes. What the file leaves out is as before training."""
+    if _is_transposed(spec, header):
+        values = values.reshape(math.prod(spec.shape[1:]), -1).T.ravel()
     if spec.stored < spec.size:
         values = np.concatenate([values, _untrained(layer, spec).ravel()[spec.stored :]])
-    if _is_transposed(spec, header):
-        values = values.reshape(-1, spec.shape[0]).T
     return np.ascontiguousarray(values).reshape(spec.shape)
 
 
 def to_stored(spec: Parameter, array: Tensor, header: Header | None) -> Tensor:
     """The inverse of `from_stored`."""
-    if _is_transposed(spec, header):
-        array = array.reshape(len(array), -1).T
-    return array.ravel()[: spec.stored]
+    values = array.ravel()[: spec.stored]
+    return values.reshape(-1, math.prod(spec.shape[1:])).T.ravel() if _is_transposed(spec, header) else values
 
 
 def _is_transposed(spec: Parameter, header: Header | None) -> bool:

@@ -81,16 +81,7 @@ _SECTIONS_OF = {
     ALEXEYAB: """contrastive conv_lstm empty gaussian_yolo history implicit local_avgpool reorg3d sam
         scale_channels""",
 }
-_ALEXEYAB_ACTIVATIONS = (
-    "gelu",
-    "hard_mish",
-    "mish",
-    "normalize_channels",
-    "relu6",
-    "revleaky",
-    "silu",
-    "swish",
-)
+_ALEXEYAB_ACTIVATIONS = "gelu hard_mish mish normalize_channels relu6 revleaky silu swish"  # or their starts
 
 
 def _type_of(section: Section) -> str:
@@ -118,15 +109,17 @@ def _exclusive_words(section: Section) -> Iterator[tuple[Dialect, str]]:
             yield dialect, f"[{section.name}]"
         yield from ((dialect, f"{key} in [{section.name}]") for key in section.options if key in own_keys)
     activation = section.options.get("activation")
-    if activation and activation.value.lower().startswith(_ALEXEYAB_ACTIVATIONS):
+    if activation and activation.value.lower().startswith(tuple(_ALEXEYAB_ACTIVATIONS.split())):
         yield ALEXEYAB, f"activation={activation.value}"
 
 
-def warn_of_unknown_keys(section: Section) -> None:
-    """Call this once the layer has read its options."""
+def warn_of_unknown_keys(section: Section, *, all_read: bool = True) -> None:
+    """Unless the layer got to read all its options, only a close miss of one that it lacked counts."""
     if unasked := [key for key in section.options if key not in section.asked]:
         known = section.asked.union(*(keys.split() for keys in _keys_of(section)))
         for key in [key for key in unasked if key not in known][:20]:
+            if not all_read and not near_miss(key[:60], section.asked - section.options.keys(), cutoff=0.8):
+                continue
             meant = near_miss(key[:60], known)
             advice = f"; did you mean '{meant}'?" if meant else ""
             section.warn(key, f"[{section.name}] has no key '{key[:60]}', so it is ignored{advice}")

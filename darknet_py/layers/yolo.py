@@ -101,7 +101,7 @@ class GaussianYolo(Yolo):
     def configure(self, section: Section, site: Site) -> None:
         super().configure(section, site)
         shifts = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}
-        self.centre_shift = shifts[section.choice("yolo_point", "center", (*shifts,))]  # in box sizes
+        self.centre_shift = shifts[section.choice("yolo_point", "center", shifts)]  # in box sizes
 
     def _refine(self, boxes: Tensor, scores: Tensor, entries: Tensor) -> None:
         boxes[:, :2] += self.centre_shift * boxes[:, 2:]

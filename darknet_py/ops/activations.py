@@ -7,8 +7,6 @@ import numpy as np
 from ..timing import span
 from . import Tensor
 
-_SUM_EPSILON = 1e-4  # in the denominators of the normalize_channels family
-
 
 def logistic(x: Tensor) -> Tensor:
     return 1 / (1 + np.exp(-np.maximum(x, -88)))  # e^88 is the last power that float32 holds
@@ -45,8 +43,9 @@ def _hard_mish(x: Tensor) -> Tensor:
     return x * np.clip(x / 2 + 1, 0, 1)
 
 
-def _share_of_channels(x: Tensor) -> Tensor:
-    return x / (_SUM_EPSILON + x.sum(axis=0))
+def shares_of_sum(x: Tensor) -> Tensor:
+    """Each value over the sum along the first axis, with Darknet's guard against a sum of zero."""
+    return x / (1e-4 + x.sum(axis=0))
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -69,9 +68,9 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "swish": lambda x: x * logistic(x),
     "mish": _mish,
     "hard_mish": _hard_mish,
-    "normalize_channels": lambda x: _share_of_channels(np.maximum(x, 0)),
-    "normalize_channels_softmax": lambda x: _share_of_channels(np.exp(x)),
-    "normalize_channels_softmax_maxval": lambda x: _share_of_channels(np.exp(x - x.max(axis=0))),
+    "normalize_channels": lambda x: shares_of_sum(np.maximum(x, 0)),
+    "normalize_channels_softmax": lambda x: shares_of_sum(np.exp(x)),
+    "normalize_channels_softmax_maxval": lambda x: shares_of_sum(np.exp(x - x.max(axis=0))),
 }
 ALIASES = {"silu": "swish", "revleaky": "leaky"}
 

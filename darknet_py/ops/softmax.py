@@ -14,8 +14,9 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 def softmax_by_group(x: Tensor, starts: NDArray[np.intp]) -> Tensor:
     """A softmax over each run of the last axis, the runs beginning at `starts`."""
     lengths = np.diff(starts, append=x.shape[-1])
-    powers = np.exp(x - np.maximum.reduceat(x, starts, axis=-1).repeat(lengths, axis=-1))
-    return powers / np.add.reduceat(powers, starts, axis=-1).repeat(lengths, axis=-1)
+    powers: Tensor = np.exp(x - np.maximum.reduceat(x, starts, axis=-1).repeat(lengths, axis=-1))
+    sums: Tensor = np.add.reduceat(powers, starts, axis=-1)
+    return powers / sums.repeat(lengths, axis=-1)
 
 
 def path_products(conditional: Tensor, parents: NDArray[np.intp]) -> Tensor:

@@ -39,15 +39,9 @@ class Window(NamedTuple):
 
         Dilation spreads the taps and the padding alike, so the output's size does not depend on it.
         """
+        before = padding // 2 * dilation
         rows, columns = (
-            Axis(
-                length,
-                (length + padding - size) // stride + 1,
-                size,
-                stride,
-                padding // 2 * dilation,
-                dilation,
-            )
+            Axis(length, (length + padding - size) // stride + 1, size, stride, before, dilation)
             for length, stride in zip(image[-2:], strides, strict=True)
         )
         return cls(rows, columns)
