@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from darknet_py import kernels
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 settings.register_profile(
@@ -31,6 +33,16 @@ def tool():
     return find
 
 
+@pytest.fixture(params=["reference", "native", "torch"])
+def backend(request):
+    """The name of each backend in turn."""
+    if request.param == "torch":
+        pytest.importorskip("torch")
+    if request.param == "native" and not kernels.available():
+        pytest.skip(kernels.WHY_MISSING)
+    return request.param
+
+
 @pytest.fixture(autouse=True)
 def default_settings(monkeypatch):
     for name in ("DARKNET_DIALECT", "DARKNET_ISA"):
@@ -40,6 +52,8 @@ def default_settings(monkeypatch):
 def pytest_sessionfinish(session):
     """CI installs all that the tests need, so there a skip is a failure, unless it wants a GPU."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    skipped = [report for report in reporter.stats.get("skipped", []) if "gpu" not in report.keywords]
-    if skipped and os.environ.get("DARKNET_FORBID_SKIPS"):
+    skipped = reporter.stats.get("skipped", [])  # the report of a whole module has no keywords
+    forbidden = [report for report in skipped if "gpu" not in getattr(report, "keywords", ())]
+    if forbidden and os.environ.get("DARKNET_FORBID_SKIPS"):
+        reporter.write_line(f"\nDARKNET_FORBID_SKIPS is set, and {len(forbidden)} skipped", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
