@@ -1,0 +1,124 @@
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .console import log
+from .options import dialect_option, files_argument, size_option, split_model
+from .tables import aligned, in_bytes, json_option, print_json
+
+if TYPE_CHECKING:
+    from ..layers.base import Layer
+    from ..layers.model import Model
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  darknet layers cfg/yolov3-tiny.cfg -gemm_shapes
+  darknet layers cfg/yolov4.cfg -size 320x320 -plan
+  darknet layers model.gguf -json
+"""
+)
+@files_argument("CFG [WEIGHTS]")
+@click.option("-gemm_shapes", is_flag=True, help="Add each matrix product's M, N and K, and its workspace.")
+@click.option("-plan", is_flag=True, help="Add the algorithm and fusions that the native backend picks.")
+@click.option("-threads", type=click.IntRange(1, 256), metavar="N", help="The threads to plan for.")
+@json_option
+@size_option
+@dialect_option
+def command(
+    files: tuple[str, ...],
+    *,
+    gemm_shapes: bool,
+    plan: bool,
+    threads: int | None,
+    as_json: bool,
+    size: tuple[int, int] | None,
+    dialect: str,
+) -> None:
+    """List a network's layers as Darknet does, then its costs. WEIGHTS only helps to choose the dialect."""
+    from ..loading import describe_model
+
+    cfg, weights, rest = split_model(files, needs_weights=False)
+    if rest:
+        raise click.UsageError(f"unexpected argument {rest[0]}")
+    model, _ = describe_model(cfg, weights, dialect=dialect, size=size)
+    log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
+    steps = None
+    if plan:
+        from ..backends.native import describe_plan
+
+        steps = describe_plan(model, threads)
+    if as_json:
+        layers = [_fields(layer, steps) for layer in model.layers]
+        print_json({"dialect": model.dialect.name, "layers": layers, "totals": _totals(model)})
+    else:
+        print("\n".join(_table(model, gemm_shapes, steps)), _totals_text(model), sep="\n\n")
+
+
+def _fields(layer: "Layer", steps: dict[int, str] | None) -> dict[str, Any]:
+    return {
+        "index": layer.index,
+        "type": layer.type,
+        "sources": layer.sources,
+        "input_shape": layer.input_shape,
+        "output_shape": layer.output_shape,
+        "bflops": layer.flops / 1e9,
+        "parameters": sum(spec.size for spec in layer.specs),
+        "gemm_shapes": [shape._asdict() for shape in layer.gemm_shapes],
+        "workspace_bytes": layer.workspace_bytes,
+        **({} if steps is None else {"plan": steps.get(layer.index)}),
+    }
+
+
+def _totals(model: "Model") -> dict[str, Any]:
+    return {
+        "bflops": sum(layer.flops for layer in model.layers) / 1e9,
+        "parameters": model.parameter_count,
+        "weights_bytes": model.stored_bytes + (model.header.size if model.header else 20),
+        "workspace_bytes": max(layer.workspace_bytes for layer in model.layers),
+        "peak_activation_bytes": model.peak_activation_bytes(),
+    }
+
+
+def _totals_text(model: "Model") -> str:
+    totals = _totals(model)
+    old_header = "" if model.header else f"; {totals['weights_bytes'] - 4} with the older 16-byte header"
+    rows = [
+        ("BFLOPs", f"{totals['bflops']:.3f} in matrix products"),
+        ("parameters", totals["parameters"]),
+        ("weights file", in_bytes(totals["weights_bytes"]) + old_header),
+        ("workspace", in_bytes(totals["workspace_bytes"])),
+        ("peak activations", in_bytes(totals["peak_activation_bytes"])),
+    ]
+    return aligned(rows, "<<")
+
+
+def _table(model: "Model", gemm_shapes: bool, steps: dict[int, str] | None) -> Iterator[str]:
+    """Darknet's table, with any further columns to its right."""
+    lines = iter(model.table())
+    if not gemm_shapes and steps is None:
+        yield from lines
+        return
+    headings = ["M", "N", "K", "times", "workspace"] * gemm_shapes
+    rows: list[list[object]] = [[next(lines), *headings, *["plan"] * (steps is not None)]]
+    for layer in model.layers:
+        own = [line.expandtabs().rstrip() for line in itertools.islice(lines, len(list(layer.rows())))]
+        more = _gemm_cells(layer) if gemm_shapes else [[]]
+        if steps is not None:
+            more[0].append(steps.get(layer.index, ""))
+        rows += [[line or "", *(cells or [])] for line, cells in itertools.zip_longest(own, more)]
+    yield aligned(rows, "<" + ">" * len(headings) + "<" * (steps is not None))
+    yield from lines
+
+
+def _gemm_cells(layer: "Layer") -> list[list[object]]:
+    """A row for each distinct product. Only recurrent layers have several."""
+    times: dict[tuple[int, ...], int] = {}
+    for m, n, k, count in layer.gemm_shapes:
+        times[m, n, k] = times.get((m, n, k), 0) + count
+    cells: list[list[object]] = [[*shape, count] for shape, count in times.items()] or [["", "", "", ""]]
+    cells[0].append(layer.workspace_bytes if times else "")
+    return cells

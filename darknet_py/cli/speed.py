@@ -1,0 +1,42 @@
+from time import perf_counter
+from typing import Any
+
+import click
+
+from .console import load_and_report, progress
+from .ops import operations
+from .options import files_argument, network_options, split_model
+
+_DEFAULT_PASSES = 1000
+
+
+@click.command(epilog="\b\nExample:\n  darknet speed cfg/yolov3-tiny.cfg 100 -threads 1")
+@files_argument("CFG [WEIGHTS] [PASSES]")
+@network_options
+def command(files: tuple[str, ...], options: dict[str, Any]) -> None:
+    """Time 1000 forward passes, or PASSES, after one to warm up. Without WEIGHTS, they are random."""
+    import numpy as np
+
+    cfg, weights, rest = split_model(files, needs_weights=False)
+    if len(rest) > 1 or not all(word.isdecimal() and len(word) < 10 for word in rest):
+        raise click.UsageError(f"expected a number of passes, not {' '.join(rest)}")
+    passes = (int(rest[0]) if rest else 0) or _DEFAULT_PASSES
+    network = load_and_report(cfg, weights, seed=0, **options)
+    black = np.zeros((1, *network.input_shape), np.float32)
+    network.forward(black)
+    with progress(passes, "pass") as count:
+        started = perf_counter()
+        for _ in range(passes):
+            network.forward(black)
+            count()
+        seconds = perf_counter() - started
+
+    billions = operations(network._model) / 1e9
+    rates = [f"Floating Point Operations: {billions:.2f} Bn", f"FLOPS: {billions * passes / seconds:.2f} Bn"]
+    print(
+        f"\n{passes} evals, {seconds:f} Seconds",
+        *network._model.dialect.pick(pjreddie=rates, alexeyab=[]),
+        f"Speed: {seconds / passes:f} sec/eval",
+        f"Speed: {passes / seconds:f} Hz",
+        sep="\n",
+    )

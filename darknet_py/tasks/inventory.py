@@ -1,0 +1,125 @@
+"""What a file of weights holds and where, whether or not it fits its cfg. Values are read only on request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..archives import Archive
+from ..errors import DarknetError
+from ..formats.files import PathLike, locate, reporting
+from ..formats.weights import VALUE_BYTES, Header, WeightsFile
+from ..layers.base import Layer
+from ..layers.misfit import explain_misfit, what_else
+from ..layers.model import Model
+from ..layers.storage import extents
+from ..loading import describe_model, is_archive
+from ..ops import Tensor
+
+
+class Statistics(NamedTuple):
+    """The range and the mean are those of the finite values, and None if there are none."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    zeros: int
+    nan: int
+    inf: int
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str
+    count: int
+    read: Callable[[], Tensor]  # as many of its values as the file has
+    start: int | None = None  # bytes into the file, if its format has such offsets
+    end: int | None = None
+    tensor: str | None = None  # its name and type in a file that has those
+    dtype: str | None = None
+
+    def statistics(self) -> Statistics:
+        values = self.read().ravel()
+        finite = values if (is_finite := np.isfinite(values)).all() else values[is_finite]
+        nan = int(np.isnan(values).sum())
+        counts = len(finite) - int(np.count_nonzero(finite)), nan, len(values) - len(finite) - nan
+        if not len(finite):
+            return Statistics(None, None, None, *counts)
+        return Statistics(float(finite.min()), float(finite.max()), float(finite.mean(dtype=float)), *counts)
+
+
+@dataclass
+class Inventory:
+    path: Path
+    size: int  # bytes
+    header: Header | None = None
+    needed: int | None = None  # the size that the cfg calls for, if it calls for one
+    layers: dict[Layer, list[Array]] = field(default_factory=dict)  # those with values in the file
+    problem: str | None = None  # why the file does not fit
+
+
+def take_inventory(cfg: PathLike, weights: PathLike | None = None, **options: object) -> Inventory:
+    """Of `weights`, or else of the first file alone. The options are those of `describe_model`."""
+    if weights is None and not is_archive(cfg):
+        return _header_alone(WeightsFile(locate(cfg)))
+    model, source = describe_model(cfg, weights, **options)  # type: ignore[arg-type]
+    if isinstance(source, WeightsFile):
+        return _of_weights_file(model, source)
+    assert source is not None and model.weights_path is not None
+    return _of_archive(model, source, model.weights_path)
+
+
+def _header_alone(file: WeightsFile) -> Inventory:
+    if other := what_else(file):
+        raise DarknetError(f"{file.path} is {other}")
+    return Inventory(Path(file.path), file.size, file.header())
+
+
+def _of_weights_file(model: Model, file: WeightsFile) -> Inventory:
+    header = file.header(model.stored_bytes)
+    needed = header.size + model.stored_bytes
+    inventory = Inventory(Path(file.path), file.size, None if what_else(file) else header, needed)
+    if file.size != needed:
+        inventory.problem = explain_misfit(model, file, header)
+    for extent in extents(model, header.size):
+        if extent.spec.stored:
+            present = max(min(extent.end, file.size) - extent.start, 0) // VALUE_BYTES
+            read = partial(file.read, extent.start, present)
+            array = Array(extent.spec.name, extent.spec.stored, read, extent.start, extent.end)
+            inventory.layers.setdefault(extent.layer, []).append(array)
+    return inventory
+
+
+def _of_archive(model: Model, archive: Archive, path: Path) -> Inventory:
+    with reporting(path):
+        inventory = Inventory(path, path.stat().st_size, archive.header)
+    try:
+        read_layer = lru_cache(1)(archive.reader(model))
+    except DarknetError as error:
+        inventory.problem = str(error)
+
+    def read(layer: Layer, name: str) -> Tensor:
+        return np.zeros(0, np.float32) if inventory.problem else read_layer(layer)[name]
+
+    for layer in (layer for layer in model.layers if layer.specs):
+        arrays = [Array(spec.name, spec.size, partial(read, layer, spec.name)) for spec in layer.specs]
+        inventory.layers[layer] = arrays
+    if path.suffix.lower() == ".gguf":
+        _add_gguf_places(inventory, model)
+    return inventory
+
+
+def _add_gguf_places(inventory: Inventory, model: Model) -> None:
+    from ..archives.gguf import tensor_names
+    from ..formats.gguf import GgufFile
+
+    file, names = GgufFile(inventory.path), tensor_names(model)
+    for layer, arrays in inventory.layers.items():
+        for at, array in enumerate(arrays):
+            if found := file.tensors.get(names[layer.index, array.name]):
+                read = array.read if inventory.problem else partial(file.read, found.name)
+                end = found.start + found.size
+                arrays[at] = Array(array.name, array.count, read, found.start, end, found.name, found.type)
