@@ -1,3 +1,26 @@
-from setuptools import setup
+"""The C extension. Everything else about the package is in setup.cfg."""
 
-setup()
+from glob import glob
+
+from setuptools import Extension, setup
+
+SOURCE = "darknet_py/kernels/src"
+
+native = Extension(
+    "darknet_py.kernels._native",
+    sources=sorted(glob(f"{SOURCE}/*.c")),
+    depends=sorted(glob(f"{SOURCE}/*.h")),
+    # No -march: each instruction set's file names its own target, and the CPU picks at run time.
+    extra_compile_args=[
+        "-std=gnu11",
+        "-O3",
+        "-g0",
+        "-ffp-contract=fast",
+        "-fno-wrapv",
+        "-fvisibility=hidden",
+    ],
+    libraries=["m", "pthread"],
+    optional=True,  # without a compiler the package still installs, and runs on NumPy
+)
+
+setup(ext_modules=[native])

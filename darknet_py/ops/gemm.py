@@ -39,7 +39,7 @@ def resolve_gemm(gemm: str | Gemm | None, threads: int | None = None) -> Gemm:
     if gemm in ("naive", "native"):
         from ..kernels import gemms
 
-        return gemms.naive_gemm() if gemm == "naive" else gemms.NativeGemm(threads)
+        return gemms.NaiveGemm() if gemm == "naive" else gemms.NativeGemm(threads)
     if callable(gemm):
         return _checked(gemm, getattr(gemm, "__name__", repr(gemm)))
     if not isinstance(gemm, str):

@@ -1,0 +1,111 @@
+"""The native backend: Python plans once, at load, and C then runs whole stretches of the network."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import kernels
+from ...kernels.program import Pool, Program
+from ...kernels.steps import Cores, Step
+from ...kernels.views import Buffer, Life, View
+from ...layers.base import Context, Layer
+from ...layers.heads import Candidates
+from ...layers.model import Model
+from ...ops import Tensor
+from ...timing import current_span, span
+from .. import Backend
+from .lowering import plan_network
+from .plan import Action, InNumPy
+from .spans import add_spans
+
+
+class _Stretch(NamedTuple):
+    """Steps that C runs in one call."""
+
+    steps: range
+    layers: list[Layer]  # of each step
+
+
+def _cores(threads: int | None) -> Cores:
+    return Cores(kernels.default_isa(), int(threads or kernels.default_threads()))
+
+
+def describe_plan(model: Model, threads: int | None = None) -> dict[int, str]:
+    """Each layer's algorithm and fusions. No weights are read."""
+    notes = plan_network(model, model.default_outputs, _cores(threads)).plan.notes
+    return {layer.index: " + ".join(notes.get(layer.index, ["not needed"])) for layer in model.layers}
+
+
+class NativeBackend(Backend):
+    name = "native"
+
+    def __init__(self, model: Model, outputs: Sequence[int], threads: int | None = None) -> None:
+        super().__init__(model, outputs)
+        planned = plan_network(model, outputs, cores := _cores(threads))
+        plan = planned.plan
+        self._program = program = Program(plan.steps, plan.layout(planned.kept), Pool(cores.threads))
+        with ThreadPoolExecutor(cores.threads) as loading:
+            list(loading.map(lambda load: load(program), plan.loaders))
+        program.run(range(len(plan.setup)), {})
+
+        self._input, self._results = plan.input.buffer, planned.results
+        self._head_inputs = planned.head_inputs
+        self._whole = _stretches(plan.actions, len(plan.setup))
+        self._body = _stretches(plan.actions[: planned.body], len(plan.setup))
+
+    def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
+        pairs = list(zip(self._results, results, strict=True))
+        arrays = {view.buffer: result for view, result in pairs if view.buffer.life == Life.CALLER}
+        arrays[self._input] = image
+        self._run(self._whole, context, arrays)
+        for view, result in pairs:
+            if arrays.get(view.buffer) is not result:
+                result[...] = self._planes(view, arrays).reshape(result.shape)
+
+    def candidates(self, batch: Tensor, thresh: float, hier: float) -> list[Candidates]:
+        """Boxes are decoded where the heads' inputs lie, so cells with no object are never copied."""
+        found = []
+        for slot, image in enumerate(batch):
+            arrays = {self._input: image}
+            with span("forward_network"):
+                self._run(self._body, self.context(slot), arrays)
+            with span("get_network_boxes"):
+                parts = []
+                for head in self.heads:
+                    view, is_pixels = self._head_inputs[head.index]
+                    x = (
+                        self._program.pixels(view)
+                        if is_pixels
+                        else self._planes(view, arrays).reshape(view.shape)
+                    )
+                    parts.append(head.decode_input(x, thresh, hier))
+                found.append(Candidates.joined(parts))
+        return found
+
+    def _run(
+        self, stretches: list[_Stretch | InNumPy], context: Context, arrays: dict[Buffer, Tensor]
+    ) -> None:
+        recording = current_span()
+        for stretch in stretches:
+            if isinstance(stretch, InNumPy):
+                result = stretch.function(context, *(self._planes(view, arrays) for view in stretch.sources))
+                self._program.values(stretch.target)[:] = np.ravel(result)
+            elif (times := self._program.run(stretch.steps, arrays, timed=bool(recording))) is not None:
+                add_spans(recording, stretch.layers, times)
+
+    def _planes(self, view: View, arrays: dict[Buffer, Tensor]) -> Tensor:
+        return arrays[view.buffer] if view.buffer.life == Life.CALLER else self._program.values(view)
+
+
+def _stretches(actions: list[Action], first_step: int) -> list[_Stretch | InNumPy]:
+    stretches: list[_Stretch | InNumPy] = []
+    for in_c, group in groupby(actions, lambda action: isinstance(action.work, Step)):
+        if in_c:
+            layers = [action.layer for action in group]
+            stretches.append(_Stretch(range(first_step, first_step := first_step + len(layers)), layers))
+        else:
+            stretches += [action.work for action in group if isinstance(action.work, InNumPy)]
+    return stretches

@@ -1,0 +1,30 @@
+"""One block of memory for all of a pass's tensors."""
+
+from bisect import insort
+from collections.abc import Iterable
+
+from .views import LINE, Buffer, round_up
+
+
+def lay_out(uses: Iterable[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
+    """Offsets for the buffers that each step in turn touches, and the arena's size.
+
+    The largest go first, each into the lowest gap that is free throughout its life.
+    """
+    lives: dict[Buffer, tuple[int, int]] = {}
+    for time, buffers in enumerate(uses):
+        for buffer in buffers:
+            lives[buffer] = lives.get(buffer, (time,))[0], time
+
+    offsets: dict[Buffer, int] = {}
+    placed: list[tuple[int, int, int, int]] = []  # start, end, birth, death; by rising start
+    for buffer in sorted(lives, key=lambda buffer: -buffer.size):
+        (birth, death), size, offset = lives[buffer], round_up(buffer.size, LINE), 0
+        for start, end, other_birth, other_death in placed:
+            if start >= offset + size:
+                break
+            if end > offset and birth <= other_death and other_birth <= death:
+                offset = end
+        offsets[buffer] = offset
+        insort(placed, (offset, offset + size, birth, death))
+    return offsets, max((end for _, end, _, _ in placed), default=0)

@@ -1,0 +1,264 @@
+"""The algorithms for one group of a convolution: how each packs its weights, and the steps it takes."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from . import Isa
+from .program import Floats
+from .steps import LINEAR, Activation, Kernel, Slide, Step, require, require_vectors
+from .views import LINE, Life, View, ceil_div, round_up
+
+
+class Convolution(NamedTuple):
+    """target = pool(final(activation(source * weights + biases) + shortcut))"""
+
+    source: View
+    target: View
+    rows: Slide = Slide()
+    columns: Slide = Slide()
+    activation: Activation = LINEAR
+    shortcut: View | None = None
+    final_slope: float = 1.0
+    pooled: bool = False  # by 2x2 maxima, so that the target is half the convolution's own size
+
+    @property
+    def taps(self) -> int:
+        return self.rows.size * self.columns.size
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width before pooling."""
+        return self.target.height << self.pooled, self.target.width << self.pooled
+
+    @property
+    def is_pointwise(self) -> bool:
+        same_pixels = self.source.shape[1:] == self.size and self.source.has_even_pixels
+        return same_pixels and self.rows[:3] == self.columns[:3] == (1, 1, 0)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    isa: Isa
+
+    kernel: ClassVar[Kernel]
+    taps_outermost: ClassVar[bool] = False  # in the reduction; otherwise channels are, as in the file
+    reads_planes: ClassVar[bool] = False
+
+    @property
+    def panel(self) -> int:
+        """The filters that are packed side by side."""
+        raise NotImplementedError
+
+    @property
+    def can_pool(self) -> bool:
+        return False
+
+    def weights_size(self, conv: Convolution) -> int:
+        return round_up(conv.target.channels, self.panel) * conv.source.channels * conv.taps
+
+    def pack(self, weights: Floats, scales: Floats, packed: Floats) -> None:
+        """[filters, channels, rows, columns] times each filter's scale -> [panel][reduction][filter]"""
+        weights = weights.reshape(*weights.shape[:2], -1)
+        ordered = weights.transpose(2, 1, 0) if self.taps_outermost else weights.transpose(1, 2, 0)
+        panels = packed.reshape(-1, *ordered.shape[:2], self.panel)
+        panels[-1, :, :, (len(weights) - 1) % self.panel + 1 :] = 0
+        for first, panel in zip(range(0, len(weights), self.panel), panels, strict=True):
+            part = ordered[:, :, first : first + self.panel]
+            np.multiply(part, scales[first : first + self.panel], out=panel[:, :, : part.shape[2]])
+
+    def steps(self, conv: Convolution, weights: View, biases: View) -> tuple[list[Step], list[Step]]:
+        """Those to run once, when the weights are packed, and those to run on each pass."""
+        return [], [self._step(conv, weights, biases, **self._schedule(conv))]
+
+    def _schedule(self, conv: Convolution) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _step(self, conv: Convolution, weights: View, biases: View, **schedule: Any) -> Step:
+        require(weights.size >= self.weights_size(conv), "the weights must be packed for this algorithm")
+        require(
+            biases.size == round_up(conv.target.channels, self.panel), "the biases must fill whole panels"
+        )
+        require(conv.shortcut is None or conv.shortcut.shape == conv.target.shape, "the shapes must match")
+        require(not conv.pooled or (self.can_pool and conv.shortcut is None), "this algorithm cannot pool")
+        require(min(conv.rows + conv.columns) >= 0, "a window cannot run backwards")
+        require_vectors(conv.shortcut, conv.target, weights, biases)
+        views = conv.target, conv.source, conv.shortcut, weights, biases
+        tasks = schedule.pop("tasks")
+        window = conv.rows, conv.columns, conv.activation, conv.final_slope, conv.pooled
+        return Step(self.kernel, self.isa, tasks, *views, *window, **schedule)
+
+
+@dataclass(frozen=True)
+class Direct(Algorithm):
+    """One matrix product, on patches gathered a block at a time unless the layer is 1x1."""
+
+    vectors: int
+    block: int  # pixels
+
+    kernel = Kernel.CONVOLVE
+    taps_outermost = True
+
+    @property
+    def panel(self) -> int:
+        return self.vectors * self.isa.lanes
+
+    def _schedule(self, conv: Convolution) -> dict[str, Any]:
+        require(self.vectors > 0 and self.isa.tile_rows[self.vectors - 1], "there is no such register tile")
+        require(
+            all(v.has_even_pixels for v in (conv.target, conv.shortcut) if v), "pixels must be evenly spaced"
+        )
+        gathers = not conv.is_pointwise
+        require_vectors(conv.source if gathers else None)
+        blocks = ceil_div(conv.target.height * conv.target.width, self.block)
+        return {
+            "tasks": blocks * ceil_div(conv.target.channels, self.panel),
+            "block": self.block,
+            "vectors": self.vectors,
+            "gathers": gathers,
+            "scratch": (gathers * (self.block * conv.taps * conv.source.channels + LINE), 0, 0),
+        }
+
+
+@dataclass(frozen=True)
+class Stem(Algorithm):
+    """Straight from planes, for a first layer."""
+
+    vectors: int
+    block: int  # rows, before pooling
+
+    kernel = Kernel.CONVOLVE_PLANES
+    reads_planes = True
+    _OVERHANG = 8  # MAX_STEM_COLUMNS
+
+    @staticmethod
+    def suits(rows: Slide, columns: Slide) -> bool:
+        return rows == columns and rows.stride <= 2 and rows.dilation == 1
+
+    @property
+    def panel(self) -> int:
+        return self.vectors * self.isa.lanes
+
+    @property
+    def can_pool(self) -> bool:
+        return True
+
+    def _schedule(self, conv: Convolution) -> dict[str, Any]:
+        require(self.suits(conv.rows, conv.columns) and conv.shortcut is None, "the stem cannot do this")
+        require(conv.source.is_dense and self.vectors in (1, 2) and self.block % 2 == 0, "nor this")
+        (height, width), (size, stride, before, _) = conv.size, conv.rows
+        pitch = (width + self._OVERHANG) * stride + size + before
+        band = conv.source.channels * ((self.block - 1) * stride + size) * pitch
+        tasks = ceil_div(height, self.block)
+        return {"tasks": tasks, "block": self.block, "vectors": self.vectors, "scratch": (band, 0, 0)}
+
+
+@dataclass(frozen=True)
+class Depthwise(Algorithm):
+    """Each channel has a filter of its own."""
+
+    block: int  # rows
+
+    kernel = Kernel.CONVOLVE_DEPTHWISE
+
+    @property
+    def panel(self) -> int:
+        return self.isa.lanes
+
+    def weights_size(self, conv: Convolution) -> int:
+        return round_up(conv.target.channels, self.panel) * conv.taps
+
+    def _schedule(self, conv: Convolution) -> dict[str, Any]:
+        require(conv.source.channels == conv.target.channels, "the channels must match")
+        require_vectors(conv.source)
+        return {"tasks": ceil_div(conv.target.height, self.block), "block": self.block}
+
+
+class Variant(NamedTuple):
+    """One of the algorithms in src/winograd_transforms.h, with its counts along one axis."""
+
+    number: int
+    stride: int
+    outputs: int
+    points: int
+    weights: int
+
+    def tiles(self, conv: Convolution) -> int:
+        height, width = conv.size
+        return ceil_div(height, self.outputs) * ceil_div(width, self.outputs)
+
+    def suits(self, conv: Convolution) -> bool:
+        return all(
+            (size, stride, gap) == (3, self.stride, 1) for size, stride, _, gap in (conv.rows, conv.columns)
+        )
+
+
+VARIANTS = Variant(0, 1, 4, 6, 6), Variant(1, 1, 5, 7, 7), Variant(2, 1, 6, 8, 8), Variant(3, 2, 4, 9, 6)
+
+
+class Transform(Enum):
+    """When Winograd's weights are transformed."""
+
+    AT_LOAD = "at load"
+    EACH_PASS = "each pass"  # the whole layer's, into the arena
+    BY_PANEL = "by panel"  # into a thread's cache, just before they are used
+
+
+@dataclass(frozen=True)
+class Winograd(Algorithm):
+    variant: Variant
+    blocks: int  # that the tiles are divided into
+    transform: Transform
+    depth: int = 64  # channels transformed at a time, by panel
+
+    kernel = Kernel.CONVOLVE_WINOGRAD
+
+    @property
+    def panel(self) -> int:
+        return 2 * self.isa.lanes
+
+    @property
+    def can_pool(self) -> bool:
+        return self.variant.outputs % 2 == 0
+
+    def transformed_size(self, channels: int) -> int:
+        """Of one panel."""
+        return self.variant.weights**2 * _position_stride(channels * self.panel)
+
+    def steps(self, conv: Convolution, weights: View, biases: View) -> tuple[list[Step], list[Step]]:
+        if self.transform == Transform.BY_PANEL:
+            return super().steps(conv, weights, biases)
+        require(weights.size == self.weights_size(conv), "the weights must be packed for this algorithm")
+        channels, panels = conv.source.channels, ceil_div(conv.target.channels, self.panel)
+        at_load = self.transform == Transform.AT_LOAD
+        transformed = View.dense(
+            panels * self.transformed_size(channels), life=Life.PROGRAM if at_load else Life.PASS
+        )
+        fields: dict[str, Any] = {"weights": weights, "variant": self.variant.number, "depth": channels}
+        transform = Step(Kernel.TRANSFORM_WEIGHTS, self.isa, panels, transformed, **fields)
+        _, convolve = super().steps(conv, transformed, biases)
+        return ([transform], convolve) if at_load else ([], [transform, *convolve])
+
+    def _schedule(self, conv: Convolution) -> dict[str, Any]:
+        tiles, channels, positions = self.variant.tiles(conv), conv.source.channels, self.variant.points**2
+        require(self.variant.suits(conv) and 1 <= self.blocks <= tiles, "Winograd cannot do this")
+        require(self.depth > 0 and self.depth % LINE == 0, "the depth must be whole cache lines")
+        require_vectors(conv.source)
+        depth = self.depth if self.transform == Transform.BY_PANEL else 0
+        block = ceil_div(tiles, self.blocks)
+        return {
+            "tasks": self.blocks * ceil_div(conv.target.channels, self.panel),
+            "variant": self.variant.number,
+            "depth": depth,
+            "scratch": (
+                positions * _position_stride(round_up(channels, LINE) * block),
+                positions * _position_stride(self.panel * block),
+                self.transformed_size(min(depth, channels)),
+            ),
+        }
+
+
+def _position_stride(floats: int) -> int:
+    return (ceil_div(floats, LINE) | 1) * LINE

@@ -1,0 +1,121 @@
+"""Steps for everything but convolution."""
+
+from typing import Any
+
+from .steps import LINEAR, Activation, Cores, Kernel, Slide, Step, require, require_vectors
+from .views import LINE, View, ceil_div, round_up
+
+_TASKS_PER_THREAD = 4  # enough that a thread which falls behind can be helped
+_LEAST_TASK = 4096  # floats: handing out less costs more than it saves
+_TRANSPOSED_PIXELS = 128  # of a wide tensor, these still fit L2 while their channels are swept
+
+
+def rows_per_task(cores: Cores, view: View) -> int:
+    even_share = ceil_div(view.height, cores.threads * _TASKS_PER_THREAD)
+    return min(view.height, max(even_share, _LEAST_TASK // (view.width * view.channels)))
+
+
+def _by_rows(kernel: Kernel, cores: Cores, source: View, target: View, swept: View, **fields: Any) -> Step:
+    require(source.channels == target.channels, "the channels must match")
+    require_vectors(source, target, *(field for field in fields.values() if isinstance(field, View)))
+    block = rows_per_task(cores, swept)
+    return Step(kernel, cores.isa, ceil_div(swept.height, block), target, source, block=block, **fields)
+
+
+def add(
+    cores: Cores,
+    source: View,
+    target: View,
+    other: View | None = None,
+    affine: tuple[View, View] | None = None,
+    activation: Activation = LINEAR,
+    enlarge: int = 1,
+) -> Step:
+    """target = activation(source * scales + biases + other), with each source pixel repeated `enlarge` times."""
+    require((source.height * enlarge, source.width * enlarge) == target.shape[1:], "the sizes must match")
+    require(other is None or other.shape == target.shape, "the shapes must match")
+    require(
+        all(part.size == target.channels for part in affine or ()), "each channel needs a scale and a bias"
+    )
+    scales, biases = affine or (None, None)
+    slide = Slide(stride=enlarge)
+    fields = {"other": other, "weights": scales, "biases": biases, "rows": slide, "columns": slide}
+    return _by_rows(Kernel.ADD, cores, source, target, target, activation=activation, **fields)
+
+
+def multiply(cores: Cores, source: View, other: View, target: View, activation: Activation) -> Step:
+    require(source.shape == other.shape == target.shape, "the shapes must match")
+    return _by_rows(Kernel.MULTIPLY, cores, source, target, target, other=other, activation=activation)
+
+
+def pool(cores: Cores, source: View, target: View, rows: Slide, columns: Slide, mean: bool = False) -> Step:
+    kernel = Kernel.MEAN_POOL if mean else Kernel.MAX_POOL
+    return _by_rows(kernel, cores, source, target, target, rows=rows, columns=columns)
+
+
+def resize(cores: Cores, source: View, target: View) -> Step:
+    return _by_rows(Kernel.RESIZE, cores, source, target, target)
+
+
+def normalize_groups(
+    cores: Cores,
+    source: View,
+    target: View,
+    affine: tuple[View, View],
+    groups: int,
+    epsilon: float,
+    activation: Activation,
+) -> list[Step]:
+    require(source.shape == target.shape and source.channels % groups == 0, "the groups must be equal")
+    require(all(part.size == target.channels for part in affine), "each channel needs a scale and a bias")
+    moments = View.pixels(source.channels, source.height, 2)
+    fields = {
+        "other": moments,
+        "weights": affine[0],
+        "biases": affine[1],
+        "groups": groups,
+        "epsilon": epsilon,
+    }
+    scratch = 2 * source.channels + LINE, 0, 0
+    return [
+        _by_rows(Kernel.MEASURE_MOMENTS, cores, source, moments, source),
+        _by_rows(
+            Kernel.NORMALIZE_GROUPS,
+            cores,
+            source,
+            target,
+            target,
+            activation=activation,
+            scratch=scratch,
+            **fields,
+        ),
+    ]
+
+
+def from_planes(cores: Cores, planes: View, pixels: View) -> Step:
+    return Step(Kernel.FROM_PLANES, cores.isa, source=planes, target=pixels, **_pixel_blocks(planes, pixels))
+
+
+def to_planes(
+    cores: Cores,
+    pixels: View,
+    planes: View,
+    affine: tuple[View, View] | None = None,
+    activation: Activation = LINEAR,
+) -> Step:
+    """With `affine`, each channel whose gain is not zero becomes gain * activation(x) + offset."""
+    require(
+        all(part.size == pixels.channels for part in affine or ()), "each channel needs a gain and an offset"
+    )
+    gains, offsets = affine or (None, None)
+    fields = {"weights": gains, "biases": offsets, "activation": activation, **_pixel_blocks(planes, pixels)}
+    return Step(Kernel.TO_PLANES, cores.isa, source=pixels, target=planes, **fields)
+
+
+def _pixel_blocks(planes: View, pixels: View) -> dict[str, Any]:
+    require(
+        planes.shape == pixels.shape and planes.is_dense and pixels.has_even_pixels, "the shapes must match"
+    )
+    require_vectors(pixels)
+    block = round_up(max(_TRANSPOSED_PIXELS, _LEAST_TASK // pixels.channels), LINE)
+    return {"block": block, "tasks": ceil_div(pixels.height * pixels.width, block)}

@@ -1,0 +1,115 @@
+"""A list of steps with memory to run in."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import MAX_THREADS, _native, isas
+from .arena import lay_out
+from .steps import STAGES, STEP_BYTES, Step, require
+from .views import LINE, Buffer, Life, View, round_up
+
+Floats = NDArray[np.float32]
+
+_HUGE_PAGE = 2 << 20  # bytes
+
+
+class Pool:
+    """Threads that start on first use, spin briefly between runs, then sleep. One run at a time."""
+
+    def __init__(self, threads: int) -> None:
+        require(1 <= threads <= MAX_THREADS, "there must be a sensible number of threads")
+        require(_native.STEP_BYTES == STEP_BYTES, "the C extension is out of date; reinstall the package")
+        self.threads = threads
+        self.handle = _native.create_pool(threads)
+
+
+class Layout:
+    """Where every buffer lies. Space 0 is the program's own: the arena, then constants, then scratch.
+
+    Each of the caller's arrays is a space by itself. `uses` lists, in order of time, the views that
+    each step touches, and any that Python touches in between.
+    """
+
+    def __init__(self, steps: Sequence[Step], uses: Iterable[Iterable[View]], threads: int) -> None:
+        buffers = [[view.buffer for view in views] for views in uses]
+        self.offsets, self.arena_size = lay_out([b for b in used if b.life == Life.PASS] for used in buffers)
+        self.spaces: dict[Buffer, int] = {}
+        end = self.arena_size
+        for buffer in dict.fromkeys(buffer for used in buffers for buffer in used):
+            if buffer.life == Life.CALLER:
+                self.spaces[buffer] = 1 + len(self.spaces)
+            elif buffer.life == Life.PROGRAM:
+                self.offsets[buffer] = end
+                end += round_up(buffer.size, LINE)
+        self.scratch_start = end + LINE  # after the spare vector
+        self.scratch_size = round_up(max((sum(step.scratch) for step in steps), default=0), LINE)
+        self.size = self.scratch_start + threads * self.scratch_size
+
+    def locate(self, buffer: Buffer) -> tuple[int, int]:
+        return (self.spaces[buffer], 0) if buffer.life == Life.CALLER else (0, self.offsets[buffer])
+
+
+class Program:
+    def __init__(self, steps: Sequence[Step], layout: Layout, pool: Pool) -> None:
+        require(all(step.isa in isas() for step in steps), "the CPU must run every step's instructions")
+        require(
+            all(sum(step.scratch) <= layout.scratch_size for step in steps), "the layout must be these steps'"
+        )
+        require(layout.size >= layout.scratch_start + pool.threads * layout.scratch_size, "and this pool's")
+        self.layout, self.pool, self.step_count = layout, pool, len(steps)
+        self.code = np.frombuffer(b"".join(step.encode(layout.locate) for step in steps), np.int64).copy()
+        self.memory = _aligned(layout.size)
+        self._spaces = np.zeros(1 + len(layout.spaces), np.uintp)
+        self._spaces[0] = self.memory.ctypes.data
+        self._needs = [{v.buffer for v in step.views if v.buffer.life == Life.CALLER} for step in steps]
+        self._needed: dict[range, set[Buffer]] = {}
+        self._addresses = self.code.ctypes.data, self._spaces.ctypes.data, self.memory.ctypes.data
+
+    def values(self, view: View) -> Floats:
+        """A dense view's floats, flat."""
+        start = self.layout.offsets[view.buffer] + view.start
+        return self.memory[start : start + view.size]
+
+    def pixels(self, view: View) -> Floats:
+        """A view of pixels as [channels, height, width], without copying."""
+        start = self.layout.offsets[view.buffer] + view.start
+        strides = 4, 4 * view.row_stride, 4 * view.pixel_stride
+        return np.ndarray(view.shape, np.float32, self.memory.data, 4 * start, strides)
+
+    def run(
+        self, steps: range, arrays: dict[Buffer, Floats], timed: bool = False
+    ) -> NDArray[np.int64] | None:
+        """Run some of the steps, with the GIL released, on the caller's `arrays`.
+
+        If `timed`, returns nanoseconds as [thread, step, (*STAGES, began, ended)].
+        """
+        if steps not in self._needed:
+            require(0 <= steps.start <= steps.stop <= self.step_count and steps.step == 1, "no such steps")
+            self._needed[steps] = set().union(*self._needs[steps.start : steps.stop])
+        for buffer in self._needed[steps]:
+            array = arrays[buffer]
+            require(array.dtype == np.float32 and array.size == buffer.size, "an array must match its buffer")
+            require(array.flags.c_contiguous and array.flags.aligned, "an array must be dense")
+            self._spaces[self.layout.spaces[buffer]] = array.ctypes.data
+        times = np.zeros((self.pool.threads, len(steps), len(STAGES) + 2), np.int64) if timed else None
+        code, spaces, memory = self._addresses
+        _native.run(
+            self.pool.handle,
+            code + steps.start * STEP_BYTES,
+            len(steps),
+            spaces,
+            memory + 4 * self.layout.scratch_start,
+            self.layout.scratch_size,
+            0 if times is None else times.ctypes.data,
+        )
+        return times
+
+
+def _aligned(size: int) -> Floats:
+    """NumPy asks the system for huge pages on large arrays, but does not align them to one."""
+    alignment = _HUGE_PAGE if 4 * size >= _HUGE_PAGE else 4 * LINE
+    memory = np.empty(round_up(4 * size, alignment) + alignment, np.uint8)
+    start = -memory.ctypes.data % alignment
+    return memory[start : start + 4 * size].view(np.float32)

@@ -1,0 +1,125 @@
+/* Convolution as a matrix product: [pixels][depth] times [depth][filters].
+ *
+ * Weights are packed as [panel][tap][channel][vectors * LANES]. A task is one block of pixels and
+ * one panel. A 1x1 layer reads its pixels where they lie; any other first gathers the block's
+ * patches into scratch, sized to stay in L2 while the panels pass over it. */
+#pragma once
+
+#include "epilogue.h"
+
+/* Accumulators fill three quarters of the registers, and x86-64 has pointers for only 8 rows. */
+#define TILE_ROWS(vectors) \
+    ((vectors) * 6 > REGISTERS * 3 / 4 ? 0 : (vectors) * 8 > REGISTERS * 3 / 4 ? 6 : 8)
+enum { MAX_TILE_ROWS = 8 };
+
+struct product {
+    const float *a, *panel, *biases, *other;
+    float *target;
+    dim a_stride, other_stride, target_stride;
+    dim pixels, depth, filters; /* `filters` counts from this panel's first */
+    uintptr_t next_panel;       /* brought into L2 while this one is used; 0 if it is there already */
+    struct epilogue epilogue;
+};
+
+INLINE void multiply_block(const struct product *p, int rows, int vectors)
+{
+    const dim depth = p->depth, width = vectors * LANES;
+    const struct epilogue epilogue = p->epilogue;
+    const dim far_step = p->next_panel ? least(128, ceil_div(width * 4, ceil_div(p->pixels, rows))) : 0;
+    uintptr_t far = p->next_panel ? p->next_panel : (uintptr_t)p->panel;
+
+    for (dim first = 0; first < p->pixels; first += rows) {
+        const dim pixels = p->pixels - first;
+        const float *a[MAX_TILE_ROWS];
+        vec sums[MAX_VECTORS][MAX_TILE_ROWS];
+        UNROLLED (int r = 0; r < rows; r++) {
+            a[r] = p->a + (first + least(r, pixels - 1)) * p->a_stride; /* spare rows repeat the last */
+            UNROLLED (int v = 0; v < vectors; v++) sums[v][r] = load(p->biases + v * LANES);
+        }
+
+        const float *b = p->panel;
+        for (dim k = 0; k < depth; k++, b += width) {
+            vec weights[MAX_VECTORS];
+            UNROLLED (int v = 0; v < vectors; v++) weights[v] = load(b + v * LANES);
+            UNROLLED (int r = 0; r < rows; r++) {
+                vec input = splat(a[r][k]);
+                UNROLLED (int v = 0; v < vectors; v++) sums[v][r] += input * weights[v];
+            }
+            if (width >= 2 * LINE)
+                prefetch_far(far += far_step);
+        }
+
+        UNROLLED (int v = 0; v < vectors; v++)
+            if (v * LANES < p->filters)
+                finish_pixels(sums[v], rows, pixels, p->filters - v * LANES, epilogue,
+                              p->other ? p->other + first * p->other_stride + v * LANES : NULL, p->other_stride,
+                              p->target + first * p->target_stride + v * LANES, p->target_stride);
+    }
+}
+
+#define DEFINE_MULTIPLY(vectors) \
+    SEPARATE void multiply_##vectors(const struct product *p) \
+    { \
+        if (TILE_ROWS(vectors) > 0) \
+            multiply_block(p, TILE_ROWS(vectors), vectors); \
+    }
+DEFINE_MULTIPLY(1)
+DEFINE_MULTIPLY(2)
+DEFINE_MULTIPLY(3)
+DEFINE_MULTIPLY(4)
+
+/* im2col: a row of [tap][channel] for each pixel. Each copy is in whole vectors, so it may spill
+ * into the place of the next, and the last into a spare vector. */
+static void gather_patches(const struct step *step, const float *source, dim first, dim pixels, float *patch)
+{
+    const struct view in = step->source;
+    const struct axis rows = step->rows, columns = step->columns;
+    for (dim pixel = first; pixel < first + pixels; pixel++) {
+        dim top = pixel / step->target.width * rows.stride - rows.before;
+        dim left = pixel % step->target.width * columns.stride - columns.before;
+        for (dim i = 0, y = top; i < rows.size; i++, y += rows.dilation)
+            for (dim j = 0, x = left; j < columns.size; j++, x += columns.dilation, patch += in.channels) {
+                bool inside = within(y, in.height) && within(x, in.width);
+                for (dim c = 0; c < in.channels; c += LANES)
+                    store(patch + c, inside ? load(source + pixel_offset(&in, y, x) + c) : splat(0));
+            }
+    }
+}
+
+static void convolve(const struct step *step, dim task, struct worker *worker)
+{
+    static void (*const multiply_by_vectors[])(const struct product *) = {
+        NULL, multiply_1, multiply_2, multiply_3, multiply_4};
+    const dim width = step->vectors * LANES, panels = ceil_div(step->target.channels, width);
+    const dim block = task / panels, panel = task % panels, first = block * step->block, filter = panel * width;
+    const dim depth = step->rows.size * step->columns.size * step->source.channels;
+    const float *weights = origin(worker, &step->weights), *other = origin(worker, &step->other);
+    struct product product = {
+        .panel = weights + filter * depth,
+        .biases = origin(worker, &step->biases) + filter,
+        .other = other ? other + first * step->other.pixel_stride + filter : NULL,
+        .target = origin(worker, &step->target) + first * step->target.pixel_stride + filter,
+        .other_stride = step->other.pixel_stride,
+        .target_stride = step->target.pixel_stride,
+        .pixels = least(step->block, step->target.height * step->target.width - first),
+        .depth = depth,
+        .filters = step->target.channels - filter,
+        .next_panel = panels > 1 ? (uintptr_t)(weights + (panel + 1) % panels * width * depth) : 0,
+        .epilogue = epilogue_of(step),
+    };
+
+    if (step->gathers) {
+        if (worker->held_block != block) {
+            gather_patches(step, origin(worker, &step->source), first, product.pixels, worker->scratch);
+            worker->held_block = block;
+            lap(worker, IM2COL);
+        }
+        product.a = worker->scratch;
+        product.a_stride = depth;
+    } else {
+        product.a = origin(worker, &step->source) + first * step->source.pixel_stride;
+        product.a_stride = step->source.pixel_stride;
+    }
+    multiply_by_vectors[step->vectors](&product);
+    lap(worker, GEMM);
+}

@@ -1,0 +1,38 @@
+/* Every kernel, compiled once for each instruction set. */
+#include "depthwise.h"
+#include "direct.h"
+#include "group_norm.h"
+#include "planes.h"
+#include "pointwise.h"
+#include "pooling.h"
+#include "stem.h"
+#include "winograd.h"
+
+#if defined(TARGET) && defined(__clang__)
+#pragma clang attribute pop
+#endif
+
+#define QUOTED(name) #name
+#define DEFINE_ISA(id, ...) const struct isa isa_##id = {.name = QUOTED(id), __VA_ARGS__}
+#define DEFINE_EXPANDED_ISA(id, ...) DEFINE_ISA(id, __VA_ARGS__)
+
+DEFINE_EXPANDED_ISA(ISA,
+    .lanes = LANES,
+    .tile_rows = {TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)},
+    .winograd_rows = WINOGRAD_ROWS,
+    .kernels = {
+        [CONVOLVE] = convolve,
+        [CONVOLVE_PLANES] = convolve_planes,
+        [CONVOLVE_DEPTHWISE] = convolve_depthwise,
+        [CONVOLVE_WINOGRAD] = convolve_winograd,
+        [TRANSFORM_WEIGHTS] = transform_weights,
+        [MAX_POOL] = max_pool,
+        [MEAN_POOL] = mean_pool,
+        [ADD] = add,
+        [MULTIPLY] = multiply,
+        [RESIZE] = resize,
+        [MEASURE_MOMENTS] = measure_moments,
+        [NORMALIZE_GROUPS] = normalize_groups,
+        [FROM_PLANES] = from_planes,
+        [TO_PLANES] = to_planes,
+    });

@@ -1,0 +1,70 @@
+#include "plain.h"
+
+#include <string.h>
+
+/* One pixel: up to four channels, and after them the start of the next pixel. */
+typedef float pixel __attribute__((vector_size(16), aligned(4)));
+
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
+#else
+#define ALSO_FOR_AVX2
+#endif
+
+ALSO_FOR_AVX2 static void blend_rows(const uint8_t *upper, const uint8_t *lower, float upper_weight,
+                                     float lower_weight, dim count, float *restrict line)
+{
+    for (dim i = 0; i < count; i++)
+        line[i] = (float)upper[i] * upper_weight + (float)lower[i] * lower_weight;
+}
+
+static inline pixel sample(const struct taps *columns, dim x, const float *line, dim channels)
+{
+    const dim second = columns->outputs + x;
+    return *(const pixel *)(line + columns->indices[x] * channels) * columns->weights[x] +
+           *(const pixel *)(line + columns->indices[second] * channels) * columns->weights[second];
+}
+
+static inline void sample_line(const struct resampling *job, float *row, const dim channels)
+{
+    const struct taps columns = job->columns;
+    const float *line = job->line;
+    float *planes[4];
+    for (dim c = 0; c < channels; c++)
+        planes[c] = row + (channels > 1 && c < 3 ? 2 - c : c) * job->plane_stride;
+    dim x = 0;
+    for (; x + 4 <= columns.outputs; x += 4) {
+        pixel p[4];
+        for (dim i = 0; i < 4; i++)
+            p[i] = sample(&columns, x + i, line, channels);
+        for (dim c = 0; c < channels; c++)
+            *(pixel *)(planes[c] + x) = (pixel){p[0][c], p[1][c], p[2][c], p[3][c]};
+    }
+    for (; x < columns.outputs; x++)
+        for (dim c = 0; c < channels; c++)
+            planes[c][x] = sample(&columns, x, line, channels)[c];
+}
+
+void resample_picture(const struct resampling *job)
+{
+    const struct taps rows = job->rows;
+    const dim count = job->width * job->channels;
+    for (dim y = 0, second = rows.outputs; y < rows.outputs; y++, second++) {
+        blend_rows(job->picture + rows.indices[y] * count, job->picture + rows.indices[second] * count,
+                   rows.weights[y] / 255, rows.weights[second] / 255, count, job->line);
+        float *row = job->planes + y * job->row_stride;
+        if (job->channels == 3) /* a constant count unrolls the loops over channels */
+            sample_line(job, row, 3);
+        else
+            sample_line(job, row, job->channels);
+    }
+}
+
+void naive_gemm(dim m, dim n, dim k, const float *a, const float *b, float *restrict out)
+{
+    memset(out, 0, (size_t)(m * n) * sizeof *out);
+    for (dim row = 0; row < m; row++)
+        for (dim inner = 0; inner < k; inner++)
+            for (dim column = 0; column < n; column++)
+                out[row * n + column] += a[row * k + inner] * b[inner * n + column];
+}

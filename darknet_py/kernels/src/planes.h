@@ -1,0 +1,79 @@
+/* Between our pixels and Darknet's planes, [channel][pixel]. A task is a block of pixels. */
+#pragma once
+
+#include "epilogue.h"
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int_vec){__VA_ARGS__})
+#endif
+
+/* Lane indices that interleave two vectors, from lane i of each onwards. */
+#define ZIP_4(i) i, i + LANES, i + 1, i + 1 + LANES
+#define ZIP_8(i) ZIP_4(i), ZIP_4(i + 2)
+#define ZIP_16(i) ZIP_8(i), ZIP_8(i + 4)
+#define ZIP_OF(lanes, i) ZIP_##lanes(i)
+#define ZIP(lanes, i) ZIP_OF(lanes, i)
+
+/* log2(LANES) perfect shuffles transpose a square. */
+INLINE void transpose(vec *square)
+{
+    UNROLLED (int round = 1; round < LANES; round *= 2) {
+        vec zipped[LANES];
+        UNROLLED (int i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = SHUFFLE(square[i], square[i + LANES / 2], ZIP(LANES, 0));
+            zipped[2 * i + 1] = SHUFFLE(square[i], square[i + LANES / 2], ZIP(LANES, LANES / 2));
+        }
+        UNROLLED (int i = 0; i < LANES; i++) square[i] = zipped[i];
+    }
+}
+
+/* The planes are the caller's, with no spare vector after them. */
+static void from_planes(const struct step *step, dim task, struct worker *worker)
+{
+    const struct view out = step->target;
+    const dim plane = out.height * out.width, end = least((task + 1) * step->block, plane);
+    const float *source = origin(worker, &step->source);
+    float *target = origin(worker, &out);
+    dim pixel = task * step->block;
+    for (; pixel + LANES <= end; pixel += LANES)
+        for (dim c = 0; c < out.channels; c += LANES) {
+            vec square[LANES];
+            UNROLLED (int i = 0; i < LANES; i++)
+                square[i] = load(source + least(c + i, out.channels - 1) * plane + pixel);
+            transpose(square);
+            UNROLLED (int i = 0; i < LANES; i++)
+                store_channels(target + (pixel + i) * out.pixel_stride + c, square[i], out.channels - c);
+        }
+    for (; pixel < end; pixel++)
+        for (dim c = 0; c < out.channels; c++)
+            target[pixel * out.pixel_stride + c] = source[c * plane + pixel];
+}
+
+/* With weights and biases this is also a YOLO head: a channel whose weight is not zero becomes
+ * weight * activation(x) + bias, and the others pass through. */
+static void to_planes(const struct step *step, dim task, struct worker *worker)
+{
+    const struct view in = step->source;
+    const struct epilogue epilogue = epilogue_of(step);
+    const dim plane = in.height * in.width, end = least((task + 1) * step->block, plane);
+    const float *source = origin(worker, &in);
+    const float *gains = origin(worker, &step->weights), *offsets = origin(worker, &step->biases);
+    float *target = origin(worker, &step->target);
+    for (dim c = 0; c < in.channels; c += LANES)
+        for (dim pixel = task * step->block; pixel < end; pixel += LANES) {
+            vec square[LANES];
+            UNROLLED (int i = 0; i < LANES; i++)
+                square[i] = load(source + least(pixel + i, end - 1) * in.pixel_stride + c);
+            transpose(square);
+            for (dim i = 0; i < least(LANES, in.channels - c); i++) {
+                vec values = square[i];
+                if (gains && gains[c + i] != 0) {
+                    activate(&values, 1, epilogue);
+                    values = values * gains[c + i] + offsets[c + i];
+                }
+                store_channels(target + (c + i) * plane + pixel, values, end - pixel);
+            }
+        }
+}

@@ -1,0 +1,215 @@
+/* The thread pool.
+ *
+ * Each thread has a contiguous share of every step's tasks, which keeps a band of the image in one
+ * core's cache from layer to layer, and then helps with the others' shares. A step ends when its
+ * tasks are done, not when every thread has arrived, so a thread that the system has put aside
+ * delays nobody unless it holds a task. */
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cpu.h"
+#include "program.h"
+
+enum {
+    SEPARATION = 128,     /* bytes: a cache line, and the neighbour that is fetched with it */
+    PAUSES = 200,         /* a few microseconds, after which a waiting thread offers its core */
+    LINGER_NS = 1500000,  /* longer than the Python between two frames; then an idle thread sleeps */
+    STACK_BYTES = 1 << 20 /* musl's default is too small for a sanitizer's frames */
+};
+
+struct member {
+    alignas(SEPARATION) _Atomic dim cursor; /* rises through the program as its share is claimed */
+    struct pool *pool;
+    pthread_t thread;
+};
+
+struct pool {
+    int threads, started;
+    pid_t owner; /* the process whose threads these are */
+    const struct isa *isas[MAX_ISAS];
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    alignas(SEPARATION) _Atomic(const struct program *) program; /* NULL between runs */
+    atomic_uint generation;
+    atomic_int inside, sleeping;
+    atomic_bool closing;
+    alignas(SEPARATION) _Atomic dim finished; /* tasks, over the whole program */
+    struct member members[];
+};
+
+static void wait_a_moment(int *patience)
+{
+    if (*patience < PAUSES) {
+        ++*patience;
+        relax();
+    } else {
+        sched_yield();
+    }
+}
+
+/* The next unclaimed place in a share of `length` tasks, or -1. Cursors count from `base` in this
+ * step, so one that is lower is stale, and a thread that is steps behind finds nothing left. */
+static dim claim(_Atomic dim *cursor, dim base, dim length)
+{
+    dim seen = atomic_load_explicit(cursor, memory_order_relaxed);
+    for (;;) {
+        dim next = most(seen, base);
+        if (next >= base + length)
+            return -1;
+        if (atomic_compare_exchange_weak(cursor, &seen, next + 1))
+            return next - base;
+    }
+}
+
+static dim run_tasks(struct pool *pool, int self, const struct step *step, dim base, struct worker *worker)
+{
+    kernel_function *kernel = pool->isas[step->isa]->kernels[step->kernel];
+    dim done = 0;
+    for (int turn = 0; turn < pool->threads; turn++) {
+        int owner = (self + turn) % pool->threads;
+        dim first = ceil_div(step->tasks * owner, pool->threads);
+        dim length = ceil_div(step->tasks * (owner + 1), pool->threads) - first;
+        for (dim place; (place = claim(&pool->members[owner].cursor, base, length)) >= 0; done++)
+            kernel(step, first + place, worker);
+    }
+    return done;
+}
+
+static void take_part(struct pool *pool, int self, const struct program *program)
+{
+    uint64_t mode = float_mode();
+    set_float_mode(mode | FLUSH_DENORMALS); /* trained weights hold some, and they are very slow */
+    struct worker worker = {program->spaces, program->scratch + self * program->scratch_size, -1, NULL, 0};
+    dim base = 0;
+    for (dim index = 0; index < program->step_count; index++) {
+        const struct step *step = &program->steps[index];
+        if (program->times) {
+            worker.stage_times = program->times + (self * program->step_count + index) * TIMES_PER_STEP;
+            worker.stage_times[STEP_BEGAN] = worker.lap_start = nanoseconds();
+        }
+        worker.held_block = -1;
+        dim done = run_tasks(pool, self, step, base, &worker);
+        if (done)
+            atomic_fetch_add(&pool->finished, done);
+        base += step->tasks;
+        for (int patience = 0; atomic_load(&pool->finished) < base;)
+            wait_a_moment(&patience);
+        if (program->times)
+            worker.stage_times[STEP_ENDED] = nanoseconds();
+    }
+    set_float_mode(mode);
+}
+
+static void await_generation_after(struct pool *pool, unsigned seen)
+{
+    int64_t deadline = nanoseconds() + LINGER_NS;
+    for (int patience = 0; nanoseconds() < deadline; wait_a_moment(&patience))
+        if (atomic_load(&pool->generation) != seen)
+            return;
+    pthread_mutex_lock(&pool->mutex);
+    atomic_fetch_add(&pool->sleeping, 1);
+    while (atomic_load(&pool->generation) == seen)
+        pthread_cond_wait(&pool->wake, &pool->mutex);
+    atomic_fetch_sub(&pool->sleeping, 1);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+static void announce_generation(struct pool *pool)
+{
+    atomic_fetch_add(&pool->generation, 1);
+    if (atomic_load(&pool->sleeping)) {
+        pthread_mutex_lock(&pool->mutex);
+        pthread_cond_broadcast(&pool->wake);
+        pthread_mutex_unlock(&pool->mutex);
+    }
+}
+
+static void *serve(void *argument)
+{
+    struct member *member = argument;
+    struct pool *pool = member->pool;
+    for (;;) {
+        unsigned generation = atomic_load(&pool->generation);
+        if (atomic_load(&pool->closing))
+            return NULL;
+        atomic_fetch_add(&pool->inside, 1);
+        const struct program *program = atomic_load(&pool->program);
+        if (program)
+            take_part(pool, (int)(member - pool->members), program);
+        atomic_fetch_sub(&pool->inside, 1);
+        await_generation_after(pool, generation);
+    }
+}
+
+/* On first use, and again in the child of a fork, which inherits the memory but not the threads.
+ * If the system refuses a thread, the others take its share. */
+static void start_threads(struct pool *pool)
+{
+    pool->owner = getpid();
+    pthread_mutex_init(&pool->mutex, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    atomic_store(&pool->program, NULL);
+    atomic_store(&pool->inside, 0);
+    atomic_store(&pool->sleeping, 0);
+
+    sigset_t every_signal, callers_signals;
+    sigfillset(&every_signal);
+    pthread_sigmask(SIG_SETMASK, &every_signal, &callers_signals); /* Ctrl-C is for Python's threads */
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    for (pool->started = 1; pool->started < pool->threads; pool->started++) {
+        struct member *member = &pool->members[pool->started];
+        member->pool = pool;
+        if (pthread_create(&member->thread, &attributes, serve, member))
+            break;
+    }
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
+}
+
+void pool_run(struct pool *pool, const struct program *program)
+{
+    if (pool->owner != getpid())
+        start_threads(pool);
+    for (int index = 0; index < pool->threads; index++)
+        atomic_store(&pool->members[index].cursor, 0);
+    atomic_store(&pool->finished, 0);
+    atomic_store(&pool->program, program);
+    announce_generation(pool);
+    take_part(pool, 0, program);
+    atomic_store(&pool->program, NULL);
+    for (int patience = 0; atomic_load(&pool->inside);)
+        wait_a_moment(&patience);
+}
+
+struct pool *pool_create(int threads)
+{
+    size_t bytes = sizeof(struct pool) + (size_t)threads * sizeof(struct member);
+    struct pool *pool = aligned_alloc(SEPARATION, bytes);
+    if (pool) {
+        memset(pool, 0, bytes);
+        pool->threads = threads;
+        supported_isas(pool->isas);
+    }
+    return pool;
+}
+
+void pool_destroy(struct pool *pool)
+{
+    if (pool->owner == getpid()) {
+        atomic_store(&pool->closing, true);
+        announce_generation(pool);
+        for (int index = 1; index < pool->started; index++)
+            pthread_join(pool->members[index].thread, NULL);
+        pthread_cond_destroy(&pool->wake);
+        pthread_mutex_destroy(&pool->mutex);
+    }
+    free(pool);
+}

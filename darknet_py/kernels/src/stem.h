@@ -1,0 +1,112 @@
+/* A network's first convolution, straight from the caller's planes.
+ *
+ * Its reduction is too short to repay im2col. A task copies a band of rows, with their padding,
+ * into scratch as [channel][row][pitch], and computes two output rows at a time from it.
+ * Weights are packed as [panel][channel][tap][vectors * LANES], and the stride is 1 or 2. */
+#pragma once
+
+#include "epilogue.h"
+
+#define STEM_COLUMNS(vectors) ((vectors) == 1 ? REGISTERS / 4 : REGISTERS == 32 ? 6 : 2)
+enum { MAX_STEM_COLUMNS = 8 };
+
+struct band {
+    const float *values;
+    dim top, rows;         /* of the output, before pooling */
+    dim plane_size, pitch; /* the pitch leaves room for a tile that hangs over the right edge */
+};
+
+static struct band gather_band(const struct step *step, dim task, const struct worker *worker)
+{
+    const struct view *in = &step->source;
+    const dim stride = step->rows.stride, size = step->rows.size, before = step->columns.before;
+    const dim input_rows = (step->block - 1) * stride + size, top = task * step->block;
+    const dim pitch = ((step->target.width << step->pooled) + MAX_STEM_COLUMNS) * stride + size + before;
+    const dim copied = least(in->width, pitch - before);
+    float *row = worker->scratch;
+    for (dim c = 0; c < in->channels; c++)
+        for (dim i = 0, y = top * stride - step->rows.before; i < input_rows; i++, y++, row += pitch) {
+            dim filled = 0;
+            if (within(y, in->height)) {
+                const float *from = origin(worker, in) + (c * in->height + y) * in->width;
+                memset(row, 0, (size_t)before * sizeof *row);
+                memcpy(row + before, from, (size_t)copied * sizeof *row);
+                filled = before + copied;
+            }
+            memset(row + filled, 0, (size_t)(pitch - filled) * sizeof *row);
+        }
+    dim rows = least(step->block, (step->target.height << step->pooled) - top);
+    return (struct band){worker->scratch, top, rows, input_rows * pitch, pitch};
+}
+
+INLINE void convolve_band(const struct step *step, const struct worker *worker, const struct band *band,
+                          dim filter, int vectors, int stride)
+{
+    const int columns = STEM_COLUMNS(vectors);
+    const struct view out = step->target;
+    const struct epilogue epilogue = epilogue_of(step);
+    const dim size = step->rows.size, channels = step->source.channels, width = out.width << step->pooled;
+    const dim pitch = band->pitch, plane_size = band->plane_size;
+    const float *panel = origin(worker, &step->weights) + filter * channels * size * size;
+    const float *biases = origin(worker, &step->biases) + filter;
+    float *target = origin(worker, &out) + filter;
+
+    for (dim row = 0; row < band->rows; row += 2)
+        for (dim x = 0; x < width; x += columns) {
+            vec sums[2][2][MAX_STEM_COLUMNS]; /* [vector][row][column] */
+            UNROLLED (int v = 0; v < vectors; v++)
+                UNROLLED (int i = 0; i < columns; i++) sums[v][0][i] = sums[v][1][i] = load(biases + v * LANES);
+
+            const float *b = panel;
+            for (dim c = 0; c < channels; c++)
+                for (dim dy = 0; dy < size; dy++) {
+                    const float *a = band->values + c * plane_size + (row * stride + dy) * pitch + x * stride;
+                    for (const float *end = a + size; a < end; a++, b += vectors * LANES)
+                        UNROLLED (int r = 0; r < 2; r++)
+                            UNROLLED (int i = 0; i < columns; i++) {
+                                vec input = splat(a[(r * pitch + i) * stride]);
+                                UNROLLED (int v = 0; v < vectors; v++)
+                                    sums[v][r][i] += input * load(b + v * LANES);
+                            }
+                }
+
+            const dim y = band->top + row;
+            UNROLLED (int v = 0; v < vectors; v++) {
+                const dim left = out.channels - filter - v * LANES;
+                if (left > 0 && step->pooled) {
+                    vec pooled[MAX_STEM_COLUMNS / 2];
+                    pool_pairs(pooled, sums[v][0], sums[v][1], columns / 2);
+                    finish_pixels(pooled, columns / 2, (width - x) / 2, left, epilogue, NULL, 0,
+                                  target + pixel_offset(&out, y / 2, x / 2) + v * LANES, out.pixel_stride);
+                } else if (left > 0) {
+                    UNROLLED (int r = 0; r < 2; r++)
+                        if (row + r < band->rows)
+                            finish_pixels(sums[v][r], columns, width - x, left, epilogue, NULL, 0,
+                                          target + pixel_offset(&out, y + r, x) + v * LANES, out.pixel_stride);
+                }
+            }
+        }
+}
+
+#define DEFINE_CONVOLVE_BAND(vectors, stride) \
+    SEPARATE void convolve_band_##vectors##_##stride(const struct step *step, const struct worker *worker, \
+                                                     const struct band *band, dim filter) \
+    { \
+        convolve_band(step, worker, band, filter, vectors, stride); \
+    }
+DEFINE_CONVOLVE_BAND(1, 1)
+DEFINE_CONVOLVE_BAND(1, 2)
+DEFINE_CONVOLVE_BAND(2, 1)
+DEFINE_CONVOLVE_BAND(2, 2)
+
+static void convolve_planes(const struct step *step, dim task, struct worker *worker)
+{
+    static void (*const by_vectors_and_stride[2][2])(const struct step *, const struct worker *,
+                                                     const struct band *, dim) = {
+        {convolve_band_1_1, convolve_band_1_2}, {convolve_band_2_1, convolve_band_2_2}};
+    const struct band band = gather_band(step, task, worker);
+    lap(worker, IM2COL);
+    for (dim filter = 0; filter < step->target.channels; filter += step->vectors * LANES)
+        by_vectors_and_stride[step->vectors - 1][step->rows.stride - 1](step, worker, &band, filter);
+    lap(worker, GEMM);
+}

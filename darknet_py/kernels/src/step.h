@@ -1,0 +1,117 @@
+/* A program is a list of steps that Python has planned and validated. ../steps.py writes these
+ * structures field by field, so every field is eight bytes wide. Sizes and offsets count floats. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef int64_t dim;
+
+enum kernel {
+    CONVOLVE,
+    CONVOLVE_PLANES,
+    CONVOLVE_DEPTHWISE,
+    CONVOLVE_WINOGRAD,
+    TRANSFORM_WEIGHTS,
+    MAX_POOL,
+    MEAN_POOL,
+    ADD,
+    MULTIPLY,
+    RESIZE,
+    MEASURE_MOMENTS,
+    NORMALIZE_GROUPS,
+    FROM_PLANES,
+    TO_PLANES,
+    KERNEL_COUNT
+};
+
+enum function { LINEAR, LEAKY, RELU6, LOGISTIC, SWISH, MISH };
+
+/* What a profile divides a step's time into. */
+enum stage { GEMM, IM2COL, WINOGRAD_INPUT, WINOGRAD_WEIGHTS, WINOGRAD_OUTPUT, STAGE_COUNT };
+
+/* Pixels, each with its channels side by side. A vector load may begin at any channel, because
+ * every space that holds pixels ends with a spare vector; stores never pass the last channel. */
+struct view {
+    dim space, offset;
+    dim height, width, channels; /* an absent view has no channels */
+    dim row_stride, pixel_stride;
+};
+
+/* Output i, at tap t, reads input i * stride + t * dilation - before. */
+struct axis {
+    dim size, stride, before, dilation;
+};
+
+struct activation {
+    dim function;
+    double slope; /* below zero, for LEAKY */
+};
+
+/* A convolution stores pool(final(activation(source * weights + biases) + other)). */
+struct step {
+    dim kernel, isa, tasks;
+    struct view source, other, target, weights, biases;
+    struct axis rows, columns;
+    struct activation activation;
+    double final_slope; /* 1 for none */
+    dim pooled;         /* keep only the maximum of each 2x2 block */
+    dim gathers;        /* patches, by im2col; otherwise the source is already the matrix */
+    dim block;          /* the pixels, rows or tiles in one task */
+    dim vectors;        /* across one panel of filters */
+    dim variant;        /* of Winograd's algorithm */
+    dim depth;          /* channels whose weights are transformed at a time; 0 if they come transformed */
+    dim groups;
+    double epsilon;
+    dim scratch_products, scratch_weights; /* where those parts of a worker's scratch begin */
+};
+
+/* One thread's working memory. */
+struct worker {
+    float *const *spaces;
+    float *scratch;
+    dim held_block;       /* whose input the scratch holds, or -1: the next task may reuse it */
+    int64_t *stage_times; /* this step's nanoseconds in each stage, or NULL when not profiling */
+    int64_t lap_start;
+};
+
+/* Tasks of one step run in any order, on any thread. */
+typedef void kernel_function(const struct step *step, dim task, struct worker *worker);
+
+enum { MAX_VECTORS = 4 };
+
+struct isa {
+    const char *name;
+    int lanes;
+    int tile_rows[MAX_VECTORS]; /* pixels in a register tile 1, 2, ... vectors wide; 0 if it has none */
+    int winograd_rows;
+    kernel_function *kernels[KERNEL_COUNT];
+};
+
+int64_t nanoseconds(void);
+
+/* Charge the time since the last lap to a stage. */
+static inline void lap(struct worker *worker, enum stage stage)
+{
+    if (worker->stage_times) {
+        int64_t now = nanoseconds();
+        worker->stage_times[stage] += now - worker->lap_start;
+        worker->lap_start = now;
+    }
+}
+
+static inline float *origin(const struct worker *worker, const struct view *view)
+{
+    return view->channels ? worker->spaces[view->space] + view->offset : NULL;
+}
+
+static inline dim pixel_offset(const struct view *view, dim y, dim x)
+{
+    return y * view->row_stride + x * view->pixel_stride;
+}
+
+static inline dim least(dim a, dim b) { return a < b ? a : b; }
+static inline dim most(dim a, dim b) { return a > b ? a : b; }
+static inline dim ceil_div(dim a, dim b) { return (a + b - 1) / b; }
+static inline bool within(dim index, dim length) { return (uint64_t)index < (uint64_t)length; }

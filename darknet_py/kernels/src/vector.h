@@ -1,0 +1,49 @@
+/* The vector type that every kernel is written in.
+ *
+ * An instruction set defines ISA, LANES, REGISTERS and perhaps TARGET, includes this file, supplies
+ * maximum, minimum and store_first (of 1 to LANES - 1 floats), and then includes kernels.h. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "step.h"
+
+#define PRAGMA(text) _Pragma(#text)
+#define EXPANDED_PRAGMA(text) PRAGMA(text)
+
+#if defined(TARGET) && defined(__clang__)
+EXPANDED_PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function))
+#elif defined(TARGET)
+EXPANDED_PRAGMA(GCC target(TARGET))
+#endif
+
+/* Kernels are templates: an INLINE function given constant sizes, whose UNROLLED loops then leave
+ * its arrays of vectors in registers. */
+#define INLINE static inline __attribute__((always_inline))
+#define SEPARATE static __attribute__((noinline))
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)") for
+#else
+#define UNROLLED _Pragma("GCC unroll 32") for
+#endif
+
+enum { LINE = 16 }; /* floats in a cache line */
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t int_vec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t bits_vec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
+
+INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
+INLINE vec splat(float x) { return x - (vec){0}; }
+
+INLINE vec choose(int_vec condition, vec if_true, vec if_false)
+{
+    return (vec)((condition & (int_vec)if_true) | (~condition & (int_vec)if_false));
+}
+
+/* Addresses to prefetch are integers, since they may run past the end of their array. */
+INLINE void prefetch_near(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 3); }
+INLINE void prefetch_far(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }

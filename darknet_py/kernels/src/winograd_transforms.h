@@ -1,0 +1,115 @@
+/* Winograd's algorithms for three taps, in one dimension. Two dimensions apply them twice.
+ *
+ * F(m) gets m outputs from m + 2 products by treating the taps as a polynomial, and evaluating it at
+ * m + 1 points and at infinity. With M(x) the product of (x - p) over those points:
+ *
+ *     weight at p   g0 + g1 p + g2 p^2
+ *     input at p    the inputs dotted with the coefficients of M(x) / (x - p), times 1 / M'(p)
+ *     output i      the sum over p of p^i times the product at p
+ *
+ * The factors 1 / M'(p) are kept with the inputs, so that the weights' transform, which may be
+ * repeated on every pass, is only a few additions. */
+#pragma once
+
+#include "vector.h"
+
+enum variant { F4, F5, F6, F4_STRIDE_2 };
+enum { MAX_OUTPUTS = 6, MAX_POINTS = 9 };
+
+INLINE int outputs_of(enum variant variant) { return variant == F5 ? 5 : variant == F6 ? 6 : 4; }
+INLINE int points_of(enum variant variant) { return variant == F4_STRIDE_2 ? 9 : outputs_of(variant) + 2; }
+
+/* At stride 2 the even inputs meet taps 0 and 2, which takes five points, and the four odd inputs
+ * each meet tap 1: nine products for twelve, and only six different weights. */
+INLINE int weights_of(enum variant variant) { return variant == F4_STRIDE_2 ? 6 : points_of(variant); }
+
+INLINE float input_factor(enum variant variant, int point)
+{
+    static const float factors[][MAX_POINTS] = {
+        /* points:       0        1          -1         2          -2         then */
+        [F4] =          {1 / 4.f, -1 / 6.f,  -1 / 6.f,  1 / 24.f,  1 / 24.f,  1},                       /* inf */
+        [F5] =          {-.5f,    -1 / 3.f,  1 / 9.f,   1 / 36.f,  -1 / 60.f, 1, 32 / 45.f},            /* inf, 1/2 */
+        [F6] =          {-1,      -2 / 9.f,  -2 / 9.f,  1 / 90.f,  1 / 90.f,  1, 32 / 45.f, 32 / 45.f}, /* inf, +-1/2 */
+        /* points:       0        1          -1         2          inf        the odd inputs */
+        [F4_STRIDE_2] = {.5f,     -.5f,      -1 / 6.f,  1 / 6.f,   1,         1, 1, 1, 1},
+    };
+    return factors[variant][point];
+}
+
+INLINE void plus_and_minus(vec *pair, vec even, vec odd, float p)
+{
+    pair[0] = even + p * odd;
+    pair[1] = even - p * odd;
+}
+
+INLINE void weight_transform(enum variant variant, vec g0, vec g1, vec g2, vec *u)
+{
+    u[0] = g0;
+    if (variant == F4_STRIDE_2) {
+        plus_and_minus(u + 1, g0, g2, 1);
+        u[3] = g0 + 2.f * g2;
+        u[4] = g2;
+        u[5] = g1;
+        return;
+    }
+    plus_and_minus(u + 1, g0 + g2, g1, 1);
+    plus_and_minus(u + 3, g0 + 4.f * g2, g1, 2);
+    u[5] = g2;
+    if (variant != F4)
+        plus_and_minus(u + 6, g0 + .25f * g2, g1, .5f);
+}
+
+INLINE void input_transform_f4(const vec *d, vec *v)
+{
+    vec even = d[4] - d[2], odd = d[3] - d[1];
+    v[0] = even + 4.f * (d[0] - d[2]);
+    plus_and_minus(v + 1, d[4] - 4.f * d[2], d[3] - 4.f * d[1], 1);
+    plus_and_minus(v + 3, even, odd, 2);
+    v[5] = (d[5] - d[3]) - 4.f * odd;
+}
+
+INLINE void input_transform(enum variant variant, const vec *d, vec *v)
+{
+    if (variant == F4) {
+        input_transform_f4(d, v);
+    } else if (variant == F5) { /* F(4)'s polynomials, each times (x - 1/2) */
+        vec shifted[6];
+        UNROLLED (int i = 0; i < 6; i++) shifted[i] = d[i + 1] - .5f * d[i];
+        input_transform_f4(shifted, v);
+        v[6] = (d[5] - d[3]) - 4.f * (d[3] - d[1]);
+    } else if (variant == F6) {
+        v[0] = (d[6] - d[0]) + 5.25f * (d[2] - d[4]);
+        plus_and_minus(v + 1, (d[6] + d[2]) - 4.25f * d[4], (d[5] + d[1]) - 4.25f * d[3], 1);
+        plus_and_minus(v + 3, d[6] - 1.25f * d[4] + .25f * d[2], d[5] - 1.25f * d[3] + .25f * d[1], 2);
+        v[5] = (d[7] - d[1]) + 5.25f * (d[3] - d[5]);
+        plus_and_minus(v + 6, d[6] - 5.f * d[4] + 4.f * d[2], d[5] - 5.f * d[3] + 4.f * d[1], .5f);
+    } else {
+        vec shifted[4];
+        UNROLLED (int i = 0; i < 4; i++) {
+            shifted[i] = d[2 * i + 2] - 2.f * d[2 * i];
+            v[5 + i] = d[2 * i + 1];
+        }
+        v[0] = shifted[2] - shifted[0];
+        plus_and_minus(v + 1, shifted[2], shifted[1], 1);
+        v[3] = d[6] - d[2];
+        v[4] = shifted[3] - shifted[1];
+    }
+}
+
+INLINE void output_transform(enum variant variant, const vec *m, vec *y)
+{
+    const int outputs = outputs_of(variant);
+    const vec at_one[2] = {m[1] + m[2], m[1] - m[2]}; /* for even and odd powers */
+    if (variant == F4_STRIDE_2) {
+        UNROLLED (int i = 0; i < outputs; i++) y[i] = (at_one[i % 2] + m[5 + i]) + (float)(1 << i) * m[3];
+    } else {
+        const vec at_two[2] = {m[3] + m[4], m[3] - m[4]};
+        UNROLLED (int i = 0; i < outputs; i++) {
+            y[i] = at_one[i % 2] + (float)(1 << i) * at_two[i % 2];
+            if (variant != F4)
+                y[i] += 1.f / (float)(1 << i) * (variant == F5 ? m[6] : i % 2 ? m[6] - m[7] : m[6] + m[7]);
+        }
+    }
+    y[0] += m[0];
+    y[outputs - 1] += m[variant == F4_STRIDE_2 ? 4 : 5];
+}
