@@ -66,16 +66,20 @@ def describe_model(
         raise DarknetError(f"{cfg} is where the cfg should be; give the cfg first, then the weights")
     text = None if is_archive(cfg_path) else read_cfg_text(cfg_path)
     source = _open_source(weights_path) if weights_path else None
+    described = source
     if text is None:
         described = source if cfg_path == weights_path else _open_source(cfg_path)
         if not isinstance(described, Archive) or (text := described.cfg_text) is None:
             raise DarknetError(f"{cfg} does not describe its network; give its cfg before it")
 
     sections = parse_cfg(text, str(cfg_path))
+    if isinstance(described, Archive):
+        for section in sections:
+            section.attached = described.attached
     asked = _asked_dialect(dialect)
-    chosen, reason = asked or _infer_dialect(sections, source)
+    chosen, reason = asked or infer_dialect(sections, source)
     try:
-        model = build_model(sections, chosen, _checked_size(size))
+        model = build_model(sections, chosen, checked_size(size))
     except DarknetError:
         _report_warnings(sections, all_read=False)  # a misspelt key may be the cause
         raise
@@ -115,7 +119,7 @@ def _asked_dialect(name: str) -> tuple[Dialect, str] | None:
         raise DarknetError(f"DARKNET_DIALECT: {error}") from None
 
 
-def _infer_dialect(sections: list[Section], source: Archive | WeightsFile | None) -> tuple[Dialect, str]:
+def infer_dialect(sections: list[Section], source: Archive | WeightsFile | None) -> tuple[Dialect, str]:
     if isinstance(source, Archive) and source.dialect:
         return dialect_named(source.dialect), "the model's file says so"
     found = clues(sections)
@@ -133,7 +137,7 @@ def is_whole(value: object, low: int, high: float = math.inf) -> bool:
     return isinstance(value, numbers.Integral) and low <= int(value) <= high
 
 
-def _checked_size(size: object) -> Size | None:
+def checked_size(size: object) -> Size | None:
     if size is None:
         return None
     if isinstance(size, tuple | list) and len(size) == 2 and all(is_whole(side, 1) for side in size):

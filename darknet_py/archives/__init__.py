@@ -1,7 +1,7 @@
 """Model files that name their tensors. Each module has `open_archive(path) -> Archive`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..formats.weights import Header
 from ..layers.base import Layer, Parameters
@@ -17,3 +17,4 @@ class Archive:
     names: list[str] | None = None
     dialect: str | None = None
     header: Header | None = None  # of the .weights file that it was made from
+    attached: dict[str, str] = field(default_factory=dict)  # the texts of files that the cfg names

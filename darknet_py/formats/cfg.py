@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class Section:
     options: dict[str, Option] = field(default_factory=dict)
     asked: set[str] = field(default_factory=set)
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set
+    attached: Mapping[str, str] = field(default_factory=dict)  # texts that stand in for files it names
 
     def derived(self, name: str, **values: object) -> "Section":
         """A section for a part of this layer, whose faults are reported at this one's heading."""

@@ -15,6 +15,7 @@ MAX_TREE_BYTES = 16 << 20
 @dataclass(frozen=True)
 class Tree:
     parents: NDArray[np.intp]  # each is an earlier class, or -1
+    text: str = ""  # of its file
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -30,12 +31,16 @@ class Tree:
 
 
 def read_tree(path: PathLike) -> Tree:
+    return parse_tree(read_text(path, MAX_TREE_BYTES), str(path))
+
+
+def parse_tree(text: str, origin: str) -> Tree:
     parents: list[int] = []
-    for number, line in enumerate(read_text(path, MAX_TREE_BYTES).splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if not line.strip():
             continue
         match = re.fullmatch(r"\s*\S.*\s(-1|\d{1,9})\s*", line)
         if not match or int(match[1]) >= len(parents):
-            raise DarknetError(f"{path}:{number}: expected a name, then the index of an earlier class or -1")
+            raise DarknetError(f"{origin}:{number}: expected a name, then the index of an earlier class or -1")
         parents.append(int(match[1]))
-    return Tree(np.array(parents, np.intp))
+    return Tree(np.array(parents, np.intp), text)

@@ -67,8 +67,8 @@ class WeightsFile:
             wide = looks_wide
         return Header(major, minor, revision, seen + (upper << 32) * wide, 20 if wide else 16)
 
-    def read(self, offset: int, count: int) -> NDArray[np.float32]:
-        values = np.empty(count, "<f4")
+    def read(self, offset: int, count: int, dtype: str = "<f4") -> NDArray[np.float32]:
+        values = np.empty(count, dtype)
         with reporting(self.path), open(self._absolute, "rb") as file:
             status = os.fstat(file.fileno())
             file.seek(offset)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..formats.cfg import Section
 from ..formats.lists import resolve
-from ..formats.tree import Tree, read_tree
+from ..formats.tree import Tree, parse_tree, read_tree
 from ..ops import Tensor
 from ..ops.softmax import softmax, softmax_by_group
 from .base import Context, Layer, Site, as_image
@@ -15,11 +15,12 @@ from .base import Context, Layer, Site, as_image
 def read_class_tree(section: Section, classes: int) -> Tree | None:
     if "tree" not in section:
         return None
-    tree = read_tree(resolve(section.text("tree"), section.origin))
+    if (name := section.text("tree")) in section.attached:
+        tree = parse_tree(section.attached[name], f"{section.origin}: {name}")
+    else:
+        tree = read_tree(resolve(name, section.origin))
     if len(tree) != classes:
-        raise section.fault(
-            "tree", f"{section.text('tree')} has {len(tree)} classes, but the layer has {classes}"
-        )
+        raise section.fault("tree", f"{name} has {len(tree)} classes, but the layer has {classes}")
     return tree
 
 

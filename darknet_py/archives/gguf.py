@@ -1,0 +1,199 @@
+"""A model as a GGUF file: the tensors of ggml's YOLO example, and metadata that makes it self-contained."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..dialects import DIALECTS, PJREDDIE
+from ..errors import DarknetError
+from ..formats.cfg import MAX_CFG_BYTES, parse_cfg, read_cfg_text
+from ..formats.files import BUNDLED, PathLike
+from ..formats.gguf import MAX_DIMENSIONS, MAX_HEADER_VALUES, GgufFile, write_gguf
+from ..formats.weights import Header
+from ..layers.base import Layer, Parameter, Parameters, Shape
+from ..layers.convolutional import Convolutional
+from ..layers.model import Model, build_model
+from ..layers.storage import check_values
+from . import Archive
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1  # of the darknet.* keys and the tensors' names; docs/gguf.md describes it
+MAX_NAMES = MAX_HEADER_VALUES // 4
+
+# ggml's example has this one network built in, so its files do not describe it.
+_GGML_ARCHITECTURE = "yolov3-tiny"
+_GGML_CFG = BUNDLED / "cfg/yolov3-tiny.cfg"
+
+
+def tensor_names(model: Model) -> dict[tuple[int, str], str]:
+    """The tensor that holds each (layer index, parameter name)."""
+    convolutions = count()
+    names: dict[tuple[int, str], str] = {}
+    for layer in model.layers:
+        prefix = f"l{next(convolutions)}" if isinstance(layer, Convolutional) else f"layer{layer.index}"
+        names |= {(layer.index, spec.name): f"{prefix}_{spec.name}" for spec in layer.specs}
+    return names
+
+
+def _tensors(model: Model) -> Iterator[tuple[str, Layer, Parameter]]:
+    names = tensor_names(model)
+    return ((names[layer.index, spec.name], layer, spec) for layer in model.layers for spec in layer.specs)
+
+
+def _stored_shape(layer: Layer, spec: Parameter) -> Shape:
+    if isinstance(layer, Convolutional) and len(spec.shape) == 1:
+        return 1, spec.size, 1, 1  # ggml broadcasts it over the image
+    if len(spec.shape) > MAX_DIMENSIONS:
+        return *spec.shape[: MAX_DIMENSIONS - 1], math.prod(spec.shape[MAX_DIMENSIONS - 1 :])
+    return spec.shape
+
+
+def open_archive(path: PathLike) -> Archive:
+    file = GgufFile(path)
+    if (version := _value(file, "format_version", int) or 0) > FORMAT_VERSION:
+        raise DarknetError(
+            f"{path} has format version {version}, and this program reads up to {FORMAT_VERSION}; upgrade it"
+        )
+    cfg_text = _value(file, "cfg", str, lambda text: len(text) <= MAX_CFG_BYTES)
+    if cfg_text is None and file.metadata.get("general.architecture") == _GGML_ARCHITECTURE:
+        cfg_text = read_cfg_text(_GGML_CFG)
+    return Archive(
+        reader=partial(_reader, file),
+        cfg_text=cfg_text,
+        names=_value(file, "names", list, _are_texts),
+        dialect=_value(file, "dialect", str, DIALECTS.__contains__),
+        header=_header(file),
+        attached=_trees(file),
+    )
+
+
+def _value(file: GgufFile, key: str, kind: type, is_valid: Callable[[Any], bool] = lambda _: True) -> Any:
+    value = file.metadata.get(f"darknet.{key}")
+    if value is not None and not (isinstance(value, kind) and is_valid(value)):
+        raise DarknetError(f"{file.path}: darknet.{key} is not valid; convert the model again")
+    return value
+
+
+def _are_texts(items: list[Any]) -> bool:
+    return all(isinstance(item, str) for item in items)
+
+
+def _trees(file: GgufFile) -> dict[str, str]:
+    paths, texts = (_value(file, f"trees.{key}", list, _are_texts) or [] for key in ("paths", "texts"))
+    return dict(zip(paths, texts, strict=False))
+
+
+def _header(file: GgufFile) -> Header | None:
+    def is_version(numbers: list[Any]) -> bool:
+        return len(numbers) == 3 and all(isinstance(n, int) and -(2**31) <= n < 2**31 for n in numbers)
+
+    if (version := _value(file, "weights.version", list, is_version)) is None:
+        return None
+    size = _value(file, "weights.header_size", int, lambda size: size in (16, 20)) or 20
+    seen = _value(file, "weights.seen", int, lambda seen: 0 <= seen < 256 ** (size - 12)) or 0
+    return Header(version[0], version[1], version[2], seen, size)
+
+
+def _reader(file: GgufFile, model: Model) -> Callable[[Layer], Parameters]:
+    _check_fit(file, model)
+    names = tensor_names(model)
+
+    def read(layer: Layer) -> Parameters:
+        parameters = {
+            spec.name: file.read(names[layer.index, spec.name]).reshape(spec.shape) for spec in layer.specs
+        }
+        check_values(layer, parameters, str(file.path))
+        return parameters
+
+    return read
+
+
+def _check_fit(file: GgufFile, model: Model) -> None:
+    remedy = "the file is damaged, or was made from another cfg"
+    unused = dict(file.tensors)
+    for name, layer, spec in _tensors(model):
+        user = f"layer {layer.index} [{layer.type}]"
+        if (tensor := unused.pop(name, None)) is None:
+            raise DarknetError(f"{file.path} has no tensor {name}, which {user} needs; {remedy}")
+        if _squeezed(tensor.shape) != _squeezed(shape := _stored_shape(layer, spec)):
+            raise DarknetError(
+                f"{file.path}: tensor {name} has shape {list(tensor.shape)}, but {user} needs {list(shape)}; "
+                + remedy
+            )
+        file.check_type(name)
+    prefixes = {name.partition("_")[0] for name in file.tensors.keys() - unused.keys()}
+    for name in unused:
+        if name.partition("_")[0] in prefixes:  # batch norm that the cfg lacks, say
+            raise DarknetError(f"{file.path}: its layer has no use for tensor {name}; {remedy}")
+    if unused:
+        log.warning(
+            "%s: the cfg has no layer for %d of its tensors, such as %s", file.path, len(unused), min(unused)
+        )
+
+
+def _squeezed(shape: Shape) -> list[int]:
+    """ggml's own writer drops the outer axes of length 1."""
+    return [length for length in shape if length != 1]
+
+
+def write_archive(
+    path: PathLike, model: Model, cfg_text: str, names: Sequence[str], trees: Mapping[str, str], half: bool
+) -> None:
+    """With `half`, the weights of matrix products are float16. The rest are always float32."""
+    if len(names) > MAX_NAMES:
+        raise DarknetError(f"a GGUF file holds at most {MAX_NAMES} class names, not {len(names)}")
+    metadata: dict[str, Any] = {
+        "general.file_type": int(half),
+        "darknet.format_version": FORMAT_VERSION,
+        "darknet.cfg": cfg_text,
+        "darknet.dialect": model.dialect.name,
+    }
+    if names:
+        metadata["darknet.names"] = list(names)
+    if trees:
+        metadata |= {"darknet.trees.paths": list(trees), "darknet.trees.texts": list(trees.values())}
+    if model.header:
+        metadata["darknet.weights.version"] = list(model.header.version)
+        metadata["darknet.weights.seen"] = model.header.seen
+        metadata["darknet.weights.header_size"] = model.header.size
+    layout = {
+        name: (_stored_shape(layer, spec), _dtype(layer, spec, half)) for name, layer, spec in _tensors(model)
+    }
+    architecture = _GGML_ARCHITECTURE if _is_ggmls_network(model) else "darknet"
+    write_gguf(path, architecture, metadata, layout, _arrays(model, half))
+
+
+def _dtype(layer: Layer, spec: Parameter, half: bool) -> np.dtype:
+    return np.dtype(
+        np.float16 if half and layer.gemm_shapes and spec.name.endswith("weights") else np.float32
+    )
+
+
+def _arrays(model: Model, half: bool) -> Iterator[NDArray[Any]]:
+    for layer in model.layers:
+        parameters = layer.read_parameters() if layer.specs else {}
+        for spec in layer.specs:
+            with np.errstate(over="ignore"):
+                array = parameters[spec.name].astype(_dtype(layer, spec, half), copy=False)
+            if not np.isfinite(array).all():
+                raise DarknetError(
+                    f"the {spec.name} of layer {layer.index} [{layer.type}] are too large for float16; "
+                    "add -dtype f32"
+                )
+            yield array
+
+
+def _is_ggmls_network(model: Model) -> bool:
+    def outline(network: Model) -> list[tuple[str, list[Shape]]]:
+        return [(layer.type, [spec.shape for spec in layer.specs]) for layer in network.layers]
+
+    return outline(model) == outline(
+        build_model(parse_cfg(read_cfg_text(_GGML_CFG), str(_GGML_CFG)), PJREDDIE)
+    )

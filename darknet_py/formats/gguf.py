@@ -1,0 +1,117 @@
+"""The GGUF container: typed metadata, then named tensors. The `gguf` package knows the layout."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DarknetError, import_extra
+from .files import PathLike, reporting, written_whole
+from .weights import WeightsFile
+
+MAX_DIMENSIONS = 4  # ggml's limit
+MAX_HEADER_VALUES = 250_000  # a class name takes two
+
+Metadata = Mapping[str, str | int | list[str] | list[int]]
+
+_DTYPES = {"F32": "<f4", "F16": "<f2"}
+
+
+class TensorInfo(NamedTuple):
+    name: str
+    type: str  # ggml's name for it, such as F16
+    shape: tuple[int, ...]  # in NumPy's order, the reverse of ggml's
+    start: int  # bytes into the file
+    size: int  # bytes
+
+
+class GgufFile:
+    """The header is parsed at once, and tensors are read on demand. Nothing is held open."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = path
+        self._file = WeightsFile(path)
+        self.size = self._file.size
+        if not self._file.start.startswith(b"GGUF"):
+            raise DarknetError(f"{path} is not a GGUF file; check the path, or download it again")
+        try:
+            with reporting(path), np.errstate(over="raise"):
+                reader = _bounded_reader(path)
+                self.metadata: dict[str, Any] = {key: item.contents() for key, item in reader.fields.items()}
+        except (ValueError, LookupError, ArithmeticError, RecursionError) as error:
+            raise DarknetError(f"{path} is damaged ({error}); download or convert it again") from error
+        if reader.endianess.name != "LITTLE":
+            raise DarknetError(f"{path} is big-endian; only little-endian GGUF files can be read")
+        self.data_start = int(reader.data_offset)
+        self.tensors = {
+            t.name: TensorInfo(
+                t.name, t.tensor_type.name, (*t.shape.tolist()[::-1],), t.data_offset, t.n_bytes
+            )
+            for t in reader.tensors
+        }
+
+    def check_type(self, name: str) -> None:
+        if (kind := self.tensors[name].type) not in _DTYPES:
+            raise DarknetError(f"{self.path}: tensor {name} has type {kind}; only F16 and F32 can be read")
+
+    def read(self, name: str) -> NDArray[np.float32]:
+        tensor = self.tensors[name]
+        return self._file.read(tensor.start, math.prod(tensor.shape), _DTYPES[tensor.type]).reshape(
+            tensor.shape
+        )
+
+
+def _bounded_reader(path: PathLike) -> Any:
+    """The package's reader trusts every count, so that one bad byte could keep it busy for ever."""
+
+    class Reader(import_extra("gguf", "gguf").GGUFReader):  # type: ignore[misc]
+        data: NDArray[np.uint8]
+        values_read = 0
+
+        def _get(self, offset: int, dtype: Any, count: int = 1, *args: Any, **options: Any) -> Any:
+            self.data = np.asarray(self.data)  # slicing a memmap is several times slower
+            self.values_read += 1
+            if self.values_read > MAX_HEADER_VALUES:
+                raise DarknetError(
+                    f"{path} has more than the limit of {MAX_HEADER_VALUES} values in its header; "
+                    "it is damaged, or is not a Darknet model"
+                )
+            if not 0 <= int(count) * np.dtype(dtype).itemsize <= len(self.data) - int(offset):
+                raise ValueError(f"it has {len(self.data)} bytes, and its header asks for more")
+            return super()._get(offset, dtype, count, *args, **options)
+
+    return Reader(path)
+
+
+def write_gguf(
+    path: PathLike,
+    architecture: str,
+    metadata: Metadata,
+    layout: Mapping[str, tuple[tuple[int, ...], np.dtype]],
+    arrays: Iterable[NDArray[Any]],
+) -> None:
+    """`arrays` follow `layout`, each tensor's shape and type, and only one need be in memory at a time."""
+    gguf = import_extra("gguf", "gguf")
+    kinds = gguf.GGUFValueType
+    with written_whole(path) as temporary:
+        writer = gguf.GGUFWriter(temporary, architecture)
+        try:
+            for key, value in metadata.items():
+                if isinstance(value, list):
+                    item = kinds.STRING if isinstance(value[0], str) else kinds.INT32
+                    writer.add_key_value(key, value, kinds.ARRAY, item)
+                elif isinstance(value, str):
+                    writer.add_string(key, value)
+                else:
+                    writer.add_key_value(key, value, kinds.UINT64 if value >> 32 else kinds.UINT32)
+            for name, (shape, dtype) in layout.items():
+                writer.add_tensor_info(name, shape, dtype, math.prod(shape) * dtype.itemsize)
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_ti_data_to_file()
+            for array in arrays:
+                writer.write_tensor_data(array)
+        finally:
+            writer.close()
