@@ -1,0 +1,131 @@
+"""The backend itself: batches to the device, recurrent state, and as little as possible back."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from ...errors import DarknetError
+from ...graph import trace
+from ...graph.heads import by_cell, stacked
+from ...graph.tracing import Trace
+from ...graph.values import Value, concat
+from ...layers.heads import Candidates
+from ...layers.model import Model
+from ...layers.softmax import Softmax
+from ...layers.yolo import Yolo
+from ...ops import Tensor
+from ...timing import span
+from .. import Backend
+from .devices import reporting_exhaustion
+from .program import Constants, Program
+from .runners import Direct, Replayed
+
+_Runner = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
+
+
+class TorchBackend(Backend):
+    name = "torch"
+
+    def __init__(
+        self, model: Model, outputs: Sequence[int], threads: int | None, device: torch.device, half: bool
+    ) -> None:
+        super().__init__(model, outputs)
+        self.device, self.half, self._threads = device, half, threads
+        self._yolos = [head for head in self.heads if isinstance(head, Yolo)]
+        self._softmaxes = [layer for layer in model.layers if isinstance(layer, Softmax)]
+        self._compile()
+        self.reset()
+
+    def _compile(self) -> None:
+        traced, constants = trace(self.model, self.outputs), Constants(self.device)
+        inputs = [traced.input, *(state.before for state in traced.states)]
+        dtype = torch.float16 if self.half else torch.float32
+
+        def runner(results: list[Value]) -> _Runner:
+            results += [state.after for state in traced.states]
+            program = Program(inputs, results, self.model.layers, constants, dtype)
+            if self.device.type == "cuda":
+                return Replayed(program, self.device)
+            return Direct(program, self.device, self._threads)
+
+        with reporting_exhaustion(self.device, "for the weights"):
+            self._forward = runner([traced.outputs[index] for index in self.outputs])
+            all_yolo = self._yolos and self._yolos == self.heads
+            self._tabulate = runner(_box_table(traced, self._yolos)) if all_yolo else None
+        self._state_shapes = [state.before.shape for state in traced.states]
+        self._temperatures = [layer.temperature for layer in self._softmaxes]
+
+    def reset(self) -> None:
+        # Each has a row for every place in the batch that has been used.
+        self._states = [
+            torch.zeros(0, *shape, dtype=torch.float32, device=self.device) for shape in self._state_shapes
+        ]
+
+    def forward(self, batch: Tensor) -> list[Tensor]:
+        if not len(batch):
+            return super().forward(batch)
+        if self._temperatures != [
+            layer.temperature for layer in self._softmaxes
+        ]:  # text generation sets them
+            self._compile()
+        with reporting_exhaustion(self.device, f"for a batch of {len(batch)}"):
+            results = self._run(self._forward, batch)
+            with span("cuda_pull_array"):
+                return [result.to("cpu", copy=True).numpy() for result in results]
+
+    def candidates(self, batch: Tensor, thresh: float, hier: float) -> list[Candidates]:
+        """Only the boxes whose objectness passes leave the device."""
+        if self._tabulate is None or not len(batch):
+            return super().candidates(batch, thresh, hier)
+        with reporting_exhaustion(self.device, f"for a batch of {len(batch)}"):
+            with span("forward_network"):
+                table, objectness = self._run(self._tabulate, batch)
+            with span("get_network_boxes"):
+                passed = (objectness.view(-1) > thresh).nonzero().view(-1)
+                entries = table.flatten(0, 1).index_select(0, passed).cpu().numpy()
+                return self._decode(passed.cpu().numpy(), entries, len(batch), thresh)
+
+    def _decode(self, passed: np.ndarray, entries: Tensor, images: int, thresh: float) -> list[Candidates]:
+        """`passed` counts through the table's rows: by image, head, row, column and anchor."""
+        found, first = [], 0
+        for _ in range(images):
+            parts = []
+            for head in self._yolos:
+                grid = *head.input_shape[1:], len(head.anchors)
+                own = slice(*passed.searchsorted([first, first + math.prod(grid)]))
+                cells = np.array(np.unravel_index(passed[own] - first, grid)).T
+                parts.append(head.decode_entries(cells, entries[own, : head.entries], thresh))
+                first += math.prod(grid)
+            found.append(Candidates.joined(parts))
+        return found
+
+    @torch.no_grad()
+    def _run(self, runner: _Runner, batch: Tensor) -> list[torch.Tensor]:
+        count = len(batch)
+        states = [
+            torch.cat([state, state.new_zeros(max(count - len(state), 0), *state.shape[1:])])
+            for state in self._states
+        ]
+        x = torch.from_numpy(np.require(batch, requirements="W"))
+        results = runner([x, *(state[:count] for state in states)])
+        if self.half and not torch.stack([result.sum() for result in results]).sum().isfinite():
+            raise DarknetError(f"the values inside {self.model.cfg_path} overflow float16; leave out -half")
+        wanted = len(results) - len(states)
+        self._states = [
+            torch.cat([update, state[count:]]) for state, update in zip(states, results[wanted:], strict=True)
+        ]
+        return results[:wanted]
+
+
+def _box_table(traced: Trace, heads: Sequence[Yolo]) -> list[Value]:
+    """The outputs of all the heads as [boxes, entries], in Darknet's order, and each box's objectness."""
+    tables = [by_cell(traced.outputs[head.index], head.entries) for head in heads]
+    columns = [slice(head.objectness_entry, head.objectness_entry + 1) for head in heads]
+    results = [
+        stacked(tables),
+        concat([table[:, column] for table, column in zip(tables, columns, strict=True)]),
+    ]
+    traced.attribute(heads[-1], *results)
+    return results

@@ -1,0 +1,77 @@
+"""Choosing a device, and PyTorch's process-wide settings while we use it."""
+
+import logging
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from ...errors import DarknetError
+
+log = logging.getLogger(__name__)
+
+_settings_lock = threading.RLock()
+
+
+def find_device(name: object) -> torch.device:
+    """The named device or, for None, the best that there is. It is never swapped for another."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name is None:
+        name = "cuda" if gpus else "mps" if torch.backends.mps.is_available() else "cpu"
+    if not (match := re.fullmatch(r"cpu|mps|cuda(?::(\d{1,9}))?", str(name).lower())):
+        raise DarknetError(f"unknown device '{name}'; choose from cuda, cuda:N, mps, cpu")
+    if match[0] == "mps" and not torch.backends.mps.is_available():
+        raise DarknetError("there is no device mps, which needs a Mac with Metal; use another, such as cpu")
+    if not match[0].startswith("cuda"):
+        log.info("device: %s", match[0])
+        return torch.device(match[0])
+    if not gpus:
+        remedy = "check the driver with nvidia-smi" if torch.version.cuda else "install a CUDA build of torch"
+        raise DarknetError(f"there is no device {name}: torch {torch.__version__} finds no GPU; {remedy}")
+    if (index := int(match[1]) if match[1] else torch.cuda.current_device()) >= gpus:
+        raise DarknetError(f"there is no device {name}; the last is cuda:{gpus - 1}")
+    log.info("device: cuda:%d (%s)", index, torch.cuda.get_device_name(index))
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def reporting_exhaustion(device: torch.device, task: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # only CUDA's allocator has a class of its own for this
+        if not re.search("out of memory|can't allocate memory|ALLOC_FAILED", str(error)):
+            raise
+        raise DarknetError(
+            f"device {device} has too little free memory {task}; use a smaller -batch or -size, or -half"
+        ) from error
+
+
+@contextmanager
+def our_settings(device: torch.device, threads: int | None) -> Iterator[None]:
+    """Full float32 and tuned convolutions, whatever the rest of the program has chosen for itself."""
+    backends = torch.backends
+    wanted: list[tuple[object, str, object]] = {
+        "cuda": [
+            (backends.cudnn, "benchmark", True),
+            (backends.cudnn.conv, "fp32_precision", "ieee"),
+            (backends.cuda.matmul, "fp32_precision", "ieee"),
+        ],
+        "cpu": [
+            (backends.mkldnn.conv, "fp32_precision", "ieee"),
+            (backends.mkldnn.matmul, "fp32_precision", "ieee"),
+        ],
+    }.get(device.type, [])
+    with _settings_lock, torch.autocast(device.type, enabled=False):
+        found = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+        found_threads = torch.get_num_threads()
+        try:
+            for setting in wanted:
+                setattr(*setting)
+            torch.set_num_threads(threads or found_threads)
+            yield
+        finally:
+            for setting in found:
+                setattr(*setting)
+            torch.set_num_threads(found_threads)
