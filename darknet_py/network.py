@@ -36,9 +36,17 @@ class Network:
     Calls from several threads take turns. A pickle holds the files' paths, not the weights.
     """
 
-    def __init__(self, model: Model, backend: Backend, reload: Callable[[], "Network"]) -> None:
+    def __init__(
+        self, model: Model, start: Callable[[Model], Backend], reload: Callable[..., "Network"]
+    ) -> None:
+        try:
+            self._backend = start(model)
+        except MemoryError as error:
+            raise DarknetError(
+                f"there is not enough memory for {model.cfg_path}; use a smaller size"
+            ) from error
         self._model = model
-        self._backend = backend
+        self._start = start
         self._reload = reload
         self._turn = threading.Lock()
         _networks.add(self)
@@ -82,6 +90,10 @@ class Network:
         batch = self._as_batch(x)
         with self._turn, np.errstate(all="ignore"):
             return self._backend.candidates(batch, thresh, hier)
+
+    def _resized(self, size: Size) -> "Network":
+        """Another network with the same parameters and options, for inputs of this (width, height)."""
+        return Network(self._model.resized(size), self._start, functools.partial(self._reload, size=size))
 
     def _as_batch(self, x: ArrayLike) -> Tensor:
         batch = np.asarray(x)
@@ -137,17 +149,13 @@ def load_network(
         model = open_model(cfg, weights, dialect=dialect, size=size, force=force, seed=seed)
         log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
         indices = _output_indices(model, outputs)
-        model.check_memory(indices)
-        try:
-            running = _start_backend(chosen, model, indices, gemm, threads, device, half)
-        except MemoryError as error:
-            raise DarknetError(f"there is not enough memory for {cfg}; use a smaller size") from error
-
-    paths = [os.path.abspath(path) for path in (model.cfg_path, model.weights_path) if path]
-    options: dict[str, Any] = {"gemm": gemm, "threads": threads, "size": size, "force": force, "seed": seed}
-    options |= {"backend": backend, "outputs": indices, "device": device, "half": half}
-    reload = functools.partial(load_network, *paths, dialect=model.dialect.name, **options)
-    return Network(model, running, reload)
+        running: dict[str, Any] = {"outputs": indices, "gemm": gemm, "threads": threads}
+        running |= {"device": device, "half": half}
+        reading: dict[str, Any] = {"dialect": model.dialect.name, "size": size, "force": force, "seed": seed}
+        paths = [os.path.abspath(path) for path in (model.cfg_path, model.weights_path) if path]
+        start = functools.partial(_start_backend, chosen, **running)
+        reload = functools.partial(load_network, *paths, backend=backend, **reading, **running)
+        return Network(model, start, reload)
 
 
 def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> str:
@@ -192,6 +200,7 @@ def _start_backend(
     device: str | None,
     half: bool,
 ) -> Backend:
+    model.check_memory(outputs)
     if name == "native":
         from .backends.native import NativeBackend
 

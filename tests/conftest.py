@@ -1,3 +1,4 @@
+import ctypes
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from darknet_py import kernels
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+LIBDARKNET = Path("/usr/lib/darknet/libdarknet.so")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -31,6 +33,19 @@ def tool():
         return shutil.which(name) or pytest.skip(f"needs {name}")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def libdarknet():
+    """Debian's build of pjreddie's library."""
+    if not LIBDARKNET.exists():
+        pytest.skip("needs Debian's darknet package")
+    # It was linked with -Ofast, so loading it would flush denormals to zero in every later test.
+    libm, environment = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(256)
+    libm.fegetenv(environment)
+    library = ctypes.CDLL(LIBDARKNET)
+    libm.fesetenv(environment)
+    return library
 
 
 @pytest.fixture(params=["reference", "native", "torch"])

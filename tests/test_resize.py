@@ -1,30 +1,30 @@
 import ctypes
-import os
 
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from darknet_py import kernels
 from darknet_py.vision.boxes import undo_letterbox
 from darknet_py.vision.resize import fit_picture
-
-LIBDARKNET = "/usr/lib/darknet/libdarknet.so"
 
 
 class Image(ctypes.Structure):
     _fields_ = [*((name, ctypes.c_int) for name in "whc"), ("data", ctypes.POINTER(ctypes.c_float))]
 
 
+@pytest.fixture(autouse=True, params=["c", "numpy"])
+def implementation(request, monkeypatch):
+    monkeypatch.setattr(kernels, "available", lambda: request.param == "c")
+
+
 @pytest.fixture(scope="module")
-def in_c():
+def in_c(libdarknet):
     """Call one of C Darknet's image functions on float planes."""
-    if not os.path.exists(LIBDARKNET):
-        pytest.skip("needs Debian's darknet package")
-    library = ctypes.CDLL(LIBDARKNET)
 
     def call(name, planes, *numbers):
-        function = getattr(library, name)
+        function = getattr(libdarknet, name)
         function.argtypes, function.restype = [Image, *[ctypes.c_int] * len(numbers)], Image
         data = planes.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
         result = function(Image(*planes.shape[::-1], data), *numbers)
