@@ -8,9 +8,10 @@ from cfg_builder import CfgBuilder
 from torch import Tensor, nn
 from torch.nn import functional
 
-SIZE = 416
-ANCHORS = (28, 28, 84, 84, 240, 240)  # one a head: codes are roughly square
-SIDES = ((0, 56), (40, 160), (120, 2 * SIZE))  # the codes that each head learns, in input pixels
+SIZE = 320
+STRIDES = (8, 16, 32)
+ANCHORS = (24, 24, 72, 72, 192, 192)  # one a head: codes are roughly square
+SIDES = ((0, 48), (32, 128), (96, 2 * SIZE))  # the codes that each head learns, in input pixels
 
 
 def describe() -> CfgBuilder:
@@ -90,10 +91,18 @@ class Twin(nn.Module):
         path.write_bytes(struct.pack("<3iq", 0, 2, 0, seen) + values.astype("<f4").tobytes())
 
 
+class _Depthwise(nn.Conv2d):
+    """Always in float32: on a CPU, torch takes several times longer over its gradient in bfloat16."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(x.float()).to(x.dtype)
+
+
 def _convolution(channels: int, options: dict) -> nn.Sequential:
     filters, size, normalized = options["filters"], options["size"], "batch_normalize" in options
     groups = options.get("groups", 1)
-    conv = nn.Conv2d(
+    conv = (_Depthwise if groups > 1 else nn.Conv2d)(
         channels, filters, size, options["stride"], size // 2, groups=groups, bias=not normalized
     )
     if normalized:
@@ -121,8 +130,7 @@ def loss(heads: list[Tensor], truths: Tensor) -> Tensor:
     truths = truths[:, None]  # against [N, cells, 1, 4]
     sides = (truths[..., 2] * truths[..., 3]).sqrt()
     total = learners = 0
-    for raw, anchor, (smallest, largest) in zip(heads, ANCHORS[::2], SIDES, strict=True):
-        stride = SIZE // raw.shape[-1]
+    for raw, stride, anchor, (smallest, largest) in zip(heads, STRIDES, ANCHORS[::2], SIDES, strict=True):
         steps = torch.arange(raw.shape[-1], device=raw.device)
         cells = torch.cartesian_prod(steps, steps).flip(1)[:, None]
         raw = raw.flatten(2).transpose(1, 2)[:, :, None]

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from . import artwork
 
 MAX_CODES = 6
-SMALLEST = 0.04  # a code's side, over the picture's longer side
+SMALLEST = 16  # a code's side, in pixels of the network's input
 ASPECTS = (1, 3 / 4, 3 / 4, 2 / 3, 9 / 16)
 
 
@@ -29,19 +29,20 @@ class Scenes:
         self.photos = photos
         self.codes = codes
 
-    def draw(self, rng: Generator, longest: int) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, rng: Generator, longest: int, input_side: int) -> tuple[np.ndarray, np.ndarray]:
         """A BGR picture, and its codes' boxes as rows of relative centre x, y, width, height."""
+        pixel = longest / input_side  # of the network's input
         width, height = rng.permutation([longest, int(longest * rng.choice(ASPECTS))]).tolist()
         picture = self._crop(rng, width, height)
         self._clutter(rng, picture)
         for _ in range(rng.integers(4)):
-            quad = random_quad(rng, width, height)
+            quad = random_quad(rng, width, height, SMALLEST * pixel)
             paste(rng, picture, *artwork.on_card(rng, artwork.decoy(rng, side_of(quad))), quad)
 
         boxes = []
         taken = np.zeros((height, width), np.uint8)
         for _ in range(rng.choice([0, 1, 2, 3, MAX_CODES], p=[0.1, 0.35, 0.2, 0.2, 0.15])):
-            quad = random_quad(rng, width, height)
+            quad = random_quad(rng, width, height, SMALLEST * pixel)
             if overlaps(taken, quad):
                 continue
             ink = artwork.code(rng, self.codes[rng.integers(len(self.codes))], side_of(quad))
@@ -51,7 +52,7 @@ class Scenes:
             cv2.fillConvexPoly(taken, (quad.mean(0) + 1.1 * (quad - quad.mean(0))).astype(np.int32), 1)
             low, high = np.clip([quad.min(0), quad.max(0)] / np.float32([width, height]), 0, 1)
             boxes.append([*(low + high) / 2, *(high - low)])
-        return photograph(rng, picture), np.float32(boxes).reshape(-1, 4)
+        return photograph(rng, picture, pixel), np.float32(boxes).reshape(-1, 4)
 
     def _crop(self, rng: Generator, width: int, height: int) -> np.ndarray:
         photo = self.photos[rng.integers(len(self.photos))]
@@ -71,14 +72,16 @@ class Scenes:
             cv2.rectangle(picture, (0, 0), (width, height), artwork.ink_and_paper(rng)[1].tolist(), -1)
         corners = np.float32([[0, 0], [160, 0], [160, 160], [0, 160]])
         for _ in range(rng.integers(3)):
-            paste(rng, picture, self._crop(rng, 160, 160), corners, random_quad(rng, width, height))
+            paste(
+                rng, picture, self._crop(rng, 160, 160), corners, random_quad(rng, width, height, width / 16)
+            )
         for _ in range(rng.integers(6)):
             start, end = (rng.random((2, 2)) * (width, height)).astype(int).tolist()
             shape = cv2.line if rng.random() < 0.5 else cv2.rectangle
             shape(picture, start, end, rng.uniform(0, 255, 3).tolist(), 1 + int(rng.random() * width / 60))
 
 
-def random_quad(rng: Generator, width: int, height: int) -> np.ndarray:
+def random_quad(rng: Generator, width: int, height: int, smallest: float) -> np.ndarray:
     """The corners of a square that is turned, tilted and seen in perspective, and just fits the picture."""
     frame = np.array([width, height])
     if rng.random() < 0.025:  # a scan, or the very file that a generator saved
@@ -95,7 +98,7 @@ def random_quad(rng: Generator, width: int, height: int) -> np.ndarray:
     quad -= quad.min(0)
 
     largest = 1.02 * (frame / quad.max(0)).min()
-    quad *= np.exp(rng.uniform(np.log(SMALLEST * frame.max()), np.log(largest * 1.15))).clip(max=largest)
+    quad *= np.exp(rng.uniform(np.log(smallest), np.log(largest * 1.15))).clip(max=largest)
     return np.float32(quad + rng.random(2) * (frame - quad.max(0)))
 
 
@@ -120,10 +123,9 @@ def paste(
     cv2.warpPerspective(card, warp, picture.shape[1::-1], picture, borderMode=cv2.BORDER_TRANSPARENT)
 
 
-def photograph(rng: Generator, picture: np.ndarray) -> np.ndarray:
+def photograph(rng: Generator, picture: np.ndarray, pixel: float) -> np.ndarray:
     """Add uneven light, a shadow, glare, haze, blur, noise and JPEG artefacts."""
     height, width = picture.shape[:2]
-    pixel = max(height, width) / 416  # of the network's input
     light = rng.uniform(0.6, 1.25) * rng.uniform(0.88, 1.12, 3) * rng.uniform(0.7, 1.2, (3, 3, 1))
     light = cv2.resize((light * 128).astype(np.uint8), (width, height))
     if rng.random() < 0.25:
@@ -141,7 +143,7 @@ def photograph(rng: Generator, picture: np.ndarray) -> np.ndarray:
     if lens < 0.35:
         picture = cv2.GaussianBlur(picture, (0, 0), pixel * rng.uniform(0.3, 1.2))
     elif lens < 0.45:
-        shake = int(pixel * rng.uniform(2, 5))
+        shake = int(pixel * rng.uniform(2, 4.5))
         picture = cv2.blur(picture, (shake, 1) if rng.random() < 0.5 else (1, shake))
     if rng.random() < 0.4:
         strength = rng.uniform(0.02, 0.12)
