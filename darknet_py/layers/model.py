@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from .convolutional import Convolutional
 from .heads import Head
 from .registry import SECTIONS
 from .routing import Joining
+from .solo import Solo
 
 MAX_TENSOR_BYTES = 4 << 30  # one layer's output or working space, or one array of parameters
 MAX_MEMORY_BYTES = 8 << 30  # all the parameters; and, separately, the outputs alive at one time
@@ -44,6 +45,8 @@ class Model:
     @property
     def default_outputs(self) -> list[int]:
         last = next((layer for layer in self.layers[::-1] if not layer.for_training), self.layers[-1])
+        if isinstance(last, Solo):  # it only gathers them
+            return list(last.sources)
         return [head.index for head in self.heads] or [last.index]
 
     @property
@@ -63,6 +66,15 @@ class Model:
         for layer in self.layers:
             if layer.specs:
                 layer.read_parameters = partial(read, layer)
+
+    def resized(self, size: tuple[int, int]) -> "Model":
+        """The same network and parameters, for an input of another (width, height)."""
+        built = build_model(self.sections, self.dialect, size)
+        for layer, original in zip(built.layers, self.layers, strict=True):
+            if layer.specs != original.specs:
+                raise layer.section.fault(None, f"the weights of layer {layer.index} fit one input size only")
+        built.bind(lambda layer: self.layers[layer.index].read_parameters())
+        return replace(self, layers=built.layers, input_shape=built.input_shape)
 
     def needed_for(self, outputs: Sequence[int]) -> list[Layer]:
         """The layers that the outputs depend on, in order."""

@@ -51,9 +51,10 @@ class Solo(Joining):
     def _read_fitting(self, section: Section, site: Site) -> None:
         if site.network_input[0] != 3 or len(site.network_input) != 3:
             raise section.fault(None, "[solo] needs a network that takes colour pictures: channels=3")
-        self.box = section.integers("box")  # (width, height); if empty, those of [net]
-        if self.box and (len(self.box) != 2 or min(self.box) < 1):
+        box = section.integers("box")
+        if box and (len(box) != 2 or min(box) < 1):
             raise section.fault("box", "box must be a width and a height, such as box=1333,800")
+        self.box = (box[0], box[1]) if box else None  # [net]'s width and height, before padding
         self.keep_ratio = section.integer("keep_ratio", 1, low=0) != 0
         self.pad_to = section.integer("pad_to", 32, high=1024)
         self.mean = section.numbers("mean") or list(IMAGENET_MEAN)

@@ -1,0 +1,64 @@
+"""The config that mmdetection saves in a checkpoint: Python source, of which only the literals are read."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+MAX_CHARACTERS = 1 << 20
+
+Config = dict[str, Any]
+
+
+def parse_config(text: str) -> Config:
+    """Each name that the text assigns to. A value that only running the text could give is None.
+
+    Raises ValueError if the text is not Python.
+    """
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"it is longer than the limit of {MAX_CHARACTERS} characters")
+    config: Config = {}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as for the backslashes in Windows paths
+            statements = ast.parse(text).body
+        for statement in statements:
+            match statement:
+                case ast.Assign([ast.Name(name)], value):
+                    config[name] = _value(value, config)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(str(error) or "it is nested too deeply") from error
+    return config
+
+
+def _value(node: ast.expr, config: Config) -> Any:
+    match node:
+        case ast.Constant(constant):
+            return constant
+        case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
+            return -number
+        case ast.List(items) | ast.Tuple(items):
+            return [_value(item, config) for item in items]
+        case ast.Call(ast.Name("dict"), [], keywords):
+            return {keyword.arg: _value(keyword.value, config) for keyword in keywords}
+        case ast.Call(ast.Name("dict"), [argument], []):
+            return _value(argument, config)
+        case ast.Dict(keys, values):
+            pairs = zip(keys, values, strict=True)
+            return {key.value: _value(value, config) for key, value in pairs if isinstance(key, ast.Constant)}
+    return None
+
+
+def look_up(config: Any, dotted: str) -> Any:
+    """The value at a path such as "model.backbone.depth", or None."""
+    for key in dotted.split("."):
+        config = config.get(key) if isinstance(config, dict) else None
+    return config
+
+
+def transforms(pipeline: Any) -> Iterator[Config]:
+    """The steps of a data pipeline, each followed by those that it wraps."""
+    for step in pipeline if isinstance(pipeline, list) else ():
+        if isinstance(step, dict):
+            yield step
+            yield from transforms(step.get("transforms"))

@@ -1,0 +1,172 @@
+"""From a picture to its instances: fit, forward pass, decoding, and masks at the picture's size."""
+
+from collections.abc import Iterable, Sequence
+from time import perf_counter
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ..errors import DarknetError, suggestion
+from ..formats.files import PathLike
+from ..layers.model import Model
+from ..layers.solo import Solo
+from ..loading import Size, checked_size
+from ..network import Network, load_network
+from ..ops import Tensor
+from ..timing import span
+from ..vision.boxes import from_corners
+from ..vision.masks import Enlarger
+from ..vision.pictures import Picture, Source, as_picture, path_of
+from .detector import _fraction
+from .instances import Instances
+from .names import Names, class_ids, class_names
+from .pipeline import PictureTask, Prepared
+from .solo import Decoded, Decoder
+
+DEFAULT_THRESH = 0.3
+DEFAULT_GREEDY_NMS = 0.3
+MASK_NMS = ("matrix", "greedy")
+
+_MOST_NETWORKS = 4  # kept loaded, each for one size of input
+
+
+class Segmenter(PictureTask[Instances]):
+    """Finds objects and their masks with a SOLOv2 model: a .pth or .gguf file, or a cfg and weights.
+
+    names     a .names or .data file, or a list; by default the checkpoint's
+    thresh    the final score to exceed; 0.3 by default
+    mask_nms  "matrix" lowers the scores of overlapping masks; "greedy" removes them
+    nms       for "greedy", the overlap above which the weaker mask of a class goes; 0 keeps both
+    size      the (width, height) that pictures are scaled to fit, turned to suit each; by default the model's
+    classes   the names or numbers of the only classes to report
+
+    Other keywords are those of `load_network`.
+    """
+
+    def __init__(
+        self,
+        cfg: PathLike | Network,
+        weights: PathLike | None = None,
+        names: Names | None = None,
+        *,
+        thresh: float | None = None,
+        mask_nms: str = "matrix",
+        nms: float | None = None,
+        size: Size | None = None,
+        classes: Iterable[str | int] | None = None,
+        **network_options: Any,
+    ) -> None:
+        if isinstance(cfg, Network) and (weights is not None or network_options):
+            raise TypeError("a network that is already loaded takes no weights or network options")
+        if mask_nms not in MASK_NMS:
+            raise DarknetError(f"unknown mask_nms '{mask_nms}'; {suggestion(str(mask_nms), MASK_NMS)}")
+        if nms is not None and mask_nms != "greedy":
+            raise DarknetError("nms is the overlap for greedy suppression; set mask_nms to greedy as well")
+        self.thresh = _fraction("thresh", DEFAULT_THRESH if thresh is None else thresh)
+        self.mask_nms, self.nms = mask_nms, _fraction("nms", DEFAULT_GREEDY_NMS if nms is None else nms)
+        size = checked_size(size)
+
+        self.network = cfg if isinstance(cfg, Network) else load_network(cfg, weights, **network_options)
+        model = self.network._model
+        head = solo_head(model)
+        if self.network.outputs != list(head.sources):
+            raise DarknetError("a segmenter needs the network's default outputs")
+        _, height, width = model.input_shape
+        # `box` is the network's size before padding, so it lapses if that size has been changed.
+        box = head.box if head.box and self._padded(head.box) == (width, height) else (width, height)
+        self.size = size or box
+        model.resized(self._padded(self.size))  # refuses a size past the limits before any picture is scaled
+        self.class_names = class_names(model, head.classes, names)
+        self._reported = np.array([not name.startswith("dont_show") for name in self.class_names])
+        if classes is not None:
+            wanted = class_ids([classes] if isinstance(classes, str) else classes, self.class_names)
+            self._reported = np.isin(np.arange(head.classes), wanted)
+        self._networks = {(width, height): self.network}  # the least recently used first
+
+    @property
+    def _head(self) -> Solo:
+        return solo_head(self.network._model)
+
+    def _scaled(self, picture: Picture) -> Size:
+        """As in mmdetection, the picture's longer side goes along the box's longer side."""
+        if not self._head.keep_ratio:
+            return self.size
+        height, width = picture.shape[:2]
+        scale = min(max(self.size) / max(width, height), min(self.size) / min(width, height))
+        return max(int(width * scale + 0.5), 1), max(int(height * scale + 0.5), 1)
+
+    def _padded(self, scaled: Size) -> Size:
+        width, height = (side + -side % self._head.pad_to for side in scaled)
+        return width, height
+
+    def _prepare(self, source: Source) -> Prepared:
+        picture = as_picture(source)
+        scaled = self._scaled(picture)
+        return Prepared(
+            picture, path_of(source), normalized(picture, self._head, scaled, self._padded(scaled))
+        )
+
+    def _network_for(self, size: Size) -> Network:
+        """Padding further, to one size for all, would be wrong: the grids span the padded input."""
+        others = self._networks.copy()  # replaced whole, so that threads need no lock
+        network = others.pop(size, None) or self.network._resized(size)
+        self._networks = dict([*others.items(), (size, network)][-_MOST_NETWORKS:])
+        return network
+
+    def _infer(self, batch: Sequence[Prepared]) -> list[Instances]:
+        return list(map(self._segment, batch))
+
+    def _segment(self, item: Prepared) -> Instances:
+        _, height, width = item.input.shape
+        network = self._network_for((width, height))
+        started = perf_counter()
+        outputs = [output[0] for output in network.forward(item.input[None])]
+        seconds = perf_counter() - started
+        greedy_limit = (self.nms or 1.0) if self.mask_nms == "greedy" else None
+        decoded = Decoder(solo_head(network._model), self.thresh, greedy_limit, self.network._backend._gemm)(
+            outputs
+        )
+        with span("enlarge_masks"):
+            return self._instances(item, decoded, seconds)
+
+    def _instances(self, item: Prepared, decoded: Decoded, seconds: float) -> Instances:
+        maps, padded = (array.shape[:0:-1] for array in (decoded.probabilities, item.input))
+        size = item.picture.shape[1], item.picture.shape[0]
+        enlarger = Enlarger(maps, padded, self._scaled(item.picture), size, self.network._backend._gemm)
+        masks = {
+            row: mask
+            for row in np.flatnonzero(self._reported[decoded.class_id]).tolist()
+            if (mask := enlarger.mask(decoded.probabilities[row], self._head.mask_thresh))
+        }
+        bounds = np.array([mask.bounds for mask in masks.values()], np.float32).reshape(-1, 4)
+        return Instances(
+            xywhn=from_corners((bounds / (size * 2)).astype(np.float32)),
+            confidence=decoded.score[list(masks)],
+            class_id=decoded.class_id[list(masks)],
+            class_names=self.class_names,
+            size=size,
+            path=item.path,
+            image=item.picture,
+            seconds=seconds,
+            _cropped=np.array(list(masks.values()), object),
+        )
+
+
+def solo_head(model: Model) -> Solo:
+    if not isinstance(head := model.layers[-1], Solo):
+        raise DarknetError(
+            f"{model.cfg_path} does not end in a [solo] layer, so it is not a SOLOv2 model; "
+            "try `darknet detect` or `darknet classify`"
+        )
+    return head
+
+
+def normalized(picture: Picture, head: Solo, scaled: Size, padded: Size) -> Tensor:
+    """The network's input: the picture scaled, in RGB, normalised, and with zeros to the right and below."""
+    with span("resize_image"):
+        planes = cv2.split(cv2.resize(picture, scaled, interpolation=cv2.INTER_LINEAR))[::-1]
+        result = np.zeros((3, padded[1], padded[0]), np.float32)
+        for out, plane, mean, std in zip(result, planes, head.mean, head.std, strict=True):
+            out[: scaled[1], : scaled[0]] = cv2.LUT(plane, (np.arange(256, dtype=np.float32) - mean) / std)
+        return result
