@@ -27,7 +27,7 @@ from darknet_py import load_network
 from darknet_py.loading import open_model
 
 TOLERANCES = {"float32": 1e-4, "float16": 5e-2}  # the largest error over the largest value
-HEADING = "model        size batch  type     ours ms eager ms  ratio  eager TF32  boxes only    error  eager's"
+HEADING = "model        size batch  type     ours ms eager ms  ratio  eager TF32  boxes ms    error  eager's"
 
 
 def check_case(tool, device, case):
@@ -95,7 +95,7 @@ def compare(name, precision, args):
         ms = race(contenders, args.seconds)
         print(
             f"{name:12}{network.input_shape[2]:5}{batch:6}  {precision}{ms['ours']:9.2f}{ms['eager']:9.2f}"
-            f"{ms['eager'] / ms['ours']:7.2f}{ms.get('tf32', np.nan):12.2f}{ms['boxes']:12.2f}"
+            f"{ms['eager'] / ms['ours']:7.2f}{ms.get('tf32', np.nan):12.2f}{ms['boxes']:10.2f}"
             f"{errors[0]:9.1e}{errors[1]:9.1e}",
             flush=True,
         )

@@ -101,7 +101,7 @@ class TorchBackend(Backend):
             found.append(Candidates.joined(parts))
         return found
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _run(self, runner: _Runner, batch: Tensor) -> list[torch.Tensor]:
         count = len(batch)
         states = [

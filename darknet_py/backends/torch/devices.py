@@ -41,6 +41,8 @@ def reporting_exhaustion(device: torch.device, task: str) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # only CUDA's allocator has a class of its own for this
+        if re.search("INT_MAX|32.?bit.?index", str(error), re.IGNORECASE):
+            raise DarknetError(f"tensors are too large {task} on {device}; use a smaller -batch") from error
         if not re.search("out of memory|can't allocate memory|ALLOC_FAILED", str(error)):
             raise
         raise DarknetError(
