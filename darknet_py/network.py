@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from . import kernels
 from .backends import Backend
 from .errors import DarknetError, suggestion
-from .formats.files import PathLike
+from .formats.files import PathLike, locate
 from .layers.base import Layer, Shape
 from .layers.heads import Candidates
 from .layers.model import Model
@@ -152,9 +152,11 @@ def load_network(
         running: dict[str, Any] = {"outputs": indices, "gemm": gemm, "threads": threads}
         running |= {"device": device, "half": half}
         reading: dict[str, Any] = {"dialect": model.dialect.name, "size": size, "force": force, "seed": seed}
-        paths = [os.path.abspath(path) for path in (model.cfg_path, model.weights_path) if path]
+        reading["weights"] = model.weights_path and model.weights_path.absolute()
         start = functools.partial(_start_backend, chosen, **running)
-        reload = functools.partial(load_network, *paths, backend=backend, **reading, **running)
+        reload = functools.partial(
+            load_network, locate(cfg).absolute(), backend=backend, **reading, **running
+        )
         return Network(model, start, reload)
 
 

@@ -176,7 +176,7 @@ def test_files_that_are_not_cfgs(tmp_path):
 @pytest.mark.parametrize(
     ("tree", "words"),
     [
-        ("a -1\n\nb 1\n", "net.tree:3: expected a name, then the index of an earlier class or -1"),
+        ("a -1\n\nb 1\n", "net.tree:3: expected a name, then an earlier class's index or -1"),
         ("a\n", "net.tree:1: expected a name"),
         ("a -1\n", "net.cfg:4: net.tree has 1 classes, but the layer has 2"),
     ],

@@ -41,6 +41,6 @@ def parse_tree(text: str, origin: str) -> Tree:
             continue
         match = re.fullmatch(r"\s*\S.*\s(-1|\d{1,9})\s*", line)
         if not match or int(match[1]) >= len(parents):
-            raise DarknetError(f"{origin}:{number}: expected a name, then the index of an earlier class or -1")
+            raise DarknetError(f"{origin}:{number}: expected a name, then an earlier class's index or -1")
         parents.append(int(match[1]))
     return Tree(np.array(parents, np.intp), text)
