@@ -5,7 +5,9 @@ import json
 import struct
 
 import numpy as np
+from hypothesis import strategies as st
 
+from darknet_py.loading import describe_model
 from darknet_py.ops.activations import ACTIVATIONS
 
 TREE = "animal -1\nplant -1\ncat 0\ndog 0\nbird 0\nfern 1\npuppy 3\nhound 3\n"
@@ -80,6 +82,17 @@ RECURRENT = {
     "[conv_lstm] output=4 pad=1 bottleneck=1 shortcut=1",
 }
 
+WINDOWS = st.builds(
+    "{} size={} stride_x={} stride_y={} padding={}".format,
+    st.sampled_from(
+        ["[max]", *(f"[conv] filters=2 {key}" for key in ("", "dilation=2", "dilation=5", "xnor=1"))]
+    ),
+    st.integers(1, 7),
+    st.integers(1, 5),
+    st.integers(1, 5),
+    st.integers(0, 8),
+)
+
 
 def write_cfg(folder, layers, net="width=12 height=10 channels=4"):
     """`layers` is a cfg with spaces for its line ends. As ever, the first of two equal keys wins."""
@@ -102,8 +115,6 @@ def assert_close(found, expected, tolerance=2e-5):
 
 def write_weights(cfg, dialect="pjreddie", header=None):
     """Random values beside the cfg, all positive so that any of them can be a variance."""
-    from darknet_py.loading import describe_model
-
     count = describe_model(cfg, dialect=dialect)[0].stored_bytes // 4
     header = header or struct.pack("<3iQ", 0, 2, 5 * (dialect == "alexeyab"), 32013312)
     values = np.random.default_rng(1).uniform(0.01, 0.3, count).astype("<f4")

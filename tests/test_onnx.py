@@ -11,6 +11,7 @@ from every_layer import (
     DETECTORS,
     FEED_FORWARD,
     RECURRENT,
+    WINDOWS,
     assert_close,
     conv,
     inputs,
@@ -18,6 +19,7 @@ from every_layer import (
     write_cfg,
     write_weights,
 )
+from hypothesis import given, settings
 
 from darknet_py import load_network
 from darknet_py.export.onnx import write_onnx
@@ -51,6 +53,18 @@ def test_matches_forward(tmp_path, name, dialect):
         write_onnx(tmp_path / "net.onnx", network._model, dynamic=dynamic)
         x = inputs(network, count)
         assert_close(run_onnx(tmp_path / "net.onnx", x), network.forward(x))
+
+
+def test_windows_of_any_geometry(tmp_path):
+    @settings(max_examples=150)
+    @given(WINDOWS)
+    def compare(layer):
+        network = load_network(write_cfg(tmp_path, layer), seed=1, dialect="alexeyab", backend="reference")
+        write_onnx(tmp_path / "net.onnx", network._model)
+        x = inputs(network, 1)
+        assert_close(run_onnx(tmp_path / "net.onnx", x), network.forward(x))
+
+    compare()
 
 
 def test_matches_forward_for_the_recorded_feed_forward_cases(shared, tmp_path):

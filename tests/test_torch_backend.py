@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import spots
 from command_line import darknet
-from every_layer import DETECTORS, FEED_FORWARD, RECURRENT, assert_close, conv, inputs, write_cfg
+from every_layer import DETECTORS, FEED_FORWARD, RECURRENT, WINDOWS, assert_close, conv, inputs, write_cfg
+from hypothesis import given, settings
 
 from darknet_py import DarknetError, load_network, timing
 from darknet_py.graph.tracing import RULES
@@ -30,6 +31,13 @@ def device(request):
 def no_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+
+
+@pytest.fixture
+def graphs_on_the_cpu(monkeypatch):
+    from simulated_cuda import replay_on_the_cpu
+
+    replay_on_the_cpu(monkeypatch)
 
 
 def pair(cfg, device, half=False, **options):
@@ -153,6 +161,34 @@ def test_each_layer_is_timed(tmp_path, device):
     names = ["convolutional", "maxpool", "convolutional"]
     assert layers == [(index, f"forward_{name}_layer") for index, name in enumerate(names)]
     assert all(span.own_seconds >= 0 for span in root.walk())
+
+
+def test_replayed_graphs_keep_state_results_and_times(tmp_path, graphs_on_the_cpu):
+    for name in RECURRENT:
+        test_each_place_in_the_batch_keeps_its_state_until_reset(tmp_path, "cpu", name, "alexeyab")
+    test_boxes_are_those_of_the_reference_in_its_order(tmp_path, "cpu", "two-heads", 0.55)
+    test_results_are_the_callers_own(tmp_path, "cpu")
+    test_networks_run_from_several_threads(tmp_path, "cpu")
+    test_each_layer_is_timed(tmp_path, "cpu")
+
+
+@pytest.mark.parametrize("name", FEED_FORWARD)
+def test_every_layer_can_be_captured_and_replayed(tmp_path, graphs_on_the_cpu, name):
+    ours, reference = pair(write_cfg(tmp_path, FEED_FORWARD[name]), "cpu")
+    for seed in range(2):
+        x = inputs(ours, seed=seed)
+        assert_close(ours.forward(x), reference.forward(x))
+
+
+def test_windows_of_any_geometry(tmp_path, device):
+    @settings(max_examples=150)
+    @given(WINDOWS)
+    def compare(layer):
+        ours, reference = pair(write_cfg(tmp_path, layer), device, dialect="alexeyab")
+        x = inputs(ours)
+        assert_close(ours.forward(x), reference.forward(x))
+
+    compare()
 
 
 def test_detect_runs_batches_on_a_device(tmp_path, device):

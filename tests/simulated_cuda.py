@@ -1,0 +1,58 @@
+"""CUDA graphs on the CPU, so that capture and replay are tested where there is no GPU.
+
+As on a device, a graph repeats the recorded calls on the recorded buffers, and runs no Python of ours.
+"""
+
+from contextlib import nullcontext
+from time import perf_counter
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from darknet_py.backends.torch import backend, runners
+
+
+class Graph(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        buffer = function(*args, **kwargs or {})
+        assert isinstance(buffer, torch.Tensor), f"{function} reads a value, which a capture cannot"
+
+        def again():
+            if (result := function(*args, **kwargs or {})).data_ptr() != buffer.data_ptr():
+                buffer.copy_(result)
+
+        self.calls.append(again)
+        return buffer
+
+    def replay(self):
+        with torch.autocast("cpu", enabled=False):
+            for call in self.calls:
+                call()
+
+
+class Event:
+    def __init__(self, **_):
+        self.time = None
+
+    def record(self):
+        torch.utils._python_dispatch._get_current_dispatch_mode().calls.append(self._stamp)
+
+    def _stamp(self):
+        self.time = perf_counter()
+
+    def elapsed_time(self, later):
+        return 1000 * (later.time - self.time)
+
+
+def replay_on_the_cpu(monkeypatch):
+    stand_ins = {"CUDAGraph": Graph, "Event": Event, "graph": lambda graph, **_: graph}
+    for name, stand_in in {**stand_ins, "device": nullcontext, "stream": nullcontext}.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch.cuda, "current_stream", mock.Mock())
+    monkeypatch.setattr(runners, "_capture_stream", mock.Mock())
+    monkeypatch.setattr(backend, "Direct", lambda program, device, _: runners.Replayed(program, device))
