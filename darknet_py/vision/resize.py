@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import kernels
+from ..kernels.pictures import resample
 from ..timing import span
 from .pictures import Picture
 
@@ -53,7 +55,7 @@ def fit_picture(picture: Picture, width: int, height: int, fit: Fit, out: Planes
             picture = np.ascontiguousarray(picture[top : top + side, left : left + side])
         rows = _taps(picture.shape[0], scaled_height, target.shape[1], vertical=True)
         columns = _taps(picture.shape[1], scaled_width, target.shape[2], vertical=False)
-        interpolate(picture, rows, columns, target)
+        (resample if kernels.available() else interpolate)(picture, rows, columns, target)
     return planes
 
 
@@ -82,7 +84,10 @@ def _taps(source: int, scaled: int, kept: int, vertical: bool) -> Taps:
 
 
 def interpolate(picture: Picture, rows: Taps, columns: Taps, out: Planes) -> None:
-    """Resample a BGR picture into `out`, which may be a rectangle inside larger planes."""
+    """Resample a BGR picture into `out`, which may be a rectangle inside larger planes.
+
+    This is the definition, and the fallback, of the C kernel `resample`.
+    """
     channels = picture.shape[2]
     if picture.shape[1] > 2 * out.shape[2]:  # most columns are never read, so drop them first
         picture = picture[rows.indices.reshape(-1, 1), columns.indices.reshape(1, -1)]
