@@ -115,8 +115,9 @@ class Classifier(PictureTask[Classification]):
         self.network = cfg if isinstance(cfg, Network) else load_network(cfg, weights, **network_options)
         model = self.network._model
         last = model.layers[self.network.outputs[-1]]
-        if model.heads or last.type == "solo" or len(model.input_shape) != 3:
-            better = "detect" if model.heads else "segment" if last.type == "solo" else "rnn generate"
+        segments = model.layers[-1].type == "solo"
+        if model.heads or segments or len(model.input_shape) != 3:
+            better = "detect" if model.heads else "segment" if segments else "rnn generate"
             raise DarknetError(f"{model.cfg_path} does not classify pictures; try `darknet {better}`")
         self.class_names = class_names(model, last.outputs, names)
         self.top = min(int(top), last.outputs)

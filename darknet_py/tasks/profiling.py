@@ -5,12 +5,14 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..formats.files import PathLike
 from ..layers.base import Layer
+from ..layers.solo import Solo
+from ..loading import Size
 from ..network import Network, load_network
 from ..timing import Span, record
 from .classifier import Classifier
@@ -74,12 +76,13 @@ class Profiler:
         self, cfg: PathLike, weights: PathLike | None, picture: PathLike, thresh: float | None, **options: Any
     ) -> None:
         with record() as self._load:
-            self.network = load_network(cfg, weights, seed=0, **options)
+            network = load_network(cfg, weights, seed=0, **options)
         for span in self._load.children:
             span.children.clear()  # preparing weights is part of loading, whatever functions it calls
-        self.seeded = self.network._model.weights_path is None
+        self.seeded = network._model.weights_path is None
         # Random weights would find thousands of objects, and the profile would be all suppression.
-        self._use = _whole_use(self.network, picture, 1.0 if self.seeded and thresh is None else thresh)
+        thresh = 1.0 if self.seeded and thresh is None else thresh
+        self._network, self._use = _whole_use(network, picture, thresh, options.get("size"))
         self._runs: list[Span] = []
         self.run()
         self.suggested_runs = int(np.clip(_DEFAULT_SECONDS / self._runs.pop().seconds, 1, _MOST_DEFAULT_RUNS))
@@ -94,22 +97,36 @@ class Profiler:
         load = self._load
         steps = [*_moved(load, -load.start).children, *_moved(median, load.seconds - median.start).children]
         root = Span(load.name, 0.0, load.seconds + median.seconds, children=steps)
-        return Profile(root, self.network.layers, self.network.backend, len(self._runs))
+        return Profile(root, self._network.layers, self._network.backend, len(self._runs))
 
 
-def _whole_use(network: Network, picture: PathLike, thresh: float | None) -> Callable[[Path], object]:
-    """A function of the file to save."""
+class _Use(NamedTuple):
+    network: Network  # the one that runs; a segmenter's is made to suit the picture
+    run: Callable[[Path], object]  # given the file to save
+
+
+def _whole_use(network: Network, picture: PathLike, thresh: float | None, size: Size | None) -> _Use:
     model = network._model
     last = model.layers[model.default_outputs[-1]]
     if model.heads:
-        numbers = [str(number) for number in range(max(head.classes for head in model.heads))]
-        detector = Detector(network, names=numbers, thresh=thresh)
-        return lambda out: detector(picture).save(out)
+        detector = Detector(network, names=_numbers(max(head.classes for head in model.heads)), thresh=thresh)
+        return _Use(network, lambda out: detector(picture).save(out))
+    if isinstance(solo := model.layers[-1], Solo):
+        from .segmenter import Segmenter
+
+        segmenter = Segmenter(network, names=_numbers(solo.classes), thresh=thresh, size=size)
+        _, height, width = segmenter._prepare(picture).input.shape
+        return _Use(segmenter._network_for((width, height)), lambda out: segmenter(picture).save(out))
     if last.type == "softmax" and len(network.input_shape) == 3 and network.input_shape[0] in (1, 3, 4):
-        classifier = Classifier(network, names=[str(number) for number in range(last.outputs)])
-        return lambda _: classifier(picture)
+        classifier = Classifier(network, names=_numbers(last.outputs))
+        return _Use(network, lambda _: classifier(picture))
     noise = np.random.default_rng(0).random((1, *network.input_shape), np.float32)
-    return lambda _: network.forward(noise)
+    return _Use(network, lambda _: network.forward(noise))
+
+
+def _numbers(classes: int) -> list[str]:
+    """Names that need no file."""
+    return [str(number) for number in range(classes)]
 
 
 def _moved(span: Span, seconds: float) -> Span:

@@ -1,0 +1,52 @@
+"""What the profiler's timing adds to a forward pass, when it is off and when it is on.
+
+    python scripts/bench_timing.py cfg/yolov3-tiny.cfg [--passes 200]
+
+On, it is the median ratio of passes taken in turn. Off, it is too small to see that way, so it is
+the number of spans in a pass times the cost of one that nobody records.
+"""
+
+import argparse
+from statistics import median
+from time import perf_counter
+from timeit import timeit
+
+import numpy as np
+
+from darknet_py import load_network
+from darknet_py.timing import record, span
+
+
+def idle_span():
+    with span("gemm"):
+        pass
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cfg")
+    parser.add_argument("--passes", type=int, default=200)
+    args = parser.parse_args()
+    idle_seconds = timeit(idle_span, number=100_000) / 100_000
+
+    for backend in ("native", "reference"):
+        network = load_network(args.cfg, seed=0, backend=backend)
+        x = np.random.default_rng(0).random((1, *network.input_shape), np.float32)
+        network.forward(x)
+        off, on = [], []
+        for _ in range(args.passes):
+            started = perf_counter()
+            network.forward(x)
+            off.append(perf_counter() - started)
+            with record() as recorded:
+                network.forward(x)
+            on.append(recorded.seconds)
+        spans = len(list(recorded.walk()))
+        print(
+            f"{backend:9}  {1000 * median(off):8.2f} ms  off +{spans * idle_seconds / median(off):.2%}"
+            f"  on {median(np.divide(on, off)) - 1:+.2%}"
+        )
+
+
+if __name__ == "__main__":
+    main()
