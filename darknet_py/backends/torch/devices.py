@@ -54,17 +54,14 @@ def reporting_exhaustion(device: torch.device, task: str) -> Iterator[None]:
 def our_settings(device: torch.device, threads: int | None) -> Iterator[None]:
     """Full float32 and tuned convolutions, whatever the rest of the program has chosen for itself."""
     backends = torch.backends
-    wanted: list[tuple[object, str, object]] = {
-        "cuda": [
-            (backends.cudnn, "benchmark", True),
-            (backends.cudnn.conv, "fp32_precision", "ieee"),
-            (backends.cuda.matmul, "fp32_precision", "ieee"),
-        ],
-        "cpu": [
-            (backends.mkldnn.conv, "fp32_precision", "ieee"),
-            (backends.mkldnn.matmul, "fp32_precision", "ieee"),
-        ],
-    }.get(device.type, [])
+    wanted: list[tuple[object, str, object]] = []
+    if device.type == "cuda":
+        wanted = [(owner, "fp32_precision", "ieee") for owner in (backends.cudnn.conv, backends.cuda.matmul)]
+        wanted.append((backends.cudnn, "benchmark", True))
+    elif device.type == "cpu":
+        wanted = [
+            (owner, "fp32_precision", "ieee") for owner in (backends.mkldnn.conv, backends.mkldnn.matmul)
+        ]
     with _settings_lock, torch.autocast(device.type, enabled=False):
         found = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
         found_threads = torch.get_num_threads()
