@@ -1,6 +1,6 @@
 """Named spans of time for `darknet profile`. They cost one variable look-up when nobody records."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,6 +28,7 @@ class Span:
 
 
 _current: ContextVar[Span | None] = ContextVar("span", default=None)
+_deferred: ContextVar[list[Callable[[], object]]] = ContextVar("deferred")
 _NOT_RECORDING = nullcontext()
 
 
@@ -45,9 +46,23 @@ def span(name: str, layer: int | None = None) -> AbstractContextManager[object]:
     return _opened(child)
 
 
-def record(name: str = "other") -> AbstractContextManager[Span]:
+def after_recording(job: Callable[[], object]) -> None:
+    """Put off the making of spans until the clock has stopped, so that it is not itself timed."""
+    _deferred.get().append(job)
+
+
+@contextmanager
+def record(name: str = "other") -> Iterator[Span]:
     """Collect every span in the block under a new root."""
-    return _opened(Span(name, 0.0))
+    jobs: list[Callable[[], object]] = []
+    token = _deferred.set(jobs)
+    try:
+        with _opened(Span(name, 0.0)) as root:
+            yield root
+    finally:
+        _deferred.reset(token)
+    for job in jobs:
+        job()
 
 
 @contextmanager

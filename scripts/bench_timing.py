@@ -3,10 +3,11 @@
     python scripts/bench_timing.py cfg/yolov3-tiny.cfg [--passes 200]
 
 On, it is the median ratio of passes taken in turn. Off, it is too small to see that way, so it is
-the number of spans in a pass times the cost of one that nobody records.
+the number of spans that a pass asks for times the cost of one that nobody records.
 """
 
 import argparse
+import cProfile
 from statistics import median
 from time import perf_counter
 from timeit import timeit
@@ -14,12 +15,19 @@ from timeit import timeit
 import numpy as np
 
 from darknet_py import load_network
-from darknet_py.timing import record, span
+from darknet_py.timing import current_span, record, span
 
 
 def idle_span():
     with span("gemm"):
         pass
+
+
+def spans_asked_for(network, x):
+    with cProfile.Profile() as calls:
+        network.forward(x)
+    asking = span.__code__, current_span.__code__
+    return sum(entry.callcount for entry in calls.getstats() if entry.code in asking)
 
 
 def main():
@@ -41,7 +49,7 @@ def main():
             with record() as recorded:
                 network.forward(x)
             on.append(recorded.seconds)
-        spans = len(list(recorded.walk()))
+        spans = spans_asked_for(network, x)
         print(
             f"{backend:9}  {1000 * median(off):8.2f} ms  off +{spans * idle_seconds / median(off):.2%}"
             f"  on {median(np.divide(on, off)) - 1:+.2%}"
