@@ -51,6 +51,13 @@ def test_a_faithful_dump_passes(dump):
     assert "No departure in 9 tensors" in run.out
 
 
+@pytest.mark.parametrize("name", ["yolov3-tiny", "yolov4-tiny", "yolo-fastest-1.1"])
+def test_our_own_backends_agree_at_the_default_tolerance(shared, tmp_path, name):
+    model = shared / f"models/{name}.cfg", shared / f"models/{name}.weights", "data/dog.jpg"
+    assert darknet("dump", *model, "-outdir", tmp_path, "-backend", "reference").status == 0
+    assert "No departure" in darknet("dump", *model, "-against", tmp_path).out
+
+
 @pytest.mark.parametrize("change", [0.01, np.nan, np.inf])
 def test_names_the_first_layer_and_value_that_depart(dump, change):
     bump = np.zeros((8, 5, 7), np.float32)
@@ -84,8 +91,8 @@ def test_reads_other_names_types_and_shapes(dump, tmp_path):
     np.load("theirs/layer_001.npy").tofile("other/1.raw")
     np.save("other/conv_6.npy", np.load("theirs/layer_006.npy")[None].astype(np.float16))
     (tmp_path / "other/notes_3.txt").write_text("not a dump")
-    assert "First departure: layer 6" in dump("-against", "other").out
-    run = dump("-against", "other", "-tolerance", 1e-3)
+    assert "First departure: layer 6" in dump("-against", "other", "-tolerance", 1e-4).out
+    run = dump("-against", "other")
     assert "No departure in 2 tensors" in run.out
     assert "6 of the 8 layers" in run.err
 

@@ -39,7 +39,7 @@ Examples:
     help="raw is little-endian float32, in .bin files.  [default: npy]",
 )
 @click.option("-against", type=PATH, metavar="DIR", help="Name the first layer where these dumps differ.")
-@tolerance_option
+@tolerance_option(1e-3)  # Winograd convolution, ours included, exceeds 1e-4 on trained models
 @letter_box_option
 @network_options
 def command(

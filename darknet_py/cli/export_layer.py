@@ -55,7 +55,7 @@ Examples:
     metavar="ADDRESS",
     help="[default: 0x07000000, or the next free address]",
 )
-@tolerance_option
+@tolerance_option(1e-4)
 @letter_box_option
 @network_options
 def command(

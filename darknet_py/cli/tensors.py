@@ -1,12 +1,12 @@
 """What `dump` and `export-layer` share: the choice of layers, the picture and the tolerance."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
-from .options import FRACTION, split_model
+from .options import FRACTION, Command, split_model
 
 
 class _Layers(click.ParamType):
@@ -31,12 +31,11 @@ LAYERS = _Layers()
 letter_box_option = click.option(
     "-letter_box", is_flag=True, help="Pad the picture to the network's shape; do not stretch it."
 )
-tolerance_option = click.option(
-    "-tolerance",
-    type=FRACTION,
-    default=1e-4,
-    help="A value may be off by this times the sum of its size and its layer's RMS.  [default: 1e-4]",
-)
+
+
+def tolerance_option(default: float) -> Callable[[Command], Command]:
+    meaning = "A value may be off by this times the sum of its size and its layer's RMS."
+    return click.option("-tolerance", type=FRACTION, default=default, help=f"{meaning}  [default: {default}]")
 
 
 def chosen_layers(choices: Sequence[list[range]], count: int) -> list[int]:
