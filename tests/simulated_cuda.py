@@ -8,9 +8,10 @@ from time import perf_counter
 from unittest import mock
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from darknet_py.backends.torch import backend, runners
+from darknet_py.backends.torch.devices import our_settings
 
 
 class Graph(TorchDispatchMode):
@@ -30,7 +31,7 @@ class Graph(TorchDispatchMode):
         return buffer
 
     def replay(self):
-        with torch.autocast("cpu", enabled=False):
+        with our_settings(torch.device("cpu"), None):  # a real graph keeps the kernels that it captured
             for call in self.calls:
                 call()
 
@@ -40,7 +41,7 @@ class Event:
         self.time = None
 
     def record(self):
-        torch.utils._python_dispatch._get_current_dispatch_mode().calls.append(self._stamp)
+        _get_current_dispatch_mode().calls.append(self._stamp)
 
     def _stamp(self):
         self.time = perf_counter()

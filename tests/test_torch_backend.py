@@ -22,22 +22,20 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 both_dialects = pytest.mark.parametrize("dialect", ["pjreddie", "alexeyab"])
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])])
-def device(request):
-    return request.param
+@pytest.fixture(params=["cpu", "replayed", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])])
+def device(request, monkeypatch):
+    if request.param != "replayed":
+        return request.param
+    from simulated_cuda import replay_on_the_cpu
+
+    replay_on_the_cpu(monkeypatch)
+    return "cpu"
 
 
 @pytest.fixture
 def no_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-
-
-@pytest.fixture
-def graphs_on_the_cpu(monkeypatch):
-    from simulated_cuda import replay_on_the_cpu
-
-    replay_on_the_cpu(monkeypatch)
 
 
 def pair(cfg, device, half=False, **options):
@@ -56,8 +54,8 @@ def test_matches_the_reference(tmp_path, device, name, dialect):
     cfg = write_cfg(tmp_path, FEED_FORWARD[name])
     for outputs in (None, range(cfg.read_text().count("[") - 1)):
         ours, reference = pair(cfg, device, dialect=dialect, outputs=outputs)
-        x = inputs(ours)
-        assert_close(ours.forward(x), reference.forward(x))
+        for x in (inputs(ours), inputs(ours, seed=1)):
+            assert_close(ours.forward(x), reference.forward(x))
 
 
 @both_dialects
@@ -161,23 +159,6 @@ def test_each_layer_is_timed(tmp_path, device):
     names = ["convolutional", "maxpool", "convolutional"]
     assert layers == [(index, f"forward_{name}_layer") for index, name in enumerate(names)]
     assert all(span.own_seconds >= 0 for span in root.walk())
-
-
-def test_replayed_graphs_keep_state_results_and_times(tmp_path, graphs_on_the_cpu):
-    for name in RECURRENT:
-        test_each_place_in_the_batch_keeps_its_state_until_reset(tmp_path, "cpu", name, "alexeyab")
-    test_boxes_are_those_of_the_reference_in_its_order(tmp_path, "cpu", "two-heads", 0.55)
-    test_results_are_the_callers_own(tmp_path, "cpu")
-    test_networks_run_from_several_threads(tmp_path, "cpu")
-    test_each_layer_is_timed(tmp_path, "cpu")
-
-
-@pytest.mark.parametrize("name", FEED_FORWARD)
-def test_every_layer_can_be_captured_and_replayed(tmp_path, graphs_on_the_cpu, name):
-    ours, reference = pair(write_cfg(tmp_path, FEED_FORWARD[name]), "cpu")
-    for seed in range(2):
-        x = inputs(ours, seed=seed)
-        assert_close(ours.forward(x), reference.forward(x))
 
 
 def test_windows_of_any_geometry(tmp_path, device):

@@ -13,6 +13,7 @@ from ..formats.files import reporting, written_whole
 from ..formats.tree import Tree
 from ..formats.weights import Header, write_weights
 from ..layers.model import Model
+from ..layers.solo import Solo
 from ..layers.storage import to_stored
 from ..ops import Tensor
 
@@ -64,16 +65,24 @@ def _trees(model: Model) -> list[tuple[Section, Tree]]:
 
 def _cfg_text(model: Model, new_lines: dict[int, str]) -> str:
     """The model's cfg, at the size that it was opened with, and with some numbered lines replaced."""
-    net, new_lines = model.sections[0], dict(new_lines)
-    for key, length in zip(("height", "width"), model.input_shape[1:], strict=False):
-        if key not in net:
-            new_lines[net.line] = f"{new_lines.get(net.line, '[net]')}\n{key}={length}"
-        elif net.integer(key, 0, low=0) != length:
-            new_lines[net.options[key].line] = f"{key}={length}"
+    new_lines = {**new_lines, **_size_lines(model)}
     pieces = re.split(r"(\r\n|\r|\n)", model.cfg_text)  # lines, and between them their ends
     for number, line in new_lines.items():
         pieces[2 * number - 2] = line
     return "".join(pieces)
+
+
+def _size_lines(model: Model) -> dict[int, str]:
+    net, last = model.sections[0], model.layers[-1]
+    lines: dict[int, str] = {}
+    for key, length in zip(("height", "width"), model.input_shape[1:], strict=False):
+        if key not in net:
+            lines[net.line] = f"{lines.get(net.line, '[net]')}\n{key}={length}"
+        elif net.integer(key, 0, low=0) != length:
+            lines[net.options[key].line] = f"{key}={length}"
+    if lines and isinstance(last, Solo) and last.box:  # it would override the new size
+        lines[last.section.options["box"].line] = ""
+    return lines
 
 
 def _holds(path: Path, data: bytes) -> bool:
