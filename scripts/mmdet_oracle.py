@@ -1,6 +1,6 @@
 """mmdetection's own SOLOv2, which the scripts beside this one compare `darknet segment` with.
 
-    pip install torch mmdet==3.3.0 mmengine==0.10.7 mmcv-lite==2.1.0
+    pip install -e . torch mmdet==3.3.0 mmengine==0.10.7 mmcv-lite==2.1.0
 
 SOLOv2 uses none of mmcv's compiled operators, but mmdetection imports them, so they are stubbed.
 """

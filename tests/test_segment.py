@@ -220,6 +220,12 @@ def test_the_inspecting_commands_take_a_checkpoint(command, shown):
     assert shown in run.out
 
 
+def test_dump_gives_the_network_a_normalised_picture():
+    assert darknet("dump", SHAPES, SCENES[0], "-outdir", "tensors").status == 0
+    expected = (cv2.imread(str(SCENES[0]))[..., ::-1] - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]
+    np.testing.assert_allclose(np.load("tensors/input.npy"), expected.transpose(2, 0, 1), atol=1e-5)
+
+
 def test_csv_has_the_area():
     assert darknet("segment", SHAPES, SCENES[0], "-out", "found.csv", "-size", "230x150").status == 0
     with open("found.csv", newline="") as file:

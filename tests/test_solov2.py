@@ -110,7 +110,8 @@ def test_names_of_another_data_set_are_not_used(edited, caplog):
 @pytest.mark.parametrize(
     ("tensor", "named"),
     [
-        ("bbox_head.kernel_convs.0.conv.weight", "SOLOv2 from the authors' own code base"),
+        ("bbox_head.kernel_convs.0.conv.weight", "Epiphqny/SOLOv2"),
+        ("bbox_head.retina_cls.weight", "another detector"),
         ("ins_head.cate_pred.weight", "AdelaiDet"),
         ("mask_head.conv_mask_list.0.weight", "SOLO version 1"),
         ("roi_head.mask_head.conv_logits.weight", "Mask R-CNN"),

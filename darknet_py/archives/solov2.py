@@ -21,13 +21,15 @@ from .solov2_settings import Settings
 
 log = logging.getLogger(__name__)
 
+_ORIGINAL = "from the original SOLO code (WXinlong/SOLO or Epiphqny/SOLOv2, with bbox_head.* keys)"
 # Part of a tensor's name, and what it gives away. The first that matches counts.
 _OTHER_FAMILIES = {
-    "bbox_head.kernel_convs.": "a SOLOv2 from the authors' own code base (bbox_head.* keys)",
-    "bbox_head.cate_convs.": "a SOLO from the authors' own code base (bbox_head.* keys)",
+    "bbox_head.kernel_convs.": _ORIGINAL,
+    "bbox_head.solo_": _ORIGINAL,
     "ins_head.": "AdelaiDet's SOLOv2",
     "mask_head.conv_mask_list": "SOLO version 1",
     "roi_head": "a two-stage detector, such as Mask R-CNN",
+    "bbox_head.": "another detector, or the original SOLO (bbox_head.* keys)",
     ".conv_offset.": "a model with deformable convolutions",
     "backbone.stem.": "a model whose backbone is not a plain ResNet, such as ResNetV1d",
 }

@@ -15,9 +15,11 @@ from ..errors import DarknetError
 from ..formats.files import PathLike, reporting, written_whole
 from ..layers.base import INPUT
 from ..layers.model import Model
+from ..layers.solo import Solo
 from ..ops import Tensor
 from ..vision.pictures import as_picture
 from ..vision.resize import Fit, fit_picture
+from .segmenter import normalized, scaled_to_fit
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class Difference(NamedTuple):
 
 
 def network_input(model: Model, path: PathLike, letter_box: bool) -> Tensor:
-    """A picture as `detect`, or for a model with no heads `classify`, gives it to the network.
+    """A picture as `detect`, `segment`, or for a model with no heads `classify`, gives it to the network.
 
     A .npy or raw file is taken as that input itself.
     """
@@ -43,6 +45,10 @@ def network_input(model: Model, path: PathLike, letter_box: bool) -> Tensor:
     if len(model.input_shape) != 3:
         raise DarknetError(f"{model.cfg_path} takes a flat vector, not a picture; give it as a .npy file")
     channels, height, width = model.input_shape
+    if isinstance(head := model.layers[-1], Solo):
+        picture = as_picture(path)
+        scaled = scaled_to_fit(picture, (width, height)) if head.keep_ratio else (width, height)
+        return normalized(picture, head, scaled, (width, height))
     fit: Fit = model.dialect.predict_fit
     if model.heads or letter_box:
         fit = "letterbox" if letter_box or model.letter_box else "stretch"

@@ -28,7 +28,8 @@ DEFAULT_THRESH = 0.3
 DEFAULT_GREEDY_NMS = 0.3
 MASK_NMS = ("matrix", "greedy")
 
-_MOST_NETWORKS = 4  # kept loaded, each for one size of input
+# Each size of input needs a network of its own, and a folder of photos has a dozen sizes.
+_MOST_NETWORKS, _MOST_BYTES_IN_NETWORKS = 16, 2 << 30
 
 
 class Segmenter(PictureTask[Instances]):
@@ -76,12 +77,14 @@ class Segmenter(PictureTask[Instances]):
         # `box` is the network's size before padding, so it lapses if that size has been changed.
         box = head.box if head.box and self._padded(head.box) == (width, height) else (width, height)
         self.size = size or box
-        model.resized(self._padded(self.size))  # refuses a size past the limits before any picture is scaled
+        largest = model.resized(self._padded(self.size))  # which refuses a size that is past the limits
         self.class_names = class_names(model, head.classes, names)
         self._reported = np.array([not name.startswith("dont_show") for name in self.class_names])
         if classes is not None:
             wanted = class_ids([classes] if isinstance(classes, str) else classes, self.class_names)
             self._reported = np.isin(np.arange(head.classes), wanted)
+        each = 2 * model.stored_bytes + largest.peak_activation_bytes()  # roughly, with packed weights
+        self._most_networks = min(max(_MOST_BYTES_IN_NETWORKS // each, 2), _MOST_NETWORKS)
         self._networks = {(width, height): self.network}  # the least recently used first
 
     @property
@@ -92,9 +95,8 @@ class Segmenter(PictureTask[Instances]):
         """As in mmdetection, the picture's longer side goes along the box's longer side."""
         if not self._head.keep_ratio:
             return self.size
-        height, width = picture.shape[:2]
-        scale = min(max(self.size) / max(width, height), min(self.size) / min(width, height))
-        return max(int(width * scale + 0.5), 1), max(int(height * scale + 0.5), 1)
+        short, long = sorted(self.size)
+        return scaled_to_fit(picture, (short, long) if picture.shape[0] > picture.shape[1] else (long, short))
 
     def _padded(self, scaled: Size) -> Size:
         width, height = (side + -side % self._head.pad_to for side in scaled)
@@ -111,7 +113,7 @@ class Segmenter(PictureTask[Instances]):
         """Padding further, to one size for all, would be wrong: the grids span the padded input."""
         others = self._networks.copy()  # replaced whole, so that threads need no lock
         network = others.pop(size, None) or self.network._resized(size)
-        self._networks = dict([*others.items(), (size, network)][-_MOST_NETWORKS:])
+        self._networks = dict([*others.items(), (size, network)][-self._most_networks :])
         return network
 
     def _infer(self, batch: Sequence[Prepared]) -> list[Instances]:
@@ -160,6 +162,12 @@ def solo_head(model: Model) -> Solo:
             "try `darknet detect` or `darknet classify`"
         )
     return head
+
+
+def scaled_to_fit(picture: Picture, box: Size) -> Size:
+    height, width = picture.shape[:2]
+    scale = min(box[0] / width, box[1] / height)
+    return max(int(width * scale + 0.5), 1), max(int(height * scale + 0.5), 1)
 
 
 def normalized(picture: Picture, head: Solo, scaled: Size, padded: Size) -> Tensor:
