@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 
-@dataclass
+@dataclass(slots=True)
 class Span:
     """Time in one function, named as in C Darknet. Its own share is what its children leave."""
 
@@ -43,7 +43,7 @@ def span(name: str, layer: int | None = None) -> AbstractContextManager[object]:
     if parent is None:
         return _NOT_RECORDING
     parent.children.append(child := Span(name, 0.0, layer=layer))
-    return _opened(child)
+    return _Opened(child)
 
 
 def after_recording(job: Callable[[], object]) -> None:
@@ -57,7 +57,7 @@ def record(name: str = "other") -> Iterator[Span]:
     jobs: list[Callable[[], object]] = []
     token = _deferred.set(jobs)
     try:
-        with _opened(Span(name, 0.0)) as root:
+        with _Opened(Span(name, 0.0)) as root:
             yield root
     finally:
         _deferred.reset(token)
@@ -65,12 +65,19 @@ def record(name: str = "other") -> Iterator[Span]:
         job()
 
 
-@contextmanager
-def _opened(opened: Span) -> Iterator[Span]:
-    token = _current.set(opened)
-    opened.start = perf_counter()
-    try:
-        yield opened
-    finally:
-        opened.seconds = perf_counter() - opened.start
-        _current.reset(token)
+class _Opened:
+    """A class, because a generator would cost a small layer a twentieth of its time."""
+
+    __slots__ = ("_span", "_token")
+
+    def __init__(self, opened: Span) -> None:
+        self._span = opened
+
+    def __enter__(self) -> Span:
+        self._token = _current.set(self._span)
+        self._span.start = perf_counter()
+        return self._span
+
+    def __exit__(self, *_: object) -> None:
+        self._span.seconds = perf_counter() - self._span.start
+        _current.reset(self._token)

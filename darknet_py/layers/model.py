@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from ..dialects import Dialect
 from ..errors import DarknetError, suggestion
 from ..formats.cfg import Section
@@ -121,7 +123,8 @@ class Model:
             first, *rest = layer.rows()
             yield f"{layer.index:{pick(pjreddie=5, alexeyab=4)}d} {first}"
             yield from rest
-        total = sum(layer.listed_flops for layer in self.layers) / 1e9
+        # C adds them one by one in float32, which can change the last digit.
+        total = np.cumsum([layer.listed_flops / 1e9 for layer in self.layers], dtype=np.float32)[-1]
         yield from pick(pjreddie=[], alexeyab=[f"Total BFLOPS {total:5.3f} "])
 
 
