@@ -159,7 +159,11 @@ def test_unsupported_settings_are_refused(edited, old, new, message):
         load_network(edited(replace=(old, new)))
 
 
-@pytest.mark.parametrize("config", ["model = dict(", "x = " + "[" * 9999, "x = " + "-" * 99999 + "1", "\0"])
+@pytest.mark.parametrize(
+    "config",
+    ["model = dict(", "x = " + "[" * 9999, "x = " + "-" * 9999 + "1", "1+" * 400_000 + "1", "\0"],
+    ids=range(5),
+)
 def test_an_unreadable_config_is_reported(edited, caplog, config):
     with pytest.raises(DarknetError, match="32 groups do not divide"):
         load_network(edited(cfg=config))

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 MAX_CHARACTERS = 1 << 20
+# Each link of a chain such as 1+1+1... takes one of these, and a long chain crashes Python 3.10's parser.
+_OPERATORS, _MAX_OPERATORS = "+-*/%@&|^<>.([", 10_000
 
 Config = dict[str, Any]
 
@@ -17,6 +19,8 @@ def parse_config(text: str) -> Config:
     """
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"it is longer than the limit of {MAX_CHARACTERS} characters")
+    if sum(map(text.count, _OPERATORS)) > _MAX_OPERATORS:
+        raise ValueError(f"it has more than the limit of {_MAX_OPERATORS} operators and brackets")
     config: Config = {}
     try:
         with warnings.catch_warnings():
@@ -25,27 +29,27 @@ def parse_config(text: str) -> Config:
         for statement in statements:
             match statement:
                 case ast.Assign([ast.Name(name)], value):
-                    config[name] = _value(value, config)
+                    config[name] = _value(value)
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(str(error) or "it is nested too deeply") from error
     return config
 
 
-def _value(node: ast.expr, config: Config) -> Any:
+def _value(node: ast.expr) -> Any:
     match node:
         case ast.Constant(constant):
             return constant
         case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
             return -number
         case ast.List(items) | ast.Tuple(items):
-            return [_value(item, config) for item in items]
+            return [_value(item) for item in items]
         case ast.Call(ast.Name("dict"), [], keywords):
-            return {keyword.arg: _value(keyword.value, config) for keyword in keywords}
+            return {keyword.arg: _value(keyword.value) for keyword in keywords}
         case ast.Call(ast.Name("dict"), [argument], []):
-            return _value(argument, config)
+            return _value(argument)
         case ast.Dict(keys, values):
             pairs = zip(keys, values, strict=True)
-            return {key.value: _value(value, config) for key, value in pairs if isinstance(key, ast.Constant)}
+            return {key.value: _value(value) for key, value in pairs if isinstance(key, ast.Constant)}
     return None
 
 
