@@ -56,8 +56,9 @@ def test_each_convolution_calls_gemm_and_each_3x3_im2col():
     assert (counted["gemm"], counted["im2col"], counted["forward_maxpool_layer"]) == (13, 9, 6)
 
 
-def test_the_median_run_is_reported_and_not_the_warm_up(monkeypatch):
-    durations = iter([1, 900, 5, 300, 40])  # the load, the warm-up and three runs
+@pytest.mark.parametrize(("runs", "reported"), [(3, 40), (None, 900)])
+def test_the_median_run_is_reported_or_else_one_long_one(monkeypatch, runs, reported):
+    durations = iter([1, 900, 5, 300, 40])  # the load, the first run and three more
 
     class Recorded:
         def __enter__(self):
@@ -67,10 +68,10 @@ def test_the_median_run_is_reported_and_not_the_warm_up(monkeypatch):
             pass
 
     monkeypatch.setattr(profiling, "record", Recorded)
-    profiler = profiling.Profiler(*MODEL, thresh=None)
-    for _ in range(3):
+    profiler = profiling.Profiler(*MODEL, thresh=None, gemm="blas")
+    for _ in range(profiler.warm_up(runs)):
         profiler.run()
-    assert profiler.profile().root.seconds == 1 + 40
+    assert profiler.profile().root.seconds == 1 + reported
 
 
 def test_with_no_arguments_the_plain_path_stands_beside_the_native_one():

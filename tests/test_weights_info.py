@@ -127,6 +127,8 @@ def test_the_header_alone(cfg):
     assert run.status == 0 and "version 0.1.0, 16 bytes" in run.out and re.search(r"seen +640", run.out)
     Path("page.weights").write_text("<!DOCTYPE html><html></html>")
     assert "web page" in darknet("weights-info", "page.weights").err
+    Path("empty.weights").touch()
+    assert "too few" in darknet("weights-info", "empty.weights").err
     assert darknet("weights-info", cfg).status == darknet("weights-info", "a.weights", "-stats").status == 2
 
 
@@ -137,12 +139,14 @@ MISFITS = {
     "set channels=1": VALUES - 4 * 2 * 9,
     "ends inside layer 2 [convolutional]\nIts download was cut short": VALUES - 3,
     "12 are left over, which -force would ignore": VALUES + 3,
-    "ends after its header": 0,
+    "too few for weights": 0,
     b"<!DOCTYPE html>\n<html><title>Not found</title></html>": "a web page",
     b"\n\n<html>" + b"x" * 9000: "a web page",
     b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n": "Git LFS pointer",
     b'{"error": "quota exceeded"}': "error message",
     gzip.compress(bytes(range(200)), mtime=0): "gzip",
+    b"": "too few for weights",
+    b"Not Found": "error message",
     CFG.encode(): "a cfg",
 }
 
@@ -182,7 +186,7 @@ def test_classes_of_a_classifier(tmp_path):
     ("name", "size", "cause"),
     [
         ("yolov3-tiny.weights", 1 << 20, "run: darknet pull yolov3-tiny -overwrite"),
-        ("mine.weights", 1_000_001, "cut short; get it again"),
+        ("mine.weights", 1_000_001, "cut short; download it again"),
         ("mine.weights", 24_251_276, "goes with cfg/yolov4-tiny.cfg"),
         ("mine.weights", 35_434_956 - 4 * 79 * 3 * (513 + 257), "trained for 1 class, not 80"),
     ],

@@ -67,7 +67,7 @@ def command(
         profiler = profiling.Profiler(cfg, weights, picture, thresh, **variant)
         if profiler.seeded and not profiles:
             log.info("no WEIGHTS: using seeded random ones, which take the same time but find nothing")
-        with progress(total := runs or profiler.suggested_runs, "run") as count:
+        with progress(total := profiler.warm_up(runs), "run") as count:
             for _ in range(total):
                 profiler.run()
                 count()
@@ -115,6 +115,7 @@ def _report(name: str, profile: "Profile") -> Report:
     return {
         "name": name,
         "runs": profile.runs,
+        "warmed_up": profile.warmed_up,
         "total_ms": 1e3 * total,
         "forward_ms": 1e3 * forward,
         "functions": [
@@ -157,8 +158,9 @@ def _titled(table: str, names: list[str], shared_columns: int) -> str:
 
 def _summary(report: Report, first: Report) -> str:
     runs = f"the median of {report['runs']} runs" if report["runs"] > 1 else "one run"
+    runs += " after a warm-up" * report["warmed_up"]
     ratio = f"; forward pass {first['forward_ms'] / report['forward_ms']:.2f}x as fast as {first['name']}"
-    return f"{report['name']}: one load, and {runs} after a warm-up{ratio * (report is not first)}"
+    return f"{report['name']}: one load, and {runs}{ratio * (report is not first)}"
 
 
 def _layers_table(reports: list[Report]) -> str:

@@ -58,8 +58,6 @@ class WeightsFile:
         The version number should, but some builds wrote `seen` at the other width. The upper half
         of a 64-bit count is tiny, and a first bias is not, which tells that from a damaged file.
         """
-        if self.size < 16:
-            raise DarknetError(f"{self.path} has {self.size} bytes, too few for weights; download it again")
         major, minor, revision, seen, upper = struct.unpack("<3i2I", self.start[:20].ljust(20, b"\0"))
         wide = major * 10 + minor >= 2 and major < 1000 and minor < 1000 and self.size >= 20
         looks_wide = upper < 256  # as a float, that is zero or a denormal

@@ -49,7 +49,7 @@ def explain_misfit(model: Model, file: WeightsFile, header: Header) -> str:
     if file.size > needed:
         place = f"{file.size - needed} are left over, which -force would ignore"
     elif file.size <= header.size:
-        place = "it ends after its header"
+        place = "too few for weights"
     else:
         layer = next(extent.layer for extent in extents(model, header.size) if extent.end >= file.size)
         side = "after" if _layer_ends(model, header)[layer.index] == file.size else "inside"
@@ -81,7 +81,7 @@ def likely_cause(model: Model, file: WeightsFile, header: Header) -> Cause:
     if surplus >= 0:
         return Cause("It probably belongs to another cfg; use the one that it was trained with")
     if ragged or file.size <= header.size:
-        return Cause("Its download or copy was cut short; get it again")
+        return Cause("Its download or copy was cut short; download it again")
     return Cause("Its download was cut short, or it belongs to another cfg or input size")
 
 

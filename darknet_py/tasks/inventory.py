@@ -75,13 +75,16 @@ def take_inventory(cfg: PathLike, weights: PathLike | None = None, **options: ob
 def _header_alone(file: WeightsFile) -> Inventory:
     if other := what_else(file):
         raise DarknetError(f"{file.path} is {other}")
-    return Inventory(Path(file.path), file.size, file.header())
+    if file.size < (header := file.header()).size:
+        raise DarknetError(f"{file.path} has {file.size} bytes, too few for weights; download it again")
+    return Inventory(Path(file.path), file.size, header)
 
 
 def _of_weights_file(model: Model, file: WeightsFile) -> Inventory:
     header = file.header(model.stored_bytes)
     needed = header.size + model.stored_bytes
-    inventory = Inventory(Path(file.path), file.size, None if what_else(file) else header, needed)
+    has_header = file.size >= header.size and not what_else(file)
+    inventory = Inventory(Path(file.path), file.size, header if has_header else None, needed)
     if file.size != needed:
         inventory.problem = explain_misfit(model, file, header)
     for extent in extents(model, header.size):

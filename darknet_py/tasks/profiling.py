@@ -21,6 +21,7 @@ from .detector import Detector
 _FORWARD = "forward_network"
 # With no number of runs given, there are as many as fit in this time, within these bounds.
 _DEFAULT_SECONDS, _MOST_DEFAULT_RUNS = 1.0, 9
+_LONG_SECONDS = 5.0  # the plain path has too little to warm up for so long a run to be worth repeating
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Profile:
     layers: Sequence[Layer]
     backend: str
     runs: int
+    warmed_up: bool
 
     @property
     def forward_seconds(self) -> float:
@@ -67,7 +69,7 @@ class Profile:
 
 
 class Profiler:
-    """Loads a model and warms it up. Each `run` is then one timed use of it.
+    """Loads a model. Each `run` is then one timed use of it.
 
     A detector or a segmenter finds, draws and saves; a classifier ranks; any other network runs forward.
     """
@@ -84,8 +86,17 @@ class Profiler:
         thresh = 1.0 if self.seeded and thresh is None else thresh
         self._network, self._use = _whole_use(network, picture, thresh, options.get("size"))
         self._runs: list[Span] = []
+        self._warmed_up = False
+
+    def warm_up(self, runs: int | None = None) -> int:
+        """Run once, and say how many timed runs should follow: `runs`, if that is given."""
         self.run()
-        self.suggested_runs = int(np.clip(_DEFAULT_SECONDS / self._runs.pop().seconds, 1, _MOST_DEFAULT_RUNS))
+        seconds = self._runs[-1].seconds
+        if runs is None and seconds > _LONG_SECONDS and self._network.backend == "reference":
+            return 0
+        self._runs.clear()
+        self._warmed_up = True
+        return runs or int(np.clip(_DEFAULT_SECONDS / seconds, 1, _MOST_DEFAULT_RUNS))
 
     def run(self) -> None:
         with tempfile.TemporaryDirectory() as folder, record() as spans:
@@ -97,7 +108,7 @@ class Profiler:
         load = self._load
         steps = [*_moved(load, -load.start).children, *_moved(median, load.seconds - median.start).children]
         root = Span(load.name, 0.0, load.seconds + median.seconds, children=steps)
-        return Profile(root, self._network.layers, self._network.backend, len(self._runs))
+        return Profile(root, self._network.layers, self._network.backend, len(self._runs), self._warmed_up)
 
 
 class _Use(NamedTuple):
