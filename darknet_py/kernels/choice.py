@@ -1,48 +1,102 @@
-"""Which algorithm a convolution gets, from its shape and the CPU."""
+"""Which algorithm a convolution gets, from its shape and the CPU.
+
+Costs are in the time of one vector multiply-add. The constants were measured on an AMD Zen 4 with
+AVX-512, inside whole networks, since a layer looped alone keeps its weights in cache.
+"""
+
+from collections.abc import Iterator
 
 from . import Isa, isas
-from .convolution import VARIANTS, Algorithm, Convolution, Depthwise, Direct, Stem, Transform, Winograd
+from .convolution import VARIANTS, Algorithm, Convolution, Depthwise, Direct, Stem, Winograd
 from .machine import l2_bytes
 from .operations import rows_per_task
 from .steps import Cores
 from .views import ceil_div, round_up
 
+# The cost of one vector...
+_GATHER = 3  # copied by im2col
+_INPUT_TRANSFORM = 16
+_OUTPUT_TRANSFORM = 10
+_WEIGHT_TRANSFORM = 5
+_FROM_MEMORY = 6  # of stored weights, the first time that a pass reads it
+_FROM_L3 = 5  # and each later time; the multiply-adds on it hide this if there are enough
+_POOLING = 8  # stored, and read back by a pooling layer that could not be fused
+_LATENCY_ROWS = 4  # a register tile with fewer rows waits on its own sums
+
 _TASKS_PER_THREAD = 4
-
-
-def _fitting_isa(isa: Isa, filters: int) -> Isa:
-    if isa.name == "avx512" and filters <= isa.lanes // 2:
-        return isas()[isa.number + 1]
-    return isa
+_STEM_ROWS = 4
+_STORED_TILES = 7  # so few that a block's inputs and products stay near L1
+# Stored Winograd weights are up to seven times the raw ones, and gain least on the widest layers.
+_STORED_LAYER_BYTES = 5 << 20
+_STORED_NETWORK_BYTES = 24 << 20
 
 
 def depthwise(conv: Convolution, cores: Cores) -> Depthwise:
-    return Depthwise(_fitting_isa(cores.isa, conv.target.channels), rows_per_task(cores, conv.target))
+    return Depthwise(_fitting_isa(cores.isa, conv), rows_per_task(cores, conv.target))
 
 
 def stem(conv: Convolution, cores: Cores) -> Stem:
-    isa = _fitting_isa(cores.isa, conv.target.channels)
-    return Stem(isa, 1 if conv.target.channels <= isa.lanes else 2, 4)
+    isa = _fitting_isa(cores.isa, conv)
+    return Stem(isa, 1 if conv.target.channels <= isa.lanes else 2, _STEM_ROWS)
 
 
 def direct(conv: Convolution, cores: Cores) -> Direct:
-    filters, depth = conv.target.channels, conv.taps * conv.source.channels
-    isa = _fitting_isa(cores.isa, filters)
-    needed = ceil_div(filters, isa.lanes)
+    isa = _fitting_isa(cores.isa, conv)
+    needed = ceil_div(conv.target.channels, isa.lanes)
     widths = [vectors for vectors, rows in enumerate(isa.tile_rows, 1) if rows]
+    # A wider tile loads less for each multiply-add, unless its last panel is mostly padding.
     vectors = min(widths, key=lambda vectors: round_up(needed, vectors) * (1 + 0.2 / vectors))
-    rows, pixels, panels = isa.tile_rows[vectors - 1], conv.size[0] * conv.size[1], ceil_div(needed, vectors)
-    fitting = max(4 * rows, l2_bytes() // 4 // (4 * depth))
-    blocks = max(ceil_div(pixels, fitting), ceil_div(_TASKS_PER_THREAD * cores.threads, panels))
-    return Direct(isa, vectors, round_up(ceil_div(pixels, round_up(blocks, cores.threads)), rows))
+    rows, pixels = isa.tile_rows[vectors - 1], conv.size[0] * conv.size[1]
+    fitting = max(4 * rows, l2_bytes() // 4 // (4 * conv.taps * conv.source.channels))  # a quarter of L2
+    for_balance = ceil_div(_TASKS_PER_THREAD * cores.threads, ceil_div(needed, vectors))
+    blocks = round_up(max(ceil_div(pixels, fitting), for_balance), cores.threads)
+    return Direct(isa, vectors, round_up(ceil_div(pixels, blocks), rows))
 
 
-def dense(conv: Convolution, cores: Cores, spare: int) -> Algorithm:
-    variants = [v for v in VARIANTS if v.suits(conv)]
-    if not variants or conv.source.channels < 8:
-        return direct(conv, cores)
-    variant = min(variants, key=lambda v: (v.tiles(conv) + 4) * v.points**2)
-    tiles = variant.tiles(conv)
-    if tiles > 100:
-        return Winograd(cores.isa, variant, ceil_div(tiles, 14), Transform.AT_LOAD)
-    return Winograd(cores.isa, variant, ceil_div(tiles, 56), Transform.BY_PANEL)
+def dense(conv: Convolution, cores: Cores, stored_bytes: int) -> Algorithm:
+    """The cheapest way. `stored_bytes` is what earlier layers' transformed weights already take."""
+    room = min(_STORED_LAYER_BYTES, _STORED_NETWORK_BYTES - stored_bytes)
+    costs: dict[Algorithm, float] = {(plain := direct(conv, cores)): _direct_cost(conv, plain)}
+    costs |= {way: _winograd_cost(conv, way, cores.threads) for way in _winograds(conv, cores, room)}
+    outputs = conv.size[0] * conv.size[1] * ceil_div(conv.target.channels, cores.isa.lanes)
+    return min(costs, key=lambda way: costs[way] + (conv.pooled and not way.can_pool) * _POOLING * outputs)
+
+
+def _fitting_isa(isa: Isa, conv: Convolution) -> Isa:
+    """AVX2 for a layer so narrow that half of each AVX-512 vector would be empty."""
+    return isas()[isa.number + 1] if isa.name == "avx512" and conv.target.channels <= isa.lanes // 2 else isa
+
+
+def _winograds(conv: Convolution, cores: Cores, room: int) -> Iterator[Winograd]:
+    for variant in (variant for variant in VARIANTS if variant.suits(conv)):
+        tiles = variant.tiles(conv)
+        stored = Winograd(cores.isa, variant, ceil_div(tiles, min(_STORED_TILES, cores.isa.winograd_rows)), 0)
+        if 4 * stored.transformed_size(conv.source.channels) * stored.panels(conv) <= room:
+            yield stored
+        # A block's products take up to half of L2, and the weights transformed for them the rest.
+        fitting = max(1, l2_bytes() // 2 // (4 * variant.points**2 * 2 * max(cores.isa.lanes, 16)))
+        depth = 64 if l2_bytes() >= 64 * 1024 * cores.isa.lanes else 32
+        for split in (1, 2, 4, 8):
+            yield Winograd(cores.isa, variant, min(tiles, split * ceil_div(tiles, fitting)), depth)
+
+
+def _direct_cost(conv: Convolution, way: Direct) -> float:
+    channels, lanes = conv.source.channels, way.isa.lanes
+    each_tap = channels * way.panels(conv) * way.vectors + _GATHER * ceil_div(channels, lanes)
+    return conv.size[0] * conv.size[1] * conv.taps * each_tap
+
+
+def _winograd_cost(conv: Convolution, way: Winograd, threads: int) -> float:
+    positions, tiles, channels = way.variant.points**2, way.variant.tiles(conv), conv.source.channels
+    vectors, block = 2 * way.panels(conv), tiles / way.blocks
+    weights = way.variant.weights**2 * channels * vectors
+    products = (
+        positions * channels * vectors * way.blocks * max(block, _LATENCY_ROWS if way.depth else _FROM_L3)
+    )
+    weighing = weights * (way.blocks * _WEIGHT_TRANSFORM if way.depth else _FROM_MEMORY)
+    # Threads that share a block each transform its inputs, which is cheaper than waiting for one another.
+    copies = max(1, min(threads / way.blocks, way.panels(conv)))
+    inputs = copies * positions * tiles * ceil_div(channels, way.isa.lanes) * _INPUT_TRANSFORM
+    outputs = positions * tiles * vectors * _OUTPUT_TRANSFORM
+    tasks = way.blocks * way.panels(conv)
+    return (products + weighing + inputs + outputs) * round_up(tasks, threads) / tasks

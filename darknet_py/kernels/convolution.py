@@ -1,7 +1,6 @@
 """The algorithms for one group of a convolution: how each packs its weights, and the steps it takes."""
 
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -55,6 +54,9 @@ class Algorithm:
     @property
     def can_pool(self) -> bool:
         return False
+
+    def panels(self, conv: Convolution) -> int:
+        return ceil_div(conv.target.channels, self.panel)
 
     def weights_size(self, conv: Convolution) -> int:
         return round_up(conv.target.channels, self.panel) * conv.source.channels * conv.taps
@@ -114,7 +116,7 @@ class Direct(Algorithm):
         require_vectors(conv.source if gathers else None)
         blocks = ceil_div(conv.target.height * conv.target.width, self.block)
         return {
-            "tasks": blocks * ceil_div(conv.target.channels, self.panel),
+            "tasks": blocks * self.panels(conv),
             "block": self.block,
             "vectors": self.vectors,
             "gathers": gathers,
@@ -198,20 +200,11 @@ class Variant(NamedTuple):
 VARIANTS = Variant(0, 1, 4, 6, 6), Variant(1, 1, 5, 7, 7), Variant(2, 1, 6, 8, 8), Variant(3, 2, 4, 9, 6)
 
 
-class Transform(Enum):
-    """When Winograd's weights are transformed."""
-
-    AT_LOAD = "at load"
-    EACH_PASS = "each pass"  # the whole layer's, into the arena
-    BY_PANEL = "by panel"  # into a thread's cache, just before they are used
-
-
 @dataclass(frozen=True)
 class Winograd(Algorithm):
     variant: Variant
     blocks: int  # that the tiles are divided into
-    transform: Transform
-    depth: int = 64  # channels transformed at a time, by panel
+    depth: int  # channels whose weights are transformed just before each use; 0 to transform all at load
 
     kernel = Kernel.CONVOLVE_WINOGRAD
 
@@ -228,34 +221,29 @@ class Winograd(Algorithm):
         return self.variant.weights**2 * _position_stride(channels * self.panel)
 
     def steps(self, conv: Convolution, weights: View, biases: View) -> tuple[list[Step], list[Step]]:
-        if self.transform == Transform.BY_PANEL:
+        if self.depth:
             return super().steps(conv, weights, biases)
         require(weights.size == self.weights_size(conv), "the weights must be packed for this algorithm")
-        channels, panels = conv.source.channels, ceil_div(conv.target.channels, self.panel)
-        at_load = self.transform == Transform.AT_LOAD
-        transformed = View.dense(
-            panels * self.transformed_size(channels), life=Life.PROGRAM if at_load else Life.PASS
-        )
+        channels, panels = conv.source.channels, self.panels(conv)
+        stored = View.dense(panels * self.transformed_size(channels), life=Life.PROGRAM)
         fields: dict[str, Any] = {"weights": weights, "variant": self.variant.number, "depth": channels}
-        transform = Step(Kernel.TRANSFORM_WEIGHTS, self.isa, panels, transformed, **fields)
-        _, convolve = super().steps(conv, transformed, biases)
-        return ([transform], convolve) if at_load else ([], [transform, *convolve])
+        transform = Step(Kernel.TRANSFORM_WEIGHTS, self.isa, panels, stored, **fields)
+        return [transform], super().steps(conv, stored, biases)[1]
 
     def _schedule(self, conv: Convolution) -> dict[str, Any]:
         tiles, channels, positions = self.variant.tiles(conv), conv.source.channels, self.variant.points**2
         require(self.variant.suits(conv) and 1 <= self.blocks <= tiles, "Winograd cannot do this")
-        require(self.depth > 0 and self.depth % LINE == 0, "the depth must be whole cache lines")
+        require(self.depth >= 0 and self.depth % LINE == 0, "the depth must be whole cache lines")
         require_vectors(conv.source)
-        depth = self.depth if self.transform == Transform.BY_PANEL else 0
         block = ceil_div(tiles, self.blocks)
         return {
-            "tasks": self.blocks * ceil_div(conv.target.channels, self.panel),
+            "tasks": self.blocks * self.panels(conv),
             "variant": self.variant.number,
-            "depth": depth,
+            "depth": self.depth,
             "scratch": (
                 positions * _position_stride(round_up(channels, LINE) * block),
                 positions * _position_stride(self.panel * block),
-                self.transformed_size(min(depth, channels)),
+                self.transformed_size(min(self.depth, channels)),
             ),
         }
 

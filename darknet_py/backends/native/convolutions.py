@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...kernels import choice
-from ...kernels.convolution import Algorithm, Convolution, Depthwise, Stem, Transform, Winograd
+from ...kernels.convolution import Algorithm, Convolution, Depthwise, Stem, Winograd
 from ...kernels.program import Floats, Program
 from ...kernels.steps import ACTIVATIONS, Activation, Slide
 from ...kernels.views import Life, View, round_up
@@ -17,8 +17,6 @@ from ...layers.pooling import MaxPool
 from ...layers.routing import Shortcut
 from ...ops.window import Window
 from .plan import Plan
-
-Folded = tuple[Floats, Floats, Floats]  # weights, and each filter's scale and shift
 
 _STEM_CHANNELS = 4  # a picture's; with more, im2col repays its cost
 _STEM_SIZE = 11
@@ -178,7 +176,7 @@ def _block_diagonal(weights: Floats, groups: int) -> Floats:
 
 def _describe(algorithm: Algorithm, conv: Convolution, layer: Convolutional) -> str:
     if isinstance(algorithm, Winograd):
-        when = "" if algorithm.transform == Transform.AT_LOAD else f", weights {algorithm.transform.value}"
+        when = ", weights by panel" if algorithm.depth else ""
         name = (
             f"winograd F({algorithm.variant.outputs}){' at stride 2' * (algorithm.variant.stride == 2)}{when}"
         )

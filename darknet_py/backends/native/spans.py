@@ -18,7 +18,9 @@ def add_spans(parent: Span | None, layers: list[Layer], times: NDArray[np.int64]
     """
     if parent is None:
         return
-    began, ended = times[0, :, -2:].T * 1e-9
+    # A step is over when the first thread sees that it is. One that took no part in the run has zeros.
+    ended = np.where(times[:, :, -1] > 0, times[:, :, -1], times[0, -1, -1]).min(axis=0) * 1e-9
+    began = np.minimum(np.append(times[0, 0, -2] * 1e-9, ended[:-1]), ended)
     starts = (began + (perf_counter() - ended[-1])).tolist()
     stages = (times[:, :, : len(STAGES)].mean(axis=0) * 1e-9).tolist()
     current = None

@@ -45,5 +45,6 @@ INLINE vec choose(int_vec condition, vec if_true, vec if_false)
 }
 
 /* Addresses to prefetch are integers, since they may run past the end of their array. */
+INLINE uintptr_t address_of(const float *array, dim index) { return (uintptr_t)array + 4 * (uintptr_t)index; }
 INLINE void prefetch_near(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 3); }
 INLINE void prefetch_far(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }

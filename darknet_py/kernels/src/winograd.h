@@ -43,14 +43,18 @@ INLINE void transform_panel(enum variant variant, const float *raw, dim channels
 }
 
 INLINE void transform_tile(enum variant variant, const struct view *in, const float *source, dim top, dim left,
-                           bool at_edge, float *inputs, dim stride)
+                           bool at_edge, float *inputs, dim stride, dim to_next_tile)
 {
     const int points = points_of(variant);
     vec halfway[MAX_POINTS][MAX_POINTS], d[MAX_POINTS], v[MAX_POINTS];
     for (int i = 0; i < points; i++) {
         UNROLLED (int j = 0; j < points; j++) {
             bool inside = !at_edge || (within(top + i, in->height) && within(left + j, in->width));
-            d[j] = inside ? load(source + pixel_offset(in, top + i, left + j)) : splat(0);
+            const dim at = pixel_offset(in, top + i, left + j);
+            d[j] = inside ? load(source + at) : splat(0);
+            if (j >= points - advance_of(variant)) /* the columns that the next tile does not share */
+                prefetch_far(address_of(source, at + to_next_tile));
+            prefetch_near(address_of(inputs, (i * points + j) * stride));
         }
         input_transform(variant, d, v);
         UNROLLED (int j = 0; j < points; j++) halfway[j][i] = v[j];
@@ -66,7 +70,7 @@ INLINE void transform_inputs(enum variant variant, const struct step *step, cons
                              const struct tile_block *block)
 {
     const struct view in = step->source;
-    const dim points = points_of(variant), advance = outputs_of(variant) * step->rows.stride;
+    const dim points = points_of(variant), advance = advance_of(variant);
     const dim stride = block->inputs_stride, count = block->count;
     const float *source = origin(worker, &in);
     for (dim tile = 0; tile < count; tile++) {
@@ -76,11 +80,18 @@ INLINE void transform_inputs(enum variant variant, const struct step *step, cons
         for (dim c = 0; c < in.channels; c += LANES) {
             float *inputs = worker->scratch + (c / LINE * count + tile) * LINE + c % LINE;
             if (inside)
-                transform_tile(variant, &in, source + c, top, left, false, inputs, stride);
+                transform_tile(variant, &in, source + c, top, left, false, inputs, stride, advance * in.pixel_stride);
             else
-                transform_tile(variant, &in, source + c, top, left, true, inputs, stride);
+                transform_tile(variant, &in, source + c, top, left, true, inputs, stride, advance * in.pixel_stride);
         }
     }
+}
+
+INLINE void prefetch_square(const float *pixels, const struct view *view, dim top, dim left, dim side)
+{
+    for (dim y = top; y < top + side; y++)
+        for (dim x = left; x < left + side; x++)
+            prefetch_far(address_of(pixels, pixel_offset(view, y, x)));
 }
 
 INLINE void transform_outputs(enum variant variant, const struct step *step, const struct worker *worker,
@@ -100,9 +111,18 @@ INLINE void transform_outputs(enum variant variant, const struct step *step, con
             const float *products = worker->scratch + step->scratch_products + tile * PANEL + c - filter;
             vec halfway[MAX_OUTPUTS][MAX_POINTS], m[MAX_POINTS], y[MAX_OUTPUTS];
             for (int j = 0; j < points; j++) {
-                UNROLLED (int i = 0; i < points; i++) m[i] = load(products + (i * points + j) * stride);
+                UNROLLED (int i = 0; i < points; i++) {
+                    m[i] = load(products + (i * points + j) * stride);
+                    prefetch_near(address_of(products, (i * points + j) * stride + LINE));
+                }
                 output_transform(variant, m, y);
                 UNROLLED (int i = 0; i < outputs; i++) halfway[i][j] = y[i];
+            }
+            if (c % LINE == 0) {
+                const dim shift = step->pooled;
+                prefetch_square(target + c, &out, top >> shift, (left + outputs) >> shift, outputs >> shift);
+                if (other && other != target)
+                    prefetch_square(other + c, &shortcut, top, left + outputs, outputs);
             }
             /* Point 1 has a weight of 1 in every output, so a bias added there reaches them all. */
             UNROLLED (int i = 0; i < outputs; i++) halfway[i][1] += load(biases + c);

@@ -17,6 +17,7 @@ enum variant { F4, F5, F6, F4_STRIDE_2 };
 enum { MAX_OUTPUTS = 6, MAX_POINTS = 9 };
 
 INLINE int outputs_of(enum variant variant) { return variant == F5 ? 5 : variant == F6 ? 6 : 4; }
+INLINE int advance_of(enum variant variant) { return outputs_of(variant) * (variant == F4_STRIDE_2 ? 2 : 1); }
 INLINE int points_of(enum variant variant) { return variant == F4_STRIDE_2 ? 9 : outputs_of(variant) + 2; }
 
 /* At stride 2 the even inputs meet taps 0 and 2, which takes five points, and the four odd inputs
