@@ -200,6 +200,17 @@ def test_pycocotools_scores_the_coco_file(shared, tmp_path):
     assert scoring.stats[1] > 0.8  # AP at IoU 0.5 of these four large, plain objects
 
 
+@pytest.mark.parametrize(("size", "kept"), [((512, 32), 2), ((32, 512), 1)])
+def test_distance_iou_is_measured_in_pixels(labelled, size, kept):
+    # Neighbours 8 apart and 40 wide have an IoU of 2/3. Less (d^2/c^2)^0.6, that is 0.55 in the wide
+    # picture and 0.66 in the tall one, either side of the limit of 0.6.
+    spots.write_model(".", side=40)
+    add_line("spots.cfg", "nms_kind=greedynms")
+    spots.write_picture("set/val_007.png", (1, 1, RED), (2, 1, RED), size=size)
+    assert darknet("detector", "valid", *MODEL).status == 0
+    assert Path("results/comp4_det_test_red.txt").read_text().count("val_007 0.9") == kept
+
+
 def sure(entries):
     return [entry for entry in entries if entry["score"] > 0.9]
 

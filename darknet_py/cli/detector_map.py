@@ -1,5 +1,4 @@
 import os
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,6 +15,19 @@ from .tables import json_option, print_json
 if TYPE_CHECKING:
     from ..tasks.detector import Detector
     from ..tasks.evaluation import Counts, Curve, Evaluation
+
+# AlexeyAB's, to the space.
+_CLASS_LINE = "class_id = {class_id}, name = {name}, ap = {ap:.2%}   \t (TP = {tp}, FP = {fp}) \n"
+_TEXT = (
+    "\n detections_count = {detections}, unique_truth_count = {truths}  \n\n"
+    "{class_lines}\n"
+    " for conf_thresh = {thresh:.2f}, precision = {precision:.2f}, recall = {recall:.2f},"
+    " F1-score = {f1:.2f} \n"
+    " for conf_thresh = {thresh:.2f}, TP = {tp}, FP = {fp}, FN = {fn},"
+    " average IoU = {average_iou_percent:.2f} % \n\n"
+    " IoU threshold = {iou_thresh_percent:2.0f} %, used {method} \n"
+    " mean average precision (mAP@{iou_thresh:.2f}) = {map:f}, or {map_percent:.2f} % "
+)
 
 
 @click.command(
@@ -88,7 +100,7 @@ def command(
     if as_json:
         print_json(report)
     else:
-        print("\n".join(_lines(report)))
+        print(_text(report))
     if plot:
         _plot(plot, report, curves, os.path.basename(valid.weights or valid.cfg))
     valid.exit_if_any_failed()
@@ -137,24 +149,12 @@ def _report(
     }
 
 
-def _lines(report: dict[str, Any]) -> Iterator[str]:
-    """AlexeyAB's text, to the space."""
-    yield "\n detections_count = {detections}, unique_truth_count = {truths}  \n".format(**report)
-    for row in report["classes"]:
-        yield "class_id = {class_id}, name = {name}, ap = {ap:.2%}   \t (TP = {tp}, FP = {fp}) ".format(**row)
-    sure = f" for conf_thresh = {report['thresh']:.2f}, "
-    yield (
-        "\n"
-        + sure
-        + "precision = {precision:.2f}, recall = {recall:.2f}, F1-score = {f1:.2f} ".format(**report)
-    )
-    yield sure + "TP = {tp}, FP = {fp}, FN = {fn}, average IoU = {0:.2f} % ".format(
-        100 * report["average_iou"], **report
-    )
-    overlap, mean, points = report["iou_thresh"], report["map"], report["points"]
+def _text(report: dict[str, Any]) -> str:
+    points = report["points"]
     method = f"{points} Recall-points" if points else "Area-Under-Curve for each unique Recall"
-    yield f"\n IoU threshold = {100 * overlap:2.0f} %, used {method} "
-    yield f" mean average precision (mAP@{overlap:.2f}) = {mean:f}, or {100 * mean:.2f} % "
+    percents = {f"{key}_percent": 100 * report[key] for key in ("average_iou", "iou_thresh", "map")}
+    class_lines = "".join(_CLASS_LINE.format(**row) for row in report["classes"])
+    return _TEXT.format(**report, **percents, method=method, class_lines=class_lines)
 
 
 def _plot(path: str, report: dict[str, Any], curves: list["Curve"], model: str) -> None:

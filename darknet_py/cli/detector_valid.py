@@ -38,7 +38,7 @@ def command(
     In DATA, `eval` is the format (voc, coco, imagenet, kitti or bdd) and `results` is the folder.
     """
     from ..tasks.detector import Detector
-    from ..tasks.result_files import FORMATS
+    from ..tasks.result_files import FORMATS, suppressed_in_pixels
 
     valid = ValidSet(files)
     data = valid.data
@@ -50,7 +50,7 @@ def command(
         network,
         names=names or names_file_of(data.path),
         thresh=dialect.valid_thresh,
-        nms=dialect.valid_nms,
+        nms=0,  # it is done below, in pixels
         letter_box=letter_box or None,
     )
     if data.get("map") and any(getattr(head, "tree", None) for head in network._model.heads):
@@ -58,10 +58,11 @@ def command(
 
     folder = data.values.get("results", "results").replace("\\", "/")
     results = FORMATS[kind](folder, out, valid.pictures, detector.class_names, [*valid.inputs, names])
+    exponent = network._model.heads[-1].nms_exponent
     started = perf_counter()
     for number, listing in enumerate(valid.run(detector, detector._listings, batch)):
         if listing is not None:
-            results.add(number, listing)
+            results.add(number, suppressed_in_pixels(listing, dialect.valid_nms, exponent))
     log.info("Total Detection Time: %f Seconds", perf_counter() - started)
     first, *others = results.paths
     log.info("Wrote %s%s", first, f" and {len(others)} more" if others else "")

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..formats.files import PathLike, refuse_to_replace, reporting
 from ..vision.boxes import corners
+from ..vision.nms import suppress
 from .detector import Listing
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,12 @@ class Row(NamedTuple):
     class_id: int
     score: float
     box: list[float]  # left, top, right and bottom, in pixels, clipped
+
+
+def suppressed_in_pixels(listing: Listing, limit: float, exponent: float | None) -> Listing:
+    """NMS as `detector valid` does it. Distance-IoU, unlike IoU, depends on the picture's proportions."""
+    order = suppress(listing.boxes * np.array(listing.size * 2, np.float32), listing.scores, limit, exponent)
+    return listing._replace(boxes=listing.boxes[order], scores=listing.scores[order])
 
 
 class ResultFiles:
