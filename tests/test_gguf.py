@@ -13,7 +13,7 @@ from every_layer import FEED_FORWARD, RECURRENT, TREE, assert_close, conv, input
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from darknet_py import DarknetError, Detector, Segmenter, load_network
+from darknet_py import DarknetError, Detector, load_network
 
 gguf = pytest.importorskip("gguf")
 
@@ -154,15 +154,6 @@ def test_a_solov2_checkpoint_converts_to_either(tmp_path):
     for network in converted:
         assert_close(network.forward(x), original.forward(x), 0)
     assert converted[0]._model.names == (tmp_path / "two.names").read_text().split() == original._model.names
-
-
-def test_a_new_size_replaces_the_box_of_a_solov2_model(tmp_path):
-    convert(Path(__file__).parent / "solov2/shapes.pth", tmp_path / "a.weights")
-    cfg = tmp_path / "a.cfg"
-    cfg.write_text(cfg.read_text().replace("[solo]", "[solo]\nbox=100,50"))
-    for flags, size in (([], (100, 50)), (["-size", "96x64"], (96, 64))):
-        convert(cfg, tmp_path / "a.weights", tmp_path / "a.gguf", "-overwrite", *flags)
-        assert Segmenter(tmp_path / "a.gguf").size == size
 
 
 def test_yolov3_tiny_in_f16_with_and_without_our_metadata(shared, tmp_path):

@@ -13,7 +13,6 @@ from ..formats.files import reporting, written_whole
 from ..formats.tree import Tree
 from ..formats.weights import Header, write_weights
 from ..layers.model import Model
-from ..layers.solo import Solo
 from ..layers.storage import to_stored
 from ..ops import Tensor
 
@@ -73,15 +72,13 @@ def _cfg_text(model: Model, new_lines: dict[int, str]) -> str:
 
 
 def _size_lines(model: Model) -> dict[int, str]:
-    net, last = model.sections[0], model.layers[-1]
+    net = model.sections[0]
     lines: dict[int, str] = {}
     for key, length in zip(("height", "width"), model.input_shape[1:], strict=False):
         if key not in net:
             lines[net.line] = f"{lines.get(net.line, '[net]')}\n{key}={length}"
         elif net.integer(key, 0, low=0) != length:
             lines[net.options[key].line] = f"{key}={length}"
-    if lines and isinstance(last, Solo) and last.box:  # it would override the new size
-        lines[last.section.options["box"].line] = ""
     return lines
 
 
