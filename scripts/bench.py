@@ -1,0 +1,103 @@
+"""Time float32 forward passes beside ncnn, OpenVINO, ONNX Runtime and OpenCV 4, and ours under strain.
+
+    make bench
+    make bench ARGS="yolov4-tiny path/to/obj.cfg --part compare --engines darknet ncnn --rounds 8"
+
+docs/performance.md has the method. The exit status is 1 if any engine gives a wrong answer.
+"""
+
+import argparse
+import itertools
+import sys
+
+from benchmark import chart, measure, models, tables
+from benchmark.engines import ENGINES, OURS, PEERS
+from tqdm import tqdm
+
+from darknet_py import DarknetError, kernels
+
+LARGE_MODELS = ["yolov3", "yolov4"]
+SMALL_MODELS = ["yolov3-tiny", "yolov4-tiny", "yolo-fastest-1.1"]  # the last is not bundled
+
+PAGE = models.ROOT / "docs" / "performance.md"
+CHART = models.ROOT / "docs" / "images" / "performance.svg"
+README = models.ROOT / "README.md"
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add(
+        "models",
+        nargs="*",
+        metavar="MODEL",
+        help="a name, or a cfg; weights beside it are used if they exist",
+    )
+    add("--part", choices=["compare", "strain"], help="run only this one")
+    add("--engines", nargs="+", choices=ENGINES, metavar="ENGINE", help=", ".join(ENGINES))
+    add("--threads", nargs="+", type=positive, default=[2, 1], metavar="N", help="default: 2 1")
+    add("--rounds", type=positive, default=4, help="default: 4")
+    add("--write", action="store_true", help="put the results in the README and docs/, and redraw the chart")
+    args = parser.parse_args()
+
+    chosen = set(args.engines or ENGINES)
+    if not args.engines and "avx2" not in (isa.name for isa in kernels.isas()[1:]):
+        chosen.remove("darknet-avx2")  # it is the default here, or cannot run
+    args.engines = [engine for engine in ENGINES if engine in chosen]
+    if args.write and args.part != "strain" and not (OURS in chosen and chosen & set(PEERS)):
+        parser.error(f"--write needs {OURS} and at least one other engine")
+    return args
+
+
+def prepared(names: list[str], defaults: list[str]) -> list[models.Files]:
+    names = names or [name for name in defaults if models.find(f"{name}.cfg")]
+    return [models.prepare(name) for name in tqdm(names, "converting", leave=False, disable=None)]
+
+
+def compare(args: argparse.Namespace) -> None:
+    cases = itertools.product(prepared(args.models, LARGE_MODELS + SMALL_MODELS), set(args.threads))
+    contests = []
+    for model, threads in tqdm(list(cases), "comparing", leave=False, disable=None):
+        starts = min(2, args.rounds) if threads == max(args.threads) else 1  # only those are reported
+        contests.append(contest := measure.compare(model, args.engines, threads, args.rounds, starts))
+        for engine, result in contest.results.items():
+            if not result.error <= measure.TOLERANCE:
+                sys.exit(f"{engine} and OpenCV disagree on {model.name}, by {result.error:.1e}")
+    publish(tables.comparison_regions(contests, args.rounds), args.write)
+    if args.write:
+        tables.replace_region(README, "headline", tables.headline(contests))
+        CHART.write_text(chart.draw(contests))
+
+
+def strain(args: argparse.Namespace) -> None:
+    threads = max(args.threads)
+    cases = tqdm(prepared(args.models, SMALL_MODELS), "straining", leave=False, disable=None)
+    strains = [measure.strain(model, threads, args.rounds) for model in cases]
+    publish({"strain": tables.strain_table(strains, threads)}, args.write)
+
+
+def publish(regions: dict[str, str], write: bool) -> None:
+    for name, text in regions.items():
+        print(f"## {name.capitalize()}\n\n{text}\n", flush=True)
+        if write:
+            tables.replace_region(PAGE, name, text)
+
+
+def main() -> None:
+    try:
+        args = parse_arguments()
+        for part in (compare, strain):
+            if args.part in (None, part.__name__):
+                part(args)
+    except (DarknetError, ChildProcessError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

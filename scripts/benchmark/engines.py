@@ -1,0 +1,114 @@
+"""Each engine at its best float32 settings. It is imported only when started, since that is timed too."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+Forward = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+
+class Files(NamedTuple):
+    """A model in every engine's format."""
+
+    name: str
+    folder: str
+    weights: str
+    is_trained: bool
+    shape: Sequence[int]  # channels, height, width
+    outputs: list[int]  # the convolutions before the heads
+
+    def path(self, suffix: str) -> str:
+        return f"{self.folder}/model.{suffix}"
+
+    def picture(self) -> np.ndarray:
+        return np.random.default_rng(0).random((1, *self.shape), np.float32)
+
+
+def ours(files: Files, threads: int) -> Forward:
+    from darknet_py import load_network
+
+    options = {"dialect": "alexeyab", "backend": "native", "size": files.shape[:0:-1]}
+    network = load_network(
+        files.path("cfg"), files.weights, threads=threads, outputs=files.outputs, **options
+    )
+    return network.forward
+
+
+def ours_avx2(files: Files, threads: int) -> Forward:
+    os.environ["DARKNET_ISA"] = "avx2"
+    return ours(files, threads)
+
+
+def ncnn(files: Files, threads: int) -> Forward:
+    from ncnn import Mat, Net
+
+    net = Net()
+    options = net.opt
+    options.num_threads = threads
+    options.use_vulkan_compute = options.use_bf16_storage = False
+    options.use_fp16_storage = options.use_fp16_packed = options.use_fp16_arithmetic = False
+    if net.load_param(files.path("param")) or net.load_model(files.path("bin")):
+        raise RuntimeError(f"ncnn cannot read {files.path('param')}")
+
+    def forward(x: np.ndarray) -> list[np.ndarray]:
+        with net.create_extractor() as run:
+            run.input("input", Mat(x[0]).clone())  # ncnn's kernels need its own alignment and margins
+            return [np.array(run.extract(f"out{index}")[1])[None] for index in files.outputs]
+
+    return forward
+
+
+def openvino(files: Files, threads: int) -> Forward:
+    sys.modules["openvino_telemetry"] = None  # or the import reports itself over the network
+    from openvino import Core
+
+    # Left to itself it computes in bfloat16 where the CPU can.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    compiled = Core().compile_model(files.path("onnx"), "CPU", settings | {"INFERENCE_NUM_THREADS": threads})
+    request = compiled.create_infer_request()
+    return lambda x: request.infer(x, share_inputs=True).to_tuple()
+
+
+def onnxruntime(files: Files, threads: int) -> Forward:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    from onnxruntime import InferenceSession, SessionOptions
+
+    settings = SessionOptions()
+    settings.intra_op_num_threads = threads
+    session = InferenceSession(files.path("onnx"), settings, ["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"input": x})
+
+
+def opencv(files: Files, threads: int) -> Forward:
+    import cv2
+
+    cv2.setNumThreads(threads)
+    net = cv2.dnn.readNetFromDarknet(files.path("cfg"), files.weights)
+    names = [f"conv_{index}" for index in files.outputs]
+
+    def forward(x: np.ndarray) -> Sequence[np.ndarray]:
+        net.setInput(x)
+        return net.forward(names)
+
+    return forward
+
+
+class Engine(NamedTuple):
+    title: str
+    start: Callable[[Files, int], Forward]
+    distribution: str | None = None  # a peer's, for its version
+
+
+OURS = "darknet"
+ENGINES = {
+    OURS: Engine("darknet", ours),
+    "darknet-avx2": Engine("darknet, AVX2", ours_avx2),
+    "ncnn": Engine("ncnn", ncnn, "ncnn"),
+    "openvino": Engine("OpenVINO", openvino, "openvino"),
+    "onnxruntime": Engine("ONNX Runtime", onnxruntime, "onnxruntime"),
+    "opencv": Engine("OpenCV", opencv, "opencv-python-headless"),
+}
+PEERS = [name for name, engine in ENGINES.items() if engine.distribution]

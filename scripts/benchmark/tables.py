@@ -1,0 +1,111 @@
+"""Results as Markdown, and the marked regions of the docs that hold them."""
+
+import platform
+import re
+from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from darknet_py import kernels
+
+from .engines import ENGINES, OURS, PEERS, Files
+from .measure import Contest, Result, Strain
+
+
+def size_of(model: Files) -> str:
+    return f"{model.shape[2]}x{model.shape[1]}"
+
+
+def threads_in_words(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
+
+
+def milliseconds(seconds: float) -> str:
+    """To three figures, or to the unit."""
+    return f"{1000 * seconds:.{(seconds < 0.1) + (seconds < 0.01)}f}"
+
+
+def by_threads(contests: Sequence[Contest]) -> dict[int, list[Contest]]:
+    """The most threads first."""
+    counts = sorted({contest.threads for contest in contests}, reverse=True)
+    return {count: [contest for contest in contests if contest.threads == count] for count in counts}
+
+
+def comparison_regions(contests: Sequence[Contest], rounds: int) -> dict[str, str]:
+    groups = by_threads(contests)
+    widest = groups[most := max(groups)]
+    speeds = [
+        _by_engine(f"ms, {threads_in_words(threads)}", group, "seconds", lambda r: milliseconds(r.seconds))
+        for threads, group in groups.items()
+    ]
+    on = threads_in_words(most)
+    return {
+        "speed": "\n\n".join(speeds),
+        "start": _by_engine(f"ms, {on}", widest, "start_seconds", lambda r: f"{1000 * r.start_seconds:.0f}"),
+        "memory": _by_engine(f"MB, {on}", widest, "peak_bytes", lambda r: f"{r.peak_bytes / 1e6:.0f}"),
+        "setting": _setting(contests, widest, rounds),
+    }
+
+
+def headline(contests: Sequence[Contest]) -> str:
+    threads, group = next(iter(by_threads(contests).items()))
+    rows = []
+    for contest in group:
+        peer = contest.best_peer("seconds")
+        own, other = (f"{milliseconds(contest.results[engine].seconds)} ms" for engine in (OURS, peer))
+        model, lead = f"{contest.model.name} {size_of(contest.model)}", f"{contest.lead('seconds'):.2f}x"
+        rows.append([model, own, f"{ENGINES[peer].title}, {other}", lead])
+    return _table([f"Forward pass, {threads_in_words(threads)}", "darknet", "Fastest other", "Speed"], rows)
+
+
+def strain_table(strains: Sequence[Strain], threads: int) -> str:
+    cells: dict[str, Callable[[Strain], str]] = {
+        "Large input: pixels": lambda s: f"{s.pixels:.2f}x",
+        "Large input: time": lambda s: f"{s.time:.2f}x",
+        "Large input: peak memory": lambda s: f"{s.memory:.2f}x",
+        "CPU time in an idle second": lambda s: f"{1000 * s.idle_seconds:.1f} ms",
+        "Time with two processes on the same cores": lambda s: f"{s.sharing:.2f}x",
+        "Time with the profiler's timing on": lambda s: f"{s.timing - 1:+.1%}",
+    }
+    rows = ([label, *map(cell, strains)] for label, cell in cells.items())
+    return _table([threads_in_words(threads), *(strain.model.name for strain in strains)], rows)
+
+
+def replace_region(page: Path, name: str, text: str) -> None:
+    opening, closing = f"<!-- bench {name} -->\n", "<!-- /bench -->"
+    before, opened, rest = page.read_text().partition(opening)
+    _, closed, after = rest.partition(closing)
+    if not (opened and closed):
+        raise LookupError(f"{page} has no region marked {opening.strip()}")
+    page.write_text(f"{before}{opening}\n{text}\n\n{closing}{after}")
+
+
+def _by_engine(corner: str, group: Sequence[Contest], figure: str, cell: Callable[[Result], str]) -> str:
+    engines = list(group[0].results)
+    rows = [[ENGINES[engine].title, *(cell(each.results[engine]) for each in group)] for engine in engines]
+    for engine in engines:
+        if engine not in PEERS and group[0].best_peer(figure) and (engine == OURS or figure == "seconds"):
+            leads = (f"**{contest.lead(figure, engine):.2f}x**" for contest in group)
+            rows.append([f"**Best other / {ENGINES[engine].title}**", *leads])
+    return _table([corner, *(f"{contest.model.name} {size_of(contest.model)}" for contest in group)], rows)
+
+
+def _setting(contests: Sequence[Contest], each_model: Sequence[Contest], rounds: int) -> str:
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    peers = [ENGINES[engine] for engine in contests[0].results if engine in PEERS]
+    seeded = [contest.model.name for contest in each_model if not contest.model.is_trained]
+    error = max(result.error for contest in contests for result in contest.results.values())
+    facts = {
+        "Processor": f"{named[1] if named else platform.machine()}, {kernels.default_isa().name}",
+        "Python": platform.python_version(),
+        "Other engines": ", ".join(f"{peer.title} {version(peer.distribution)}" for peer in peers) or "none",
+        "Rounds": str(rounds),
+        "Seeded weights": ", ".join(seeded) or "none",
+        "Largest error of any engine": f"{error:.0e}",
+    }
+    return _table(["This run", ""], facts.items(), align="-")
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str = "-:") -> str:
+    first, *rest = (f"| {' | '.join(row)} |" for row in (header, *rows))
+    return "\n".join([first, "|-|" + f"{align}|" * (len(header) - 1), *rest])
