@@ -38,8 +38,9 @@ class Graph:
             if isinstance(layer, Route) and layer.groups == 1 and not layer.is_ragged:
                 self._place_sources(layer)
         # What Python may read after a pass: the outputs, and the heads' inputs, from which boxes are decoded.
-        heads = [layer for index in outputs if isinstance(layer := model.layers[index], Head)]
-        self.kept = {self.origin(index) for index in (*outputs, *(head.sources[0] for head in heads))}
+        self.kept = {self.origin(index) for index in outputs}
+        heads = [layer for layer in self.layers if isinstance(layer, Head) and layer.index in self.kept]
+        self.kept |= {self.origin(head.sources[0]) for head in heads}
 
     def origin(self, index: int) -> int:
         return self._origins[index]
