@@ -66,7 +66,7 @@ class WeightsFile:
         return Header(major, minor, revision, seen + (upper << 32) * wide, 20 if wide else 16)
 
     def read(self, offset: int, count: int, dtype: str = "<f4") -> NDArray[np.float32]:
-        values = np.empty(count, dtype)
+        values = _returnable(count, dtype)
         with reporting(self.path), open(self._absolute, "rb") as file:
             status = os.fstat(file.fileno())
             file.seek(offset)
@@ -74,6 +74,15 @@ class WeightsFile:
             if not unchanged or file.readinto(values.data) != values.nbytes:
                 raise DarknetError(f"{self.path} has changed since it was opened; load the network again")
         return values.astype(np.float32, copy=False)
+
+
+def _returnable(count: int, dtype: str) -> NDArray[np.float32]:
+    """An empty array whose memory goes back to the system when it is freed.
+
+    glibc keeps freed blocks of up to 32 MiB, in each thread, so a load would end that much heavier.
+    Asking for more than that costs nothing, since pages that are never touched are never given.
+    """
+    return np.empty(count if count < 1 << 18 else max(count, 17 << 20), dtype)[:count]
 
 
 def write_weights(path: PathLike, header: Header, arrays: Iterable[NDArray[np.float32]]) -> None:

@@ -28,7 +28,7 @@ _STEM_ROWS = 4
 _STORED_TILES = 7  # so few that a block's inputs and products stay near L1
 # Stored Winograd weights are up to seven times the raw ones, and gain least on the widest layers.
 _STORED_LAYER_BYTES = 5 << 20
-_STORED_NETWORK_BYTES = 24 << 20
+_STORED_NETWORK_BYTES = 16 << 20
 
 
 def depthwise(conv: Convolution, cores: Cores) -> Depthwise:

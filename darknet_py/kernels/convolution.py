@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from . import Isa
+from .machine import l2_bytes
 from .program import Floats
 from .steps import LINEAR, Activation, Kernel, Slide, Step, require, require_vectors
 from .views import LINE, Life, View, ceil_div, round_up
@@ -120,6 +121,7 @@ class Direct(Algorithm):
             "block": self.block,
             "vectors": self.vectors,
             "gathers": gathers,
+            "streams": 4 * (conv.source.size + conv.target.size) > l2_bytes(),
             "scratch": (gathers * (self.block * conv.taps * conv.source.channels + LINE), 0, 0),
         }
 
@@ -154,7 +156,7 @@ class Stem(Algorithm):
         pitch = (width + self._OVERHANG) * stride + size + before
         band = conv.source.channels * ((self.block - 1) * stride + size) * pitch
         tasks = ceil_div(height, self.block)
-        return {"tasks": tasks, "block": self.block, "vectors": self.vectors, "scratch": (band, 0, 0)}
+        return {"tasks": tasks, "block": self.block, "vectors": self.vectors, "scratch": (band + LINE, 0, 0)}
 
 
 @dataclass(frozen=True)

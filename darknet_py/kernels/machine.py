@@ -27,7 +27,7 @@ def _quotas(root: Path) -> Iterator[float]:
         Path("/"),
         *(Path(line.split(":", 2)[-1]) for line in _read(root / "proc/self/cgroup").splitlines()),
     }
-    for group in {str(above).lstrip("/") for group in groups for above in (group, *group.parents)}:
+    for group in {str(above).lstrip("/") for own in groups for above in (own, *own.parents)}:
         version_1 = [_read(mount / "cpu" / group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
         for limit in (_read(mount / group / "cpu.max").split(), version_1):
             if len(limit) == 2 and all(map(str.isdigit, limit)):

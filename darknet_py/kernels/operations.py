@@ -31,7 +31,7 @@ def add(
     activation: Activation = LINEAR,
     enlarge: int = 1,
 ) -> Step:
-    """target = activation(source * scales + biases + other), with each source pixel repeated `enlarge` times."""
+    """target = activation(source * scales + biases + other), the source enlarged by repeating pixels."""
     require((source.height * enlarge, source.width * enlarge) == target.shape[1:], "the sizes must match")
     require(other is None or other.shape == target.shape, "the shapes must match")
     require(

@@ -13,6 +13,7 @@ from .views import LINE, Buffer, Life, View, round_up
 Floats = NDArray[np.float32]
 
 _HUGE_PAGE = 2 << 20  # bytes
+_SCRATCH_SPACE = -1
 
 
 class Pool:
@@ -48,6 +49,8 @@ class Layout:
         self.size = self.scratch_start + threads * self.scratch_size
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
+        if buffer.life == Life.BAND:
+            return _SCRATCH_SPACE, 0
         return (self.spaces[buffer], 0) if buffer.life == Life.CALLER else (0, self.offsets[buffer])
 
 
@@ -64,6 +67,7 @@ class Program:
         self._spaces = np.zeros(1 + len(layout.spaces), np.uintp)
         self._spaces[0] = self.memory.ctypes.data
         self._needs = [{v.buffer for v in step.views if v.buffer.life == Life.CALLER} for step in steps]
+        self._inside_chains = {index for index, step in enumerate(steps) if not step.tasks}
         self._needed: dict[range, set[Buffer]] = {}
         self._addresses = self.code.ctypes.data, self._spaces.ctypes.data, self.memory.ctypes.data
 
@@ -87,6 +91,7 @@ class Program:
         """
         if steps not in self._needed:
             require(0 <= steps.start <= steps.stop <= self.step_count and steps.step == 1, "no such steps")
+            require(steps.start - 1 not in self._inside_chains, "a chain must be run from its start")
             self._needed[steps] = set().union(*self._needs[steps.start : steps.stop])
         for buffer in self._needed[steps]:
             array = arrays[buffer]

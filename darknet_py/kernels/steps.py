@@ -62,7 +62,7 @@ class Cores(NamedTuple):
 
 
 _VIEW, _SLIDE = "7q", "4q"
-_LAYOUT = struct.Struct(f"=3q{_VIEW * 5}{_SLIDE * 2}qdd7qd2q")
+_LAYOUT = struct.Struct(f"=3q{_VIEW * 5}{_SLIDE * 2}qdd9qd2q")
 STEP_BYTES = _LAYOUT.size
 
 
@@ -84,11 +84,13 @@ class Step:
     final_slope: float = 1.0
     pooled: bool = False
     gathers: bool = False
+    streams: bool = False
     block: int = 0
     vectors: int = 0
     variant: int = 0
     depth: int = 0
     groups: int = 0
+    chained: int = 0
     epsilon: float = 0.0
     scratch: tuple[int, int, int] = (0, 0, 0)  # each thread's floats for inputs, products and weights
 
@@ -110,19 +112,11 @@ class Step:
             require(view.end <= view.buffer.size, "a view must lie inside its buffer")
             space, offset = locate(view.buffer)
             fields += space, offset + view.start, *view[2:]
-        return _LAYOUT.pack(
-            *(self.kernel, self.isa.number, self.tasks, *fields, *self.rows, *self.columns, *self.activation),
-            *(
-                self.final_slope,
-                self.pooled,
-                self.gathers,
-                self.block,
-                self.vectors,
-                self.variant,
-                self.depth,
-            ),
-            *(self.groups, self.epsilon, self.scratch[0], self.scratch[0] + self.scratch[1]),
-        )
+        window = *self.rows, *self.columns, *self.activation, self.final_slope, self.pooled, self.gathers
+        schedule = self.streams, self.block, self.vectors, self.variant, self.depth, self.groups, self.chained
+        scratch = self.scratch[0], self.scratch[0] + self.scratch[1]
+        header = self.kernel, self.isa.number, self.tasks
+        return _LAYOUT.pack(*header, *fields, *window, *schedule, self.epsilon, *scratch)
 
 
 def require(condition: object, rule: str) -> None:

@@ -10,6 +10,7 @@ LINE = 16  # floats in a cache line, and in the widest vector
 class Life(Enum):
     PASS = "from the step that first touches it to the last; then its place in the arena is reused"
     PROGRAM = "filled once, at load"
+    BAND = "a band of rows at a time, in a thread's scratch"
     CALLER = "an array that is attached before each run"
 
 

@@ -9,7 +9,7 @@ from ...kernels import choice
 from ...kernels.convolution import Algorithm, Convolution, Depthwise, Stem, Winograd
 from ...kernels.program import Floats, Program
 from ...kernels.steps import ACTIVATIONS, Activation, Slide
-from ...kernels.views import Life, View, round_up
+from ...kernels.views import Life, View
 from ...layers.base import INPUT, Layer
 from ...layers.connected import Connected
 from ...layers.convolutional import Convolutional
@@ -87,15 +87,18 @@ def _fused(plan: Plan, conv: Convolution, follower: Layer | None, from_planes: b
         final = ACTIVATIONS.get(follower.activation)
         if final and final.is_two_lines and plan.is_planned(other):
             shortcut = plan.pixels(other)
-            # Writing over the shortcut's own lines halves the traffic to memory.
-            in_place = plan.graph.may_overwrite(other, follower) and shortcut.buffer is not conv.source.buffer
-            in_place &= all(
-                reader.index < plan.layer.index
-                for reader in plan.graph.readers[plan.graph.origin(other)][:-1]
-            )
-            target = shortcut if in_place else plan.home(follower.index)
+            target = shortcut if _in_place(plan, conv, other, follower) else plan.home(follower.index)
             return conv._replace(target=target, shortcut=shortcut, final_slope=final.slope)
     return None
+
+
+def _in_place(plan: Plan, conv: Convolution, other: int, follower: Shortcut) -> bool:
+    """Whether the sum should overwrite the shortcut's own lines, which halves the traffic to memory."""
+    if conv.is_pointwise and conv.source.channels > conv.target.channels:
+        return False  # the end of an inverted residual, which gains more from running in bands
+    earlier_readers = plan.graph.readers[plan.graph.origin(other)][:-1]
+    finished = all(reader.index < plan.layer.index for reader in earlier_readers)
+    return finished and plan.graph.may_overwrite(other, follower)
 
 
 def is_plain_sum(layer: Shortcut) -> bool:
@@ -131,8 +134,9 @@ def _emit(
         part = _group_range(conv, groups, first, count)
         packing = owner.index, getattr(layer, "binary", False), first, count, type(algorithm), algorithm.panel
         if packing not in plan.shared:
-            sizes = algorithm.weights_size(part), round_up(part.target.channels, algorithm.panel)
-            weights, biases = plan.shared[packing] = tuple(View.dense(n, life=Life.PROGRAM) for n in sizes)  # type: ignore[assignment]
+            weights = View.dense(algorithm.weights_size(part), life=Life.PROGRAM)
+            biases = View.dense(algorithm.panels(part) * algorithm.panel, life=Life.PROGRAM)
+            plan.shared[packing] = weights, biases
             unpacked.append(
                 _Part(algorithm, slice(first * width, (first + count) * width), count, weights, biases)
             )

@@ -25,6 +25,7 @@ from ...layers.yolo import Yolo
 from ...ops import Tensor
 from ...ops.activations import activate
 from ..reference import run_layer
+from .chaining import chain_depthwise_blocks
 from .convolutions import plan_connected, plan_convolution, slides
 from .graph import is_slice
 from .plan import InNumPy, Plan
@@ -52,16 +53,19 @@ def plan_network(model: Model, outputs: Sequence[int], cores: Cores) -> Planned:
         for layer in plan.graph.layers
         if isinstance(layer, Head) and not plan.graph.readers[layer.index]
     ]
-    for plan.layer in plan.graph.layers:
-        if plan.layer not in final_heads and not plan.is_planned(plan.layer.index):
-            _lower(plan, plan.layer)
+    for layer in plan.graph.layers:
+        plan.layer = layer
+        if not (layer in final_heads or plan.is_planned(layer.index) or _with_kernels(layer, plan)):
+            _in_numpy(plan, layer)
 
     head_inputs = {}
-    for head in (layer for index in outputs if isinstance(layer := model.layers[index], Head)):
+    for head in (model.layers[index] for index in outputs if isinstance(model.layers[index], Head)):
         is_pixels = plan.has_pixels(source := head.sources[0])
         head_inputs[head.index] = (plan.pixels(source) if is_pixels else plan.planes(source)), is_pixels
     body = len(plan.actions)
-    return Planned(plan, body, [_result(plan, model.layers[index]) for index in outputs], head_inputs)
+    planned = Planned(plan, body, [_result(plan, model.layers[index]) for index in outputs], head_inputs)
+    chain_depthwise_blocks(plan, planned.kept)
+    return planned
 
 
 def _result(plan: Plan, layer: Layer) -> View:
@@ -88,11 +92,6 @@ def _yolo_affine(head: Yolo) -> list[Tensor]:
     return [np.tile(values, len(head.anchors)) for values in (gain, offset)]
 
 
-def _lower(plan: Plan, layer: Layer) -> None:
-    if not _with_kernels(layer, plan):
-        _in_numpy(plan, layer)
-
-
 def _in_numpy(plan: Plan, layer: Layer) -> None:
     def forward(context: Context, *planes: Tensor) -> Tensor:
         shapes = map(plan.model.shape_of, layer.sources)
@@ -105,7 +104,7 @@ def _in_numpy(plan: Plan, layer: Layer) -> None:
 
 
 def _activated(plan: Plan, name: str, emit: Callable[[Activation], View]) -> bool:
-    """Have `emit` plan the layer with its activation, or failing a kernel for that, follow it with NumPy's."""
+    """Have `emit` plan the layer. An activation that has no kernel follows it, in NumPy."""
     pixels = emit(ACTIVATIONS.get(name, LINEAR))
     if name not in ACTIVATIONS:
         planes = View.dense(*pixels.shape)

@@ -116,5 +116,8 @@ class Plan:
 
     def layout(self, kept: Iterable[View]) -> Layout:
         """`kept` are the views that Python reads when a pass is over."""
-        uses = [*(step.views for step in self.setup), *(action.work.views for action in self.actions), kept]
-        return Layout(self.steps, uses, self.cores.threads)
+        uses = [step.views for step in self.setup]
+        for _, work in self.actions:
+            chained = uses[len(uses) - work.chained :] if isinstance(work, Step) else []  # they run with it
+            uses.append([view for views in (*chained, work.views) for view in views])
+        return Layout(self.steps, [*uses, kept], self.cores.threads)

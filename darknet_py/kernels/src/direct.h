@@ -10,7 +10,7 @@
 /* Accumulators fill three quarters of the registers, and x86-64 has pointers for only 8 rows. */
 #define TILE_ROWS(vectors) \
     ((vectors) * 6 > REGISTERS * 3 / 4 ? 0 : (vectors) * 8 > REGISTERS * 3 / 4 ? 6 : 8)
-enum { MAX_TILE_ROWS = 8 };
+enum { MAX_TILE_ROWS = 8, PREFETCHED_DEPTH = 256 };
 
 struct product {
     const float *a, *panel, *biases, *other;
@@ -18,8 +18,24 @@ struct product {
     dim a_stride, other_stride, target_stride;
     dim pixels, depth, filters; /* `filters` counts from this panel's first */
     uintptr_t next_panel;       /* brought into L2 while this one is used; 0 if it is there already */
+    bool streams;               /* the pixels are too many to be in L2 */
+    bool first_sweep;           /* over this block */
     struct epilogue epilogue;
 };
+
+/* The hardware does not follow rows that are read side by side, nor stores to parts of them. */
+SEPARATE void prefetch_tile(const struct product *p, dim first, dim rows, dim width)
+{
+    for (dim pixel = first; pixel < first + rows; pixel++) {
+        for (dim c = 0; p->first_sweep && c < least(p->depth, PREFETCHED_DEPTH); c += LINE)
+            prefetch_far(address_of(p->a, pixel * p->a_stride + c));
+        for (dim c = 0; c < width; c += LINE) {
+            prefetch_far(address_of(p->target, pixel * p->target_stride + c));
+            if (p->other)
+                prefetch_far(address_of(p->other, pixel * p->other_stride + c));
+        }
+    }
+}
 
 INLINE void multiply_block(const struct product *p, int rows, int vectors)
 {
@@ -30,12 +46,15 @@ INLINE void multiply_block(const struct product *p, int rows, int vectors)
 
     for (dim first = 0; first < p->pixels; first += rows) {
         const dim pixels = p->pixels - first;
-        const float *a[MAX_TILE_ROWS];
+        const float *a[MAX_TILE_ROWS], *row = p->a + first * p->a_stride;
         vec sums[MAX_VECTORS][MAX_TILE_ROWS];
         UNROLLED (int r = 0; r < rows; r++) {
-            a[r] = p->a + (first + least(r, pixels - 1)) * p->a_stride; /* spare rows repeat the last */
+            a[r] = row;
+            row += r + 1 < pixels ? p->a_stride : 0; /* spare rows repeat the last */
             UNROLLED (int v = 0; v < vectors; v++) sums[v][r] = load(p->biases + v * LANES);
         }
+        if (p->streams)
+            prefetch_tile(p, first + 2 * rows, rows, width);
 
         const float *b = p->panel;
         for (dim k = 0; k < depth; k++, b += width) {
@@ -105,13 +124,14 @@ static void convolve(const struct step *step, dim task, struct worker *worker)
         .depth = depth,
         .filters = step->target.channels - filter,
         .next_panel = panels > 1 ? (uintptr_t)(weights + (panel + 1) % panels * width * depth) : 0,
+        .streams = step->streams,
+        .first_sweep = worker->held_block != block && !step->gathers,
         .epilogue = epilogue_of(step),
     };
 
     if (step->gathers) {
         if (worker->held_block != block) {
             gather_patches(step, origin(worker, &step->source), first, product.pixels, worker->scratch);
-            worker->held_block = block;
             lap(worker, IM2COL);
         }
         product.a = worker->scratch;
@@ -120,6 +140,7 @@ static void convolve(const struct step *step, dim task, struct worker *worker)
         product.a = origin(worker, &step->source) + first * step->source.pixel_stride;
         product.a_stride = step->source.pixel_stride;
     }
+    worker->held_block = block;
     multiply_by_vectors[step->vectors](&product);
     lap(worker, GEMM);
 }

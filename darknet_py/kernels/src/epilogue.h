@@ -83,6 +83,8 @@ INLINE void finish_pixels(vec *x, int count, dim pixels, dim channels, struct ep
     }
     if (pixels >= count && channels >= LANES) {
         UNROLLED (int i = 0; i < count; i++) store(target + i * target_stride, x[i]);
+    } else if (pixels >= count && channels == LANES / 2) {
+        UNROLLED (int i = 0; i < count; i++) store_first(target + i * target_stride, x[i], LANES / 2);
     } else {
         UNROLLED (int i = 0; i < count; i++)
             if (i < pixels)

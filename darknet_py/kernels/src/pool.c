@@ -76,7 +76,10 @@ static dim run_tasks(struct pool *pool, int self, const struct step *step, dim b
         dim first = ceil_div(step->tasks * owner, pool->threads);
         dim length = ceil_div(step->tasks * (owner + 1), pool->threads) - first;
         for (dim place; (place = claim(&pool->members[owner].cursor, base, length)) >= 0; done++)
-            kernel(step, first + place, worker);
+            if (step->chained)
+                run_band(pool->isas, step, first + place, worker);
+            else
+                kernel(step, first + place, worker);
     }
     return done;
 }
@@ -89,6 +92,8 @@ static void take_part(struct pool *pool, int self, const struct program *program
     dim base = 0;
     for (dim index = 0; index < program->step_count; index++) {
         const struct step *step = &program->steps[index];
+        if (!step->tasks)
+            continue;
         if (program->times) {
             worker.stage_times = program->times + (self * program->step_count + index) * TIMES_PER_STEP;
             worker.stage_times[STEP_BEGAN] = worker.lap_start = nanoseconds();

@@ -22,6 +22,8 @@ struct pool;
 /* The instruction sets that this CPU runs, the widest first. A step names one by its place here. */
 int supported_isas(const struct isa *isas[MAX_ISAS]);
 
+void run_band(const struct isa *const *isas, const struct step *last, dim band, struct worker *worker);
+
 struct pool *pool_create(int threads);
 void pool_destroy(struct pool *pool);
 

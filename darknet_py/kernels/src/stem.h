@@ -7,7 +7,7 @@
 
 #include "epilogue.h"
 
-#define STEM_COLUMNS(vectors) ((vectors) == 1 ? REGISTERS / 4 : REGISTERS == 32 ? 6 : 2)
+#define STEM_COLUMNS(vectors) (REGISTERS == 32 ? ((vectors) == 1 ? 8 : 6) : ((vectors) == 1 ? 6 : 2))
 enum { MAX_STEM_COLUMNS = 8 };
 
 struct band {
@@ -26,14 +26,20 @@ static struct band gather_band(const struct step *step, dim task, const struct w
     float *row = worker->scratch;
     for (dim c = 0; c < in->channels; c++)
         for (dim i = 0, y = top * stride - step->rows.before; i < input_rows; i++, y++, row += pitch) {
-            dim filled = 0;
-            if (within(y, in->height)) {
-                const float *from = origin(worker, in) + (c * in->height + y) * in->width;
-                memset(row, 0, (size_t)before * sizeof *row);
-                memcpy(row + before, from, (size_t)copied * sizeof *row);
-                filled = before + copied;
+            const dim count = within(y, in->height) ? copied : 0;
+            const float *from = origin(worker, in) + (c * in->height + (count ? y : 0)) * in->width;
+            /* Whole vectors may spill to the right, where the next stores, or a spare vector, are. */
+            dim x = 0;
+            for (; x < before; x += LANES)
+                store(row + x, splat(0));
+            for (x = 0; x + LANES <= count; x += LANES) {
+                store(row + before + x, load(from + x));
+                prefetch_far(address_of(from, x + input_rows * in->width)); /* for the next band */
             }
-            memset(row + filled, 0, (size_t)(pitch - filled) * sizeof *row);
+            for (; x < count; x++)
+                row[before + x] = from[x];
+            for (x += before; x < pitch; x += LANES)
+                store(row + x, splat(0));
         }
     dim rows = least(step->block, (step->target.height << step->pooled) - top);
     return (struct band){worker->scratch, top, rows, input_rows * pitch, pitch};

@@ -31,6 +31,8 @@ enum function { LINEAR, LEAKY, RELU6, LOGISTIC, SWISH, MISH };
 /* What a profile divides a step's time into. */
 enum stage { GEMM, IM2COL, WINOGRAD_INPUT, WINOGRAD_WEIGHTS, WINOGRAD_OUTPUT, STAGE_COUNT };
 
+enum { SCRATCH_SPACE = -1 }; /* each thread's own; the other spaces are the program's */
+
 /* Pixels, each with its channels side by side. A vector load may begin at any channel, because
  * every space that holds pixels ends with a spare vector; stores never pass the last channel. */
 struct view {
@@ -58,11 +60,13 @@ struct step {
     double final_slope; /* 1 for none */
     dim pooled;         /* keep only the maximum of each 2x2 block */
     dim gathers;        /* patches, by im2col; otherwise the source is already the matrix */
+    dim streams;        /* through tensors that are too large for L2, so it prefetches them */
     dim block;          /* the pixels, rows or tiles in one task */
     dim vectors;        /* across one panel of filters */
     dim variant;        /* of Winograd's algorithm */
     dim depth;          /* channels whose weights are transformed at a time; 0 if they come transformed */
     dim groups;
+    dim chained; /* how many of the steps before this one each task runs first, on a band of rows */
     double epsilon;
     dim scratch_products, scratch_weights; /* where those parts of a worker's scratch begin */
 };
@@ -103,7 +107,9 @@ static inline void lap(struct worker *worker, enum stage stage)
 
 static inline float *origin(const struct worker *worker, const struct view *view)
 {
-    return view->channels ? worker->spaces[view->space] + view->offset : NULL;
+    if (!view->channels)
+        return NULL;
+    return (view->space == SCRATCH_SPACE ? worker->scratch : worker->spaces[view->space]) + view->offset;
 }
 
 static inline dim pixel_offset(const struct view *view, dim y, dim x)
