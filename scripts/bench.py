@@ -7,6 +7,7 @@ docs/performance.md has the method. The exit status is 1 if any engine gives a w
 """
 
 import argparse
+import compileall
 import itertools
 import sys
 
@@ -61,6 +62,8 @@ def prepared(names: list[str], defaults: list[str]) -> list[models.Files]:
 
 
 def compare(args: argparse.Namespace) -> None:
+    # As pip has for the others. Otherwise, where Python writes no bytecode, each start would compile ours.
+    compileall.compile_dir(models.ROOT / "darknet_py", quiet=1)
     cases = itertools.product(prepared(args.models, LARGE_MODELS + SMALL_MODELS), set(args.threads))
     contests = []
     for model, threads in tqdm(list(cases), "comparing", leave=False, disable=None):
