@@ -171,6 +171,49 @@ def depthwise(isa):
             )
 
 
+def bands(isa):
+    """Depthwise layers chained with their neighbours."""
+
+    def chained(steps):
+        return any(step.chained for step in steps)
+
+    windows = [f"size={size} stride={stride}" for size, stride in product((1, 2, 3, 5), (1, 2))]
+    windows += ["size=3 stride=3", "size=3 dilation=2", "size=3 pad=0", "size=5 stride=2 pad=0 padding=4"]
+    for window, l2_bytes in product(windows, (32 << 10, 1 << 20)):
+        for count, height, width in mixed([isa.lanes - 1, 2 * isa.lanes + 1], (61, 64), (5, 11)):
+            block = [conv(count, 1), f"conv {window} pad=1 filters={count} groups={count}", conv(6, 1)]
+            for start in [], [conv(6, 3, "stride=2")], [conv(6, 5), COPY]:
+                yield Case((3, height, width), [*start, *block], planned=chained, l2_bytes=l2_bytes)
+    count = isa.lanes + 2
+    middle = conv(count, 3, f"groups={count}")
+    for height, outer in product([*range(1, 9), 47], (5, 2 * count)):
+        block, shape = (
+            [conv(outer), conv(count, 1), middle, conv(outer, 1), "shortcut from=-4"],
+            (3, height, 7),
+        )
+        yield Case(shape, [*block, *block[1:]])
+        yield Case(shape, [*block[:4], "route layers=3,0"])
+        yield Case(shape, [*block[:2], middle, "shortcut from=1", conv(outer, 1)])
+        yield Case(shape, [conv(count), conv(outer, 1), *block[1:3], "shortcut from=0", conv(outer, 1)])
+        yield Case(shape, [conv(count), HALVE, middle, middle, conv(outer, 1), HALVE], l2_bytes=16 << 10)
+        for wanted in (1, 2):
+            yield Case(shape, block, [wanted, 4])
+
+
+def large_for_the_cache(isa):
+    layers = [conv(24), conv(70, 3, "stride=2"), conv(70, 5, "groups=70"), conv(35, 1), conv(70)]
+    layers += [
+        "shortcut from=1",
+        "maxpool size=5 stride=1",
+        "upsample",
+        "groupnorm groups=7",
+        conv(16, 1),
+        YOLO,
+    ]
+    for algorithm, _, _ in [(None, 1, None), *every_algorithm(isa)]:
+        yield Case((3, 22, 26), layers, algorithm=algorithm, l2_bytes=16 << 10)
+
+
 def groups(isa):
     for algorithm, stride, kernel in every_algorithm(isa):
         for count, channels, filters in (2, 5, isa.lanes + 1), (3, 1, 2), (7, 2, 3), (2, LINE, 1):
@@ -300,5 +343,5 @@ def outputs(isa):
 FAMILIES = [
     *(direct_tiles, windows, winograd_tiles, winograd_register_tiles, stems, depthwise, groups),
     *(every_activation, fused_pooling, fused_shortcuts, shortcuts, routes, pooling, pixel_by_pixel),
-    *(every_kind_of_layer, outputs),
+    *(bands, large_for_the_cache, every_kind_of_layer, outputs),
 ]

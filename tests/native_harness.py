@@ -1,5 +1,6 @@
 """The one comparison of the native backend with the reference, whatever runs its kernels."""
 
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Case(NamedTuple):
     algorithm: Callable | None = None  # of a Convolution and an Isa; None leaves the choice to the planner
     planned: Callable | None = None  # of the steps: whether they are what the case is there to test
     dialect: str = "alexeyab"
+    l2_bytes: int = 1 << 20  # a tiny cache gives small tensors the plans of large ones
 
 
 class PoisonedProgram(Program):
@@ -69,6 +71,9 @@ def _compare(case, isa, threads, program):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DARKNET_ISA", isa.name)
         patch.setattr(native, "Program", program)
+        for name, module in list(sys.modules.items()):
+            if name.startswith("darknet_py.") and "l2_bytes" in vars(module):
+                patch.setattr(module, "l2_bytes", lambda: case.l2_bytes)
         if case.algorithm:
             usual = choice.dense
             patch.setattr(

@@ -24,7 +24,7 @@ def random_graph(seed, isa):
     wanted = [*generator.choices(range(len(layers)), k=generator.choice([0, 1, 2, 4])), len(layers) - 1]
     generator.shuffle(wanted)
     algorithm = generator.choice([None, *(algorithm for algorithm, _, _ in every_algorithm(isa))])
-    return Case(shape, layers, wanted, algorithm)
+    return Case(shape, layers, wanted, algorithm, l2_bytes=generator.choice([16 << 10, 1 << 20]))
 
 
 def _next_layers(generator, shapes):
@@ -35,6 +35,7 @@ def _next_layers(generator, shapes):
     shortcut = f"shortcut from={same_shape} activation={pick(['linear', 'linear', 'leaky', 'elu'])}"
     joined = ",".join(map(str, generator.choices(same_size, k=pick([2, 2, 3]))))
     filters = pick([2, 6, 16, 16, 18])
+    depthwise = conv(filters, pick([3, 5]), f"groups={filters} stride={pick([1, 1, 2])}", activation)
     weighted = [
         (4, [conv(filters, pick([1, 3]), f"groups={pick([1, 1, 2])}", activation)]),
         (4, [conv(channels, pick([1, 3]), f"groups={pick([1, 1, channels])}", activation), shortcut]),
@@ -44,6 +45,8 @@ def _next_layers(generator, shapes):
         (1, [conv(filters, 3, "", activation), HALVE]),
         (1, [conv(filters, 3, "stride=2", activation)]),
         (1, [conv(channels, 3), conv(channels, 3, f"share_index=-1 stride={pick([1, 2])}")]),
+        (3, [conv(filters, 1), depthwise, conv(channels, 1), pick([shortcut, "dropout"])]),
+        (1, [conv(filters, 1), depthwise]),
         (2, [shortcut]),
         (1, [f"shortcut from={joined} weights_type={pick(['none', 'per_channel'])}"]),
         (5, [f"route layers={joined}"]),

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from native_cases import COPY, FAMILIES, YOLO, conv, every_algorithm
-from native_harness import Case, compare, compare_all, model_of
+from native_cases import COPY, FAMILIES, YOLO, conv, large_for_the_cache
+from native_harness import compare, compare_all, model_of
 from networks import assert_close, uniform
 from random_graphs import random_graph
 
@@ -32,17 +32,8 @@ def test_random_graphs_match_reference(isa):
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_layers_of_many_tasks_match_reference(isa, threads):
-    layers = [conv(24), conv(70, 3, "stride=2"), conv(70, 5, "groups=70"), conv(35, 1), conv(70)]
-    layers += [
-        "shortcut from=1",
-        "maxpool size=5 stride=1",
-        "upsample",
-        "groupnorm groups=7",
-        conv(16, 1),
-        YOLO,
-    ]
-    for algorithm, _, _ in [(None, 1, None), *every_algorithm(isa)]:
-        compare(Case((3, 46, 58), layers, algorithm=algorithm), isa, threads)
+    for case in large_for_the_cache(isa):
+        compare(case._replace(shape=(3, 46, 58), l2_bytes=256 << 10), isa, threads)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -74,7 +65,7 @@ def test_a_threshold_keeps_the_same_boxes_for_each_image_of_a_batch(isa, head):
         backend(model, [1, 4]).candidates(batch, 0.55, 0.5) for backend in (NativeBackend, ReferenceBackend)
     )
     for one, other in zip(found, expected, strict=True):
-        assert other.scores.any() and not other.scores.any(axis=1).sum() == 2 * (48 + 12)
+        assert 0 < other.scores.any(axis=1).sum() < 2 * (48 + 12)
         for field, expected_field in zip(one, other, strict=True):
             assert_close(field, expected_field)
 

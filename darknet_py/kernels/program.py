@@ -68,6 +68,7 @@ class Program:
         self._spaces[0] = self.memory.ctypes.data
         self._needs = [{v.buffer for v in step.views if v.buffer.life == Life.CALLER} for step in steps]
         self._inside_chains = {index for index, step in enumerate(steps) if not step.tasks}
+        self._written = {step.target.buffer for step in steps}
         self._needed: dict[range, set[Buffer]] = {}
         self._addresses = self.code.ctypes.data, self._spaces.ctypes.data, self.memory.ctypes.data
 
@@ -97,6 +98,7 @@ class Program:
             array = arrays[buffer]
             require(array.dtype == np.float32 and array.size == buffer.size, "an array must match its buffer")
             require(array.flags.c_contiguous and array.flags.aligned, "an array must be dense")
+            require(array.flags.writeable or buffer not in self._written, "a target must be writeable")
             self._spaces[self.layout.spaces[buffer]] = array.ctypes.data
         times = np.zeros((self.pool.threads, len(steps), len(STAGES) + 2), np.int64) if timed else None
         code, spaces, memory = self._addresses
