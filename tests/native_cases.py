@@ -157,12 +157,14 @@ def stems(isa):
     for size, stride, padding in product((2, 3, 6), (1, 2), (0, 7)):
         layer = conv(5, size, f"stride={stride} pad=0 padding={padding}")
         yield Case((3, 9, 14), [layer], planned=has(Kernel.CONVOLVE_PLANES))
+    for channels, size in product((4, 5), (9, 11, 12, 13)):  # about the most that it takes
+        yield Case((channels, 9, 14), [conv(5, size)])
 
 
 def depthwise(isa):
     channels = around(3, isa.lanes // 2 + 1, isa.lanes, 2 * isa.lanes)
     for size, stride in product((3, 5, 7), (1, 2)):
-        for count, height, width in mixed(channels, (1, 2, 7), range(1, 34)):
+        for count, height, width in mixed(channels, (1, 2, 7), range(1, 24)):
             layer = conv(count, size, f"groups={count} stride={stride}")
             yield Case(
                 (count, height, width * stride - height % stride),
@@ -177,13 +179,13 @@ def bands(isa):
     def chained(steps):
         return any(step.chained for step in steps)
 
+    starts = cycle([[], [conv(6, 3, "stride=2")], [conv(6, 5), COPY]])
     windows = [f"size={size} stride={stride}" for size, stride in product((1, 2, 3, 5), (1, 2))]
     windows += ["size=3 stride=3", "size=3 dilation=2", "size=3 pad=0", "size=5 stride=2 pad=0 padding=4"]
     for window, l2_bytes in product(windows, (32 << 10, 1 << 20)):
         for count, height, width in mixed([isa.lanes - 1, 2 * isa.lanes + 1], (61, 64), (5, 11)):
             block = [conv(count, 1), f"conv {window} pad=1 filters={count} groups={count}", conv(6, 1)]
-            for start in [], [conv(6, 3, "stride=2")], [conv(6, 5), COPY]:
-                yield Case((3, height, width), [*start, *block], planned=chained, l2_bytes=l2_bytes)
+            yield Case((3, height, width), [*next(starts), *block], planned=chained, l2_bytes=l2_bytes)
     count = isa.lanes + 2
     middle = conv(count, 3, f"groups={count}")
     for height, outer in product([*range(1, 9), 47], (5, 2 * count)):

@@ -35,6 +35,8 @@ class Case(NamedTuple):
 class PoisonedProgram(Program):
     """Whatever nothing has written is NaN."""
 
+    passes = 2  # the second shows whether the first spoilt the constants
+
     def __init__(self, steps, layout, pool):
         super().__init__(steps, layout, pool)
         self.steps = steps
@@ -84,8 +86,8 @@ def _compare(case, isa, threads, program):
     assert not case.planned or case.planned(steps), "the plan is not the one that this case tests"
     tolerance = WINOGRAD_TOLERANCE if any(s.kernel == Kernel.CONVOLVE_WINOGRAD for s in steps) else TOLERANCE
 
-    # A second pass shows whether the first spoilt the constants.
-    for x in np.random.default_rng(1).normal(size=(2, 1, *model.input_shape)).astype(np.float32):
+    inputs = np.random.default_rng(1).normal(size=(backend._program.passes, 1, *model.input_shape))
+    for x in inputs.astype(np.float32):
         backend._program.forget_last_pass()
         given = x.copy()
         for found, expected in zip(backend.forward(given), reference.forward(x), strict=True):

@@ -75,7 +75,7 @@ def test_a_chain_of_layers_takes_two_buffers_of_room():
 
 
 def convolution_steps(algorithm, missing_weights=0, missing_biases=0, **changes):
-    source = PLANES if isinstance(algorithm, Stem) else PIXELS
+    source = View.dense(3, 4, 6, Life.CALLER) if isinstance(algorithm, Stem) else PIXELS
     conv = Convolution(source, View.pixels(8, 4, 6), THREE, THREE)._replace(**changes)
     weights = View.dense(algorithm.weights_size(conv) - missing_weights)
     return algorithm.steps(
@@ -115,6 +115,8 @@ def test_every_algorithm_refuses_views_that_do_not_fit(algorithm, fault):
         (replace(DIRECT, isa=kernels.isas()[-1], vectors=4), {}),
         (STEM, {"rows": Slide(3, 3), "columns": Slide(3, 3)}),
         (STEM, {"source": View.pixels(3, 4, 6)}),
+        (STEM, {"source": PLANES}),
+        (STEM, {"rows": Slide(31), "columns": Slide(31)}),
         (replace(STEM, vectors=3), {}),
         (replace(STEM, block=3), {}),
         (DEPTHWISE, {"source": View.pixels(7, 4, 6)}),

@@ -1,0 +1,83 @@
+/* The C core with no Python round it, so that it can run under a sanitizer or an emulator.
+ *
+ * It prints its instruction sets as a line of JSON, then serves requests. A request is a count and
+ * that many blocks, each a length and its bytes; the first block holds a command and its numbers.
+ * The reply is the same blocks' bytes afterwards. Each block is an allocation of exactly its length. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "plain.h"
+#include "program.h"
+
+enum command { RUN, RESAMPLE, NAIVE_GEMM };
+
+static void print_isas(void)
+{
+    const struct isa *isas[MAX_ISAS];
+    const int count = supported_isas(isas);
+    for (int index = 0; index < count; index++) {
+        const struct isa *isa = isas[index];
+        printf("%c[\"%s\", %d, ", index ? ',' : '[', isa->name, isa->lanes);
+        for (int vectors = 0; vectors < MAX_VECTORS; vectors++)
+            printf("%c%d", vectors ? ',' : '[', isa->tile_rows[vectors]);
+        printf("], %d]", isa->winograd_rows);
+    }
+    puts("]");
+}
+
+static void receive(void *to, size_t bytes)
+{
+    if (fread(to, 1, bytes, stdin) != bytes)
+        abort();
+}
+
+static void run(const dim *numbers, void **blocks, dim block_count)
+{
+    enum { STEPS, SCRATCH, TIMES, SPACES };
+    float *spaces[block_count];
+    for (dim index = SPACES; index < block_count; index++)
+        spaces[index - SPACES] = blocks[index];
+    const struct program program = {.steps = blocks[STEPS], .step_count = numbers[1], .spaces = spaces,
+                                    .scratch = blocks[SCRATCH], .scratch_size = numbers[2], .times = blocks[TIMES]};
+    struct pool *pool = pool_create((int)numbers[0]);
+    pool_run(pool, &program);
+    pool_destroy(pool);
+}
+
+static void resample(const dim *numbers, void **blocks)
+{
+    const dim height = numbers[2], width = numbers[3];
+    resample_picture(&(struct resampling){
+        .picture = blocks[0], .width = numbers[0], .channels = numbers[1],
+        .rows = {blocks[1], blocks[2], height}, .columns = {blocks[3], blocks[4], width},
+        .line = blocks[5], .planes = blocks[6], .plane_stride = height * width, .row_stride = width});
+}
+
+static void serve(dim count)
+{
+    void *blocks[count];
+    size_t lengths[count];
+    for (dim index = 0; index < count; index++) {
+        receive(&lengths[index], sizeof *lengths);
+        receive(blocks[index] = malloc(lengths[index]), lengths[index]);
+    }
+    const dim command = *(dim *)blocks[0], *numbers = (dim *)blocks[0] + 1;
+    if (command == RUN)
+        run(numbers, blocks + 1, count - 1);
+    else if (command == RESAMPLE)
+        resample(numbers, blocks + 1);
+    else
+        naive_gemm(numbers[0], numbers[1], numbers[2], blocks[1], blocks[2], blocks[3]);
+    for (dim index = 0; index < count; index++) {
+        fwrite(blocks[index], 1, lengths[index], stdout);
+        free(blocks[index]);
+    }
+}
+
+int main(void)
+{
+    print_isas();
+    for (dim count; fflush(stdout) == 0 && fread(&count, sizeof count, 1, stdin) == 1 && count > 1;)
+        serve(count);
+    return 0;
+}
