@@ -138,8 +138,11 @@ class Stem(Algorithm):
     _OVERHANG = 8  # MAX_STEM_COLUMNS
 
     @staticmethod
-    def suits(rows: Slide, columns: Slide) -> bool:
-        return rows == columns and rows.stride <= 2 and rows.dilation == 1
+    def suits(channels: int, rows: Slide, columns: Slide) -> bool:
+        """A picture's channels, since with more im2col repays its cost, and MAX_STEM_DEPTH taps at most."""
+        return (
+            channels <= 4 and rows == columns and rows.size <= 11 and rows.stride <= 2 and rows.dilation == 1
+        )
 
     @property
     def panel(self) -> int:
@@ -150,8 +153,9 @@ class Stem(Algorithm):
         return True
 
     def _schedule(self, conv: Convolution) -> dict[str, Any]:
-        require(self.suits(conv.rows, conv.columns) and conv.shortcut is None, "the stem cannot do this")
-        require(conv.source.is_dense and self.vectors in (1, 2) and self.block % 2 == 0, "nor this")
+        require(self.suits(conv.source.channels, conv.rows, conv.columns), "the stem cannot take this window")
+        require(conv.source.is_dense and conv.shortcut is None, "the stem takes planes, and adds no shortcut")
+        require(self.vectors in (1, 2) and self.block % 2 == 0, "there is no such register tile")
         (height, width), (size, stride, before, _) = conv.size, conv.rows
         pitch = (width + self._OVERHANG) * stride + size + before
         band = conv.source.channels * ((self.block - 1) * stride + size) * pitch

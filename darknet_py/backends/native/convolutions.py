@@ -18,9 +18,6 @@ from ...layers.routing import Shortcut
 from ...ops.window import Window
 from .plan import Plan
 
-_STEM_CHANNELS = 4  # a picture's; with more, im2col repays its cost
-_STEM_SIZE = 11
-
 
 class _Part(NamedTuple):
     """Some of a layer's groups, computed as one dense convolution."""
@@ -49,7 +46,7 @@ def plan_convolution(plan: Plan, layer: Convolutional, activation: Activation, m
     rows, columns = slides(layer.window)
     channels = layer.input_shape[0]
     from_planes = plan.graph.origin(layer.sources[0]) == INPUT and layer.groups == 1
-    from_planes &= channels <= _STEM_CHANNELS and layer.size <= _STEM_SIZE and Stem.suits(rows, columns)
+    from_planes &= Stem.suits(channels, rows, columns)
     source = plan.input if from_planes else plan.pixels(layer.sources[0])
     alone = Convolution(source, plan.home(layer.index), rows, columns, activation)
 

@@ -37,11 +37,26 @@ SEPARATE void prefetch_tile(const struct product *p, dim first, dim rows, dim wi
     }
 }
 
+/* The outer product of column k of the pixels and one row of the panel. */
+INLINE void multiply_step(vec sums[][MAX_TILE_ROWS], int rows, int vectors, const float *const *a, dim k,
+                          const float *b)
+{
+    vec weights[MAX_VECTORS];
+    UNROLLED (int v = 0; v < vectors; v++) weights[v] = load(b + v * LANES);
+    UNROLLED (int r = 0; r < rows; r++) {
+        vec input = splat(a[r][k]);
+        UNROLLED (int v = 0; v < vectors; v++) sums[v][r] += input * weights[v];
+    }
+}
+
 INLINE void multiply_block(const struct product *p, int rows, int vectors)
 {
     const dim depth = p->depth, width = vectors * LANES;
     const struct epilogue epilogue = p->epilogue;
-    const dim far_step = p->next_panel ? least(128, ceil_div(width * 4, ceil_div(p->pixels, rows))) : 0;
+    const int unrolling = vectors == 1 ? 4 : LINE / LANES; /* a narrow tile cannot hide the loop's own work */
+    const dim share = ceil_div(unrolling * width * 4, ceil_div(p->pixels, rows)); /* of the next panel, in bytes */
+    const dim far_step = p->next_panel ? least(share, 128) : 0;
+    const dim near_step = least(4 * LINE, ceil_div(4 * unrolling * rows * p->a_stride, depth));
     uintptr_t far = p->next_panel ? p->next_panel : (uintptr_t)p->panel;
 
     for (dim first = 0; first < p->pixels; first += rows) {
@@ -57,16 +72,16 @@ INLINE void multiply_block(const struct product *p, int rows, int vectors)
             prefetch_tile(p, first + 2 * rows, rows, width);
 
         const float *b = p->panel;
-        for (dim k = 0; k < depth; k++, b += width) {
-            vec weights[MAX_VECTORS];
-            UNROLLED (int v = 0; v < vectors; v++) weights[v] = load(b + v * LANES);
-            UNROLLED (int r = 0; r < rows; r++) {
-                vec input = splat(a[r][k]);
-                UNROLLED (int v = 0; v < vectors; v++) sums[v][r] += input * weights[v];
-            }
-            if (width >= 2 * LINE)
-                prefetch_far(far += far_step);
+        uintptr_t near = address_of(a[0], rows * p->a_stride); /* the next tile's pixels */
+        dim k = 0;
+        for (; k + unrolling <= depth; k += unrolling) {
+            UNROLLED (int u = 0; u < unrolling; u++, b += width) multiply_step(sums, rows, vectors, a, k + u, b);
+            prefetch_far(far += far_step);
+            if (vectors > 1)
+                prefetch_near(near += near_step);
         }
+        for (; k < depth; k++, b += width)
+            multiply_step(sums, rows, vectors, a, k, b);
 
         UNROLLED (int v = 0; v < vectors; v++)
             if (v * LANES < p->filters)

@@ -11,21 +11,21 @@ typedef float pixel __attribute__((vector_size(16), aligned(4)));
 #define ALSO_FOR_AVX2
 #endif
 
-ALSO_FOR_AVX2 static void blend_rows(const uint8_t *upper, const uint8_t *lower, float upper_weight,
-                                     float lower_weight, dim count, float *restrict line)
+INLINE void blend_rows(const uint8_t *upper, const uint8_t *lower, float upper_weight, float lower_weight,
+                       dim count, float *restrict line)
 {
     for (dim i = 0; i < count; i++)
         line[i] = (float)upper[i] * upper_weight + (float)lower[i] * lower_weight;
 }
 
-static inline pixel sample(const struct taps *columns, dim x, const float *line, dim channels)
+INLINE pixel sample(const struct taps *columns, dim x, const float *line, dim channels)
 {
     const dim second = columns->outputs + x;
     return *(const pixel *)(line + columns->indices[x] * channels) * columns->weights[x] +
            *(const pixel *)(line + columns->indices[second] * channels) * columns->weights[second];
 }
 
-static inline void sample_line(const struct resampling *job, float *row, const dim channels)
+INLINE void sample_line(const struct resampling *job, float *row, const dim channels)
 {
     const struct taps columns = job->columns;
     const float *line = job->line;
@@ -45,7 +45,7 @@ static inline void sample_line(const struct resampling *job, float *row, const d
             planes[c][x] = sample(&columns, x, line, channels)[c];
 }
 
-void resample_picture(const struct resampling *job)
+ALSO_FOR_AVX2 void resample_picture(const struct resampling *job)
 {
     const struct taps rows = job->rows;
     const dim count = job->width * job->channels;

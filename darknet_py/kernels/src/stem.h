@@ -8,7 +8,7 @@
 #include "epilogue.h"
 
 #define STEM_COLUMNS(vectors) (REGISTERS == 32 ? ((vectors) == 1 ? 8 : 6) : ((vectors) == 1 ? 6 : 2))
-enum { MAX_STEM_COLUMNS = 8 };
+enum { MAX_STEM_COLUMNS = 8, MAX_STEM_DEPTH = 4 * 11 * 11 };
 
 struct band {
     const float *values;
@@ -51,9 +51,13 @@ INLINE void convolve_band(const struct step *step, const struct worker *worker, 
     const int columns = STEM_COLUMNS(vectors);
     const struct view out = step->target;
     const struct epilogue epilogue = epilogue_of(step);
-    const dim size = step->rows.size, channels = step->source.channels, width = out.width << step->pooled;
-    const dim pitch = band->pitch, plane_size = band->plane_size;
-    const float *panel = origin(worker, &step->weights) + filter * channels * size * size;
+    const dim width = out.width << step->pooled, pitch = band->pitch;
+    dim taps[MAX_STEM_DEPTH], depth = 0; /* where each lies, from the corner of its window */
+    for (dim c = 0; c < step->source.channels; c++)
+        for (dim dy = 0; dy < step->rows.size; dy++)
+            for (dim dx = 0; dx < step->columns.size; dx++)
+                taps[depth++] = c * band->plane_size + dy * pitch + dx;
+    const float *panel = origin(worker, &step->weights) + filter * depth;
     const float *biases = origin(worker, &step->biases) + filter;
     float *target = origin(worker, &out) + filter;
 
@@ -63,18 +67,13 @@ INLINE void convolve_band(const struct step *step, const struct worker *worker, 
             UNROLLED (int v = 0; v < vectors; v++)
                 UNROLLED (int i = 0; i < columns; i++) sums[v][0][i] = sums[v][1][i] = load(biases + v * LANES);
 
-            const float *b = panel;
-            for (dim c = 0; c < channels; c++)
-                for (dim dy = 0; dy < size; dy++) {
-                    const float *a = band->values + c * plane_size + (row * stride + dy) * pitch + x * stride;
-                    for (const float *end = a + size; a < end; a++, b += vectors * LANES)
-                        UNROLLED (int r = 0; r < 2; r++)
-                            UNROLLED (int i = 0; i < columns; i++) {
-                                vec input = splat(a[(r * pitch + i) * stride]);
-                                UNROLLED (int v = 0; v < vectors; v++)
-                                    sums[v][r][i] += input * load(b + v * LANES);
-                            }
-                }
+            const float *corner = band->values + (row * pitch + x) * stride, *b = panel;
+            for (dim k = 0; k < depth; k++, b += vectors * LANES)
+                UNROLLED (int r = 0; r < 2; r++)
+                    UNROLLED (int i = 0; i < columns; i++) {
+                        vec input = splat(corner[taps[k] + (r * pitch + i) * stride]);
+                        UNROLLED (int v = 0; v < vectors; v++) sums[v][r][i] += input * load(b + v * LANES);
+                    }
 
             const dim y = band->top + row;
             UNROLLED (int v = 0; v < vectors; v++) {

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define INLINE static inline __attribute__((always_inline))
+
 typedef int64_t dim;
 
 enum kernel {

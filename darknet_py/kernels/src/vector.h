@@ -20,7 +20,6 @@ EXPANDED_PRAGMA(GCC target(TARGET))
 
 /* Kernels are templates: an INLINE function given constant sizes, whose UNROLLED loops then leave
  * its arrays of vectors in registers. */
-#define INLINE static inline __attribute__((always_inline))
 #define SEPARATE static __attribute__((noinline))
 #if defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)") for

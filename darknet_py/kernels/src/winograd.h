@@ -189,7 +189,8 @@ static void multiply_positions(const struct step *step, const struct worker *wor
                                const float *next_weights, dim upcoming)
 {
     const dim points = points_of((enum variant)step->variant), distinct = weights_of((enum variant)step->variant);
-    const dim steps = depth * ceil_div(block->count, WINOGRAD_ROWS), weights_stride = position_stride(depth * PANEL);
+    const dim steps = ceil_div(depth, STEPS_PER_PREFETCH) * ceil_div(block->count, WINOGRAD_ROWS);
+    const dim weights_stride = position_stride(depth * PANEL);
     struct position p = {
         .inputs = worker->scratch + channel * block->count,
         .products = worker->scratch + step->scratch_products,

@@ -4,8 +4,9 @@
 #include "vector.h"
 
 enum { PANEL = 2 * LANES, WINOGRAD_ROWS = REGISTERS / 2 - 2 };
+enum { STEPS_PER_PREFETCH = LINE / LANES }; /* in which two lines of weights are used */
 
-/* Memory that a later product will want, fetched a little at each step of this one. */
+/* Memory that a later product will want, fetched a little at a time during this one. */
 struct lookahead {
     uintptr_t address;
     dim step; /* bytes */
@@ -22,6 +23,16 @@ struct position {
     struct lookahead next_inputs, next_weights;
 };
 
+INLINE void multiply_lines(vec sums[][2], int rows, const float *a, const float *b)
+{
+    const vec low = load(b), high = load(b + LANES);
+    UNROLLED (int r = 0; r < rows; r++) {
+        vec input = splat(a[r * LINE]);
+        sums[r][0] += input * low;
+        sums[r][1] += input * high;
+    }
+}
+
 INLINE void multiply_rows(struct position *p, dim first, int rows)
 {
     float *products = p->products + first * PANEL;
@@ -32,19 +43,17 @@ INLINE void multiply_rows(struct position *p, dim first, int rows)
 
     const float *line = p->inputs + first * LINE, *b = p->weights;
     struct lookahead inputs = p->next_inputs, weights = p->next_weights;
-    for (dim left = p->depth; left > 0; left -= LINE, line += p->tiles * LINE)
-        for (const float *a = line, *end = line + least(left, LINE); a < end; a++, b += PANEL) {
-            const vec low = load(b), high = load(b + LANES);
-            UNROLLED (int r = 0; r < rows; r++) {
-                vec input = splat(a[r * LINE]);
-                sums[r][0] += input * low;
-                sums[r][1] += input * high;
-            }
+    for (dim left = p->depth; left > 0; left -= LINE, line += p->tiles * LINE) {
+        const float *a = line, *end = line + least(left, LINE);
+        while (a + STEPS_PER_PREFETCH <= end) {
+            UNROLLED (int u = 0; u < STEPS_PER_PREFETCH; u++, a++, b += PANEL) multiply_lines(sums, rows, a, b);
             prefetch_far(inputs.address += (uintptr_t)inputs.step);
             prefetch_far(weights.address += (uintptr_t)weights.step);
-            if (LANES == LINE)
-                prefetch_far(weights.address + 64);
+            prefetch_far(weights.address + 4 * LINE);
         }
+        for (; STEPS_PER_PREFETCH > 1 && a < end; a++, b += PANEL)
+            multiply_lines(sums, rows, a, b);
+    }
     p->next_inputs = inputs;
     p->next_weights = weights;
 
