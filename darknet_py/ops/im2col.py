@@ -4,7 +4,7 @@ import numpy as np
 
 from ..timing import span
 from . import Tensor
-from .gemm import Gemm, multiply
+from .gemm import Gemm
 from .window import Window
 
 MAX_WORKSPACE_VALUES = 1 << 28  # a larger matrix of patches is built in bands of rows
@@ -47,6 +47,8 @@ def convolve(image: Tensor, weights: Tensor, window: Window, gemm: Gemm, border:
     filters = weights.reshape(groups, len(weights) // groups, -1)
     columns = im2col(image, window, border).reshape(groups, -1, window.positions)
     output = np.empty((groups, len(weights) // groups, window.positions), np.float32)
-    for group in range(groups):
-        multiply(gemm, filters[group], columns[group], output[group])
+    filters, columns = np.ascontiguousarray(filters), np.ascontiguousarray(columns)
+    with span("gemm"):  # one for all the groups: a depthwise product takes less time than timing it does
+        for group in range(groups):
+            gemm(filters[group], columns[group], output[group])
     return output.reshape(-1, height, width)
