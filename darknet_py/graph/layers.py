@@ -8,7 +8,7 @@ from ..layers import normalization, pointwise, pooling, reshaping, routing
 from ..layers.antialiasing import Blur
 from ..layers.base import Layer
 from ..layers.connected import Connected, Deconvolutional, Local
-from ..layers.convolutional import Convolutional, _coordinates
+from ..layers.convolutional import Convolutional, coordconv_planes
 from ..layers.groupnorm import GroupNorm
 from ..layers.resize import Coordinates, Resize
 from ..layers.softmax import Softmax
@@ -37,7 +37,7 @@ def _convolutional(layer: Convolutional, trace: Trace, x: Value) -> Value:
     y = activate(convolve(x, layer.window, *trace.folded(layer), border), layer.applied_activation)
     y = _blurred(y, layer.blur)
     if layer.coordconv:
-        y = concat([y.beside(_coordinates(*y.shape[1:])[: len(y)]), y[3:]])
+        y = concat([y.beside(coordconv_planes(*y.shape[1:])[: len(y)]), y[3:]])
     return y
 
 

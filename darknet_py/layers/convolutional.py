@@ -87,7 +87,7 @@ class Convolutional(Normalized):
         if self.blur:
             y = self.blur(y, context.gemm)
         if self.coordconv:
-            y[:3] = _coordinates(*y.shape[1:])[: len(y)]
+            y[:3] = coordconv_planes(*y.shape[1:])[: len(y)]
         return y
 
     @property
@@ -154,7 +154,7 @@ class Convolutional(Normalized):
         return f"conv{mark:2}{filters:10} {window}{shapes} {self.listed_flops / 1e9:5.3f} BF"
 
 
-def _coordinates(height: int, width: int) -> Tensor:
+def coordconv_planes(height: int, width: int) -> Tensor:
     """The planes that `coordconv` puts over the first three: x, y and the distance from the centre."""
     y, x = np.meshgrid(2 * np.arange(height) / height - 1, 2 * np.arange(width) / width - 1, indexing="ij")
     return np.stack([x, y, np.hypot(x, y)]).astype(np.float32)

@@ -1,7 +1,7 @@
 """What the planner produces, and the tensors that it keeps track of on the way."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...kernels import operations
@@ -41,7 +41,7 @@ class Plan:
         self.setup: list[Step] = []  # run once, after the loaders
         self.actions: list[Action] = []
         self.notes: dict[int, list[str]] = defaultdict(list)  # for `layers -plan`
-        self.shared: dict[Hashable, tuple[View, View]] = {}  # packed weights and biases
+        self.shared: dict[tuple[object, ...], tuple[View, View]] = {}  # packed weights and biases
         self.stored_winograd_bytes = 0
         self.layer = model.layers[0]  # the one being planned
         self._pixels: dict[int, View] = {}

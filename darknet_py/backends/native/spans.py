@@ -21,7 +21,7 @@ def add_spans(parent: Span | None, layers: list[Layer], times: NDArray[np.int64]
         after_recording(partial(_add, parent, layers, times * 1e-9, perf_counter()))
 
 
-def _add(parent: Span, layers: list[Layer], times: NDArray[np.float64], now: float) -> None:
+def _add(parent: Span, layers: list[Layer], times: NDArray[np.floating], now: float) -> None:
     # A thread that missed the run has zeros, and so has a step that ran as part of a later one's chain.
     clocks = np.ma.masked_equal(times[:, :, -2:], 0) + (now - times[0, -1, -1])
     start = float(clocks[0, :, 0].min())
