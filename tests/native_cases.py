@@ -197,7 +197,9 @@ def bands(isa):
         yield Case(shape, [*block[:4], "route layers=3,0"])
         yield Case(shape, [*block[:2], middle, "shortcut from=1", conv(outer, 1)])
         yield Case(shape, [conv(count), conv(outer, 1), *block[1:3], "shortcut from=0", conv(outer, 1)])
-        yield Case(shape, [conv(count), HALVE, middle, middle, conv(outer, 1), HALVE], l2_bytes=16 << 10)
+        yield Case((3, 2 * height, 8), [conv(count), HALVE, middle, middle, conv(outer, 1), HALVE])
+        all_padding = conv(count, 3, f"groups={count} pad=0 padding=40")  # in the first and last bands
+        yield Case(shape, [*block[:2], all_padding, conv(outer, 1)], l2_bytes=16 << 10)
         for wanted in (1, 2):
             yield Case(shape, block, [wanted, 4])
 
@@ -294,6 +296,8 @@ def routes(isa):
         yield Case(shape, [*start, "route layers=0,1", "route layers=1,0,0"], [2, 3], planned=has(Kernel.ADD))
         yield Case(shape, [*start, "route layers=0 groups=2 group_id=1", "route layers=2,1,0"])
         yield Case(shape, [*start, "route layers=0,1 groups=2 group_id=1"])
+        residual = [*start, conv(first), "shortcut from=0"]
+        yield Case(shape, [*residual, "route layers=3,1"], planned=lacks(Kernel.ADD))
         yield Case(shape, ["dropout", *start, "route layers=2,0,1"])
         yield Case(shape, [*start, HALVE, "route layers=2,0", "connected output=3"])
 
