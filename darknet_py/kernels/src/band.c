@@ -33,6 +33,8 @@ static void run_rows(const struct isa *const *isas, const struct step *step, dim
     narrow(&part.target, first, end);
 
     const struct isa *isa = isas[step->isa];
+    if (step->kernel == CONVOLVE_DEPTHWISE)
+        part.block = part.target.height;
     dim tasks = ceil_div(part.target.height, part.block);
     if (step->kernel == CONVOLVE) {
         part.block = part.target.height * part.target.width;

@@ -38,12 +38,30 @@ INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
 INLINE vec splat(float x) { return x - (vec){0}; }
 
+/* For a vector that is used only a few times, which gcc would otherwise read from memory for each. */
+INLINE vec load_once(const float *from)
+{
+    vec x = load(from);
+#if defined(__x86_64__)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
+/* Hides where a number came from. Otherwise the compiler works out an unrolled loop's offsets and
+ * conditions beforehand, runs out of registers for them, and keeps them on the stack. */
+INLINE uintptr_t opaque(uintptr_t x)
+{
+    __asm__("" : "+r"(x));
+    return x;
+}
+
 INLINE vec choose(int_vec condition, vec if_true, vec if_false)
 {
     return (vec)((condition & (int_vec)if_true) | (~condition & (int_vec)if_false));
 }
 
-/* Addresses to prefetch are integers, since they may run past the end of their array. */
+/* Addresses that may lie outside their array, as those to prefetch do, are integers. */
 INLINE uintptr_t address_of(const float *array, dim index) { return (uintptr_t)array + 4 * (uintptr_t)index; }
 INLINE void prefetch_near(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 3); }
 INLINE void prefetch_far(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
