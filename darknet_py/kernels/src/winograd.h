@@ -257,7 +257,8 @@ static void convolve_winograd(const struct step *step, dim task, struct worker *
 /* Transform all of a layer's weights ahead of time. A task is one panel of `depth` channels. */
 static void transform_weights(const struct step *step, dim task, struct worker *worker)
 {
-    transforms_of[step->variant].panel(origin(worker, &step->weights) + task * step->depth * 9 * PANEL, step->depth,
-                                       origin(worker, &step->target) + task * transformed_panel_size(step, step->depth));
+    const float *weights = origin(worker, &step->weights) + task * step->depth * 9 * PANEL;
+    float *target = origin(worker, &step->target) + task * transformed_panel_size(step, step->depth);
+    transforms_of[step->variant].panel(weights, step->depth, target);
     lap(worker, WINOGRAD_WEIGHTS);
 }
