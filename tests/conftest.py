@@ -63,6 +63,12 @@ def backend(request):
 
 
 @pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    """Commands write predictions.jpg and results/ where they run, and the checkout's are the user's."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
 def default_settings(monkeypatch):
     for name in ("DARKNET_DIALECT", "DARKNET_ISA"):
         monkeypatch.delenv(name, raising=False)

@@ -34,8 +34,7 @@ def flag():
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder(tmp_path):
     write_colour_classifier(tmp_path)
     Path("set").mkdir()
     for name, picture in {"red": plain(RED), "blue": plain(BLUE), "green": flag()}.items():

@@ -34,8 +34,7 @@ def client():
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder():
     spots.write_model(".")
     for number in range(100):
         spots.write_picture(f"set/{number:03d}.png", (number % 4, number // 4 % 4, spots.RED))

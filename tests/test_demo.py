@@ -22,8 +22,7 @@ LINE = "detector", "demo", "spots.data", "spots.cfg", "spots.weights"
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder(monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     spots.write_model(".")

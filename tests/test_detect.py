@@ -21,8 +21,7 @@ MODEL = "spots.cfg", "spots.weights"
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder():
     spots.write_model(".")
     for name, spot in {"a": (0, 0, RED), "b": (1, 2, GREEN), "c": (3, 3, BLUE)}.items():
         write_picture(f"set/{name}.png", spot)

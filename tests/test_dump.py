@@ -10,9 +10,8 @@ from darknet_py.vision.pictures import save_picture
 
 
 @pytest.fixture
-def dump(tmp_path, monkeypatch):
+def dump(tmp_path):
     """Runs the command in a folder where `theirs` already holds a faithful dump."""
-    monkeypatch.chdir(tmp_path)
     model = write_model(tmp_path)
     assert darknet("dump", *model, "-outdir", "theirs", "-backend", "reference").status == 0
     return lambda *flags: darknet("dump", *model, *flags)

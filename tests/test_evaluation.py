@@ -78,9 +78,8 @@ def test_a_faulty_label_is_refused_with_its_line(tmp_path, line, cause):
 
 
 @pytest.fixture
-def labelled(tmp_path, monkeypatch):
+def labelled(tmp_path):
     """Red: both found. Green: one of two found. Blue: found where there is no label."""
-    monkeypatch.chdir(tmp_path)
     spots.write_model(tmp_path)
     spots.write_picture("set/val_007.png", (0, 0, RED), (2, 1, GREEN))
     spots.write_picture("set/val_012.png", (3, 3, RED), (1, 1, BLUE))

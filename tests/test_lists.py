@@ -13,11 +13,6 @@ from darknet_py.tasks.names import class_ids, class_names
 MODEL = SimpleNamespace(names=None, cfg_path="model.cfg")
 
 
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def write(path, text=""):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(text if isinstance(text, bytes) else text.encode())

@@ -18,8 +18,7 @@ GEMM_PAGE = Path(__file__).parents[1] / "docs/gemm.md"
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder(tmp_path):
     spots.write_model(tmp_path)
     spots.write_picture("red.png", (1, 1, spots.RED))
 

@@ -48,9 +48,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(autouse=True)
-def server(monkeypatch, tmp_path):
+def server(monkeypatch):
     """Replace the table of real addresses with one model, `toy`, whose paths `server.publish` sets."""
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "*")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, mock.patch.dict(PUBLISHED, clear=True):
 

@@ -58,8 +58,7 @@ def test_finds_nothing_in_a_photo_or_a_chessboard(detector):
     assert len(detector("data/dog.jpg")) == len(detector(board)) == 0
 
 
-def test_the_demo_finds_the_samples_three_codes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_demo_finds_the_samples_three_codes(tmp_path):
     run = darknet("detect", *MODEL, "data/qr.jpg")
     assert run.status == 0
     assert len(re.findall(r"^QR code: \d+%$", run.out, re.MULTILINE)) == 3

@@ -25,11 +25,6 @@ def segmenter():
     return Segmenter(SHAPES)
 
 
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def recorded(scene, variant="trained", thresh=0.3):
     """mmdetection's (masks, classes, scores), but for masks that shrank to nothing."""
     masks, classes, scores = (

@@ -47,8 +47,7 @@ NEEDED = 20 + 4 * VALUES
 
 
 @pytest.fixture
-def cfg(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def cfg():
     Path("a.cfg").write_text(CFG)
     return "a.cfg"
 
