@@ -33,7 +33,7 @@ static void run_rows(const struct isa *const *isas, const struct step *step, dim
     narrow(&part.target, first, end);
 
     const struct isa *isa = isas[step->isa];
-    if (step->kernel == CONVOLVE_DEPTHWISE)
+    if (step->kernel == CONVOLVE_DEPTHWISE) /* in one task, so that its strips run the whole height of the band */
         part.block = part.target.height;
     dim tasks = ceil_div(part.target.height, part.block);
     if (step->kernel == CONVOLVE) {
