@@ -2,7 +2,7 @@
 
     python scripts/record_solov2.py
 
-It writes, in tests/solov2/:
+It writes, in tests/data/solov2/:
 
 scene*.png     generated shapes that the trained model has not seen
 instances.npz  the instances that mmdetection finds in them, under each of several configs
@@ -20,7 +20,7 @@ import torch
 from train_solov2_shapes import NARROW, dotted, scene
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from checkpoints import FIXTURES, SHAPES, sampled, seeded
+from support.checkpoints import FIXTURES, SHAPES, sampled, seeded
 
 # Enlarged, reduced, upright, padded on either side, and of the network's own size
 SCENES = [(160, 128), (333, 211), (150, 301), (97, 90), (640, 480), (420, 130)]

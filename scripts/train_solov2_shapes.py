@@ -1,6 +1,6 @@
 """Train a narrow SOLOv2 on generated shapes with mmdetection: the model that the tests segment with.
 
-    python scripts/train_solov2_shapes.py [--steps 800] [--out tests/solov2/shapes.pth]
+    python scripts/train_solov2_shapes.py [--steps 800] [--out tests/data/solov2/shapes.pth]
 
 It takes about a minute of one core. mmdet_oracle.py says what to install. Afterwards, run
 record_solov2.py.
@@ -87,7 +87,7 @@ def training_batch(random):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=800)
-    parser.add_argument("--out", default="tests/solov2/shapes.pth")
+    parser.add_argument("--out", default="tests/data/solov2/shapes.pth")
     args = parser.parse_args()
 
     from mmengine.logging import MessageHub

@@ -2,16 +2,14 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support import ROOT
 
 from darknet_py import load_network
 from darknet_py.formats.published import PUBLISHED
 from darknet_py.loading import describe_model
-
-ROOT = Path(__file__).resolve().parents[1]
 
 
 def test_the_cfgs_are_what_the_script_writes(tmp_path):

@@ -6,12 +6,11 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
-from command_line import darknet
+from support import ROOT
+from support.command_line import darknet
 
-ROOT = Path(__file__).resolve().parent.parent
 DETECT = ("detect", "cfg/qr.cfg", "data/qr.weights", "data/qr.jpg")
 FALLBACK = "running on the slow NumPy path"
 

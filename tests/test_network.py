@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from networks import assert_close, cfg_text, load, run, uniform, write
+from support.networks import assert_close, cfg_text, load, run, uniform, write
 
 from darknet_py import DarknetError, kernels, load_network
 

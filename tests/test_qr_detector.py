@@ -3,16 +3,15 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from command_line import darknet
+from support import ROOT
+from support.command_line import darknet
 
 from darknet_py import Detector
 
-ROOT = Path(__file__).resolve().parents[1]
 MODEL = "cfg/qr.cfg", "data/qr.weights"
 
 

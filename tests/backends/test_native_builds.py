@@ -1,0 +1,114 @@
+"""The same cases through other builds of the C: under sanitizers, by clang, and for AArch64."""
+
+import subprocess
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from shutil import which
+
+import numpy as np
+import pytest
+from support.native_cases import FAMILIES
+from support.native_harness import compare_all
+from support.networks import assert_close, uniform
+from support.random_graphs import random_graph
+from support.replay import SOURCE, STRICT, Command, ReplayedProgram, compile_driver, started
+
+from darknet_py import kernels
+from darknet_py.vision.resize import Taps, interpolate
+
+pytestmark = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
+
+# The slowest to compile is first. Each has its compiler, and what runs the result.
+BUILDS = {
+    "sanitized": (["gcc", "-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"], []),
+    "clang": (["clang", "-O1"], []),
+    "aarch64": (["aarch64-linux-gnu-gcc", "-O1", "-static"], ["qemu-aarch64"]),
+}
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """Each build's executable, and its compiler's result to come."""
+    folder = tmp_path_factory.mktemp("builds")
+    with ThreadPoolExecutor(2) as compiling:
+        yield {
+            name: (folder / name, compiling.submit(compile_driver, compiler, folder / name))
+            for name, (compiler, _) in BUILDS.items()
+            if which(compiler[0])
+        }
+
+
+@pytest.fixture(params=["clang", "aarch64", "sanitized"])
+def build(request):
+    return request.param
+
+
+@pytest.fixture
+def driver(build, compiled, tool):
+    compiler, emulator = BUILDS[build]
+    _, *emulator = map(tool, [compiler[0], *emulator])
+    executable, compiling = compiled[build]
+    assert compiling.result().returncode == 0, compiling.result().stderr
+    with started(*emulator, executable) as driver:
+        yield driver
+
+
+def isas_of(build):
+    if build != "aarch64":
+        return kernels.isas()
+    assert kernels.isas()[0].name == "neon"
+    return kernels.isas()[:1]  # emulation is slow, and the other builds run the portable kernels
+
+
+def test_every_family_matches_reference(build, driver):
+    every = 5 if build == "clang" else 1  # its kernels' edges are those that the others test in full
+    for isa in isas_of(build):
+        for family in FAMILIES:
+            compare_all([*family(isa)][::every], isa, partial(ReplayedProgram, driver))
+
+
+def test_random_graphs_match_reference(build, driver):
+    for isa in isas_of(build):
+        compare_all((random_graph(seed, isa) for seed in range(40)), isa, partial(ReplayedProgram, driver))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_resampling_matches_numpy(driver, channels):
+    generator = np.random.default_rng(channels)
+    for height, width, *size in generator.integers(1, 14, (40, 4)):
+        picture = generator.integers(0, 256, (height, width, channels), np.uint8)
+        rows, columns = (
+            Taps(
+                generator.integers(0, inputs, (2, count), np.int32), generator.random((2, count), np.float32)
+            )
+            for inputs, count in zip((height, width), size, strict=True)
+        )
+        line, planes = np.zeros(width * channels + 4, np.float32), np.zeros((channels, *size), np.float32)
+        *_, found = driver.call(
+            Command.RESAMPLE, (width, channels, *size), picture, *rows, *columns, line, planes
+        )
+        interpolate(picture, rows, columns, planes)
+        assert_close(found, planes, 1e-6)
+
+
+def test_the_naive_gemm_multiplies(driver):
+    draw = uniform(0)
+    a, b = draw(5, 7), draw(7, 19)
+    assert_close(driver.call(Command.NAIVE_GEMM, (5, 19, 7), a, b, draw(5, 19))[-1], a @ b)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_the_module_compiles_without_warnings(tool, compiler, tmp_path):
+    headers = ["-isystem", sysconfig.get_path("include")]
+    command = [
+        tool(compiler),
+        *STRICT,
+        *headers,
+        "-O2",
+        "-c",
+        SOURCE / "module.c",
+        "-o",
+        tmp_path / "module.o",
+    ]
+    subprocess.run(command, check=True)

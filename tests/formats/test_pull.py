@@ -1,0 +1,153 @@
+"""`darknet pull`, against a server on this machine."""
+
+import hashlib
+import io
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
+
+import pytest
+from support.command_line import darknet
+
+from darknet_py.cli import main
+from darknet_py.formats.published import PUBLISHED, Published, download
+
+REAL = dict(PUBLISHED)
+BODY = bytes(range(256)) * 4096
+REPLIES = {
+    "/good": BODY,
+    "/altered": BODY[:-1] + b"!",
+    "/short": BODY[:1000],
+    "/long": BODY + b"!",
+    "/stalls": BODY[:1000],
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        if self.path == "/moved":
+            self.send_response(302)
+            self.send_header("Location", "/good")
+            self.end_headers()
+        elif self.path == "/garbled":
+            self.wfile.write(b"not HTTP\r\n")
+        elif self.path in REPLIES:
+            self.send_response(200)
+            self.send_header("Content-Length", max(len(BODY), len(REPLIES[self.path])))
+            self.end_headers()
+            self.wfile.write(REPLIES[self.path])
+        elif self.path != "/silent":
+            self.send_error(404)
+        if self.path in ("/stalls", "/silent"):
+            self.server.finished.wait()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def server(monkeypatch):
+    """Replace the table of real addresses with one model, `toy`, whose paths `server.publish` sets."""
+    monkeypatch.setenv("no_proxy", "*")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, mock.patch.dict(PUBLISHED, clear=True):
+
+        def publish(*paths):
+            urls = tuple(server.url + path for path in paths)
+            PUBLISHED["toy"] = Published(len(BODY), hashlib.sha256(BODY).hexdigest(), urls)
+
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.asked, server.finished, server.publish = [], threading.Event(), publish
+        publish("/good")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.finished.set()
+        server.shutdown()
+
+
+def test_saves_the_file_and_prints_its_path(tmp_path):
+    run = darknet("pull", "toy", "-outdir", "my models/new")
+    assert (run.status, run.out) == (0, "my models/new/toy.weights\n")
+    assert [path.read_bytes() for path in (tmp_path / "my models/new").iterdir()] == [BODY]
+
+
+def test_does_not_download_twice(server):
+    assert darknet("pull", "toy").status == darknet("pull", "TOY.weights").status == 0
+    assert server.asked == ["/good"]
+
+
+def test_tries_each_address_and_follows_redirects(server, tmp_path):
+    server.publish("/missing", "/short", "/moved", "/never")
+    assert darknet("pull", "toy").status == 0
+    assert server.asked == ["/missing", "/short", "/moved", "/good"]
+    assert (tmp_path / "toy.weights").read_bytes() == BODY
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("/missing", "404"),
+        ("/altered", "checksum"),
+        ("/short", f"only 1000 of {len(BODY)} bytes"),
+        ("/long", "more than"),
+        ("/garbled", "not HTTP"),
+        ("/stalls", "no answer for 1 s"),
+        ("/silent", "no answer for 1 s"),
+    ],
+)
+def test_a_failure_names_its_cause_and_leaves_nothing(server, tmp_path, path, cause):
+    run = darknet("pull", "toy", "-url", server.url + path, "-timeout", 1)
+    assert (run.status, run.out) == (1, "")
+    assert cause in run.err.partition("error: ")[2]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_url_without_a_scheme_is_reported():
+    run = darknet("pull", "toy", "-url", "toy.weights")
+    assert run.status == 1
+    assert "unknown url type" in run.err
+
+
+def test_nothing_has_a_name_until_it_is_checked(tmp_path):
+    listings = []
+
+    def interrupt(_):
+        listings.append(list(tmp_path.iterdir()))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        download(PUBLISHED["toy"], tmp_path / "toy.weights", timeout=5, overwrite=False, progress=interrupt)
+    assert listings == [[]]
+    assert not list(tmp_path.iterdir())
+
+
+def test_keeps_a_different_file_until_a_good_one_may_replace_it(server, tmp_path):
+    mine = tmp_path / "toy.weights"
+    mine.write_bytes(BODY[::-1])
+    assert "-overwrite" in darknet("pull", "toy").err
+    assert darknet("pull", "toy", "-overwrite", "-url", server.url + "/altered").status == 1
+    assert mine.read_bytes() == BODY[::-1]
+    assert darknet("pull", "toy", "-overwrite").status == 0
+    assert mine.read_bytes() == BODY
+
+
+def test_shows_a_bar_only_on_a_terminal():
+    assert "%|" not in darknet("pull", "toy", "-outdir", "piped").err
+    with mock.patch.object(sys, "stderr", io.StringIO()) as terminal:
+        terminal.isatty = lambda: True
+        assert main(["pull", "toy"]) == 0
+    assert "%|" in terminal.getvalue()
+
+
+def test_lists_the_models_and_suggests_one():
+    assert darknet("pull").out.split()[:3] == ["toy", "1", "MB"]
+    run = darknet("pull", "toi")
+    assert run.status == 2
+    assert "did you mean 'toy'?" in run.err
+
+
+@pytest.mark.parametrize("name", ["yolov3-tiny", "yolov4-tiny"])
+def test_the_table_describes_the_real_files(shared, name):
+    data = (shared / f"models/{name}.weights").read_bytes()
+    assert (len(data), hashlib.sha256(data).hexdigest()) == (REAL[name].size, REAL[name].sha256)
