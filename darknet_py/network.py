@@ -16,10 +16,10 @@ from . import kernels
 from .backends import Backend
 from .errors import DarknetError, suggestion
 from .formats.files import PathLike, locate
+from .importers.loading import Size, is_whole, open_model
 from .layers.base import Layer, Shape
 from .layers.heads import Candidates
 from .layers.model import Model
-from .loading import Size, is_whole, open_model
 from .ops import Tensor
 from .ops.gemm import Gemm, resolve_gemm
 from .timing import span
@@ -85,16 +85,6 @@ class Network:
         with self._turn:
             self._backend.reset()
 
-    def _candidates(self, x: ArrayLike, thresh: float, hier: float = 0.5) -> list[Candidates]:
-        """Each image's boxes before suppression, by the backend's quickest way."""
-        batch = self._as_batch(x)
-        with self._turn, np.errstate(all="ignore"):
-            return self._backend.candidates(batch, thresh, hier)
-
-    def _resized(self, size: Size) -> "Network":
-        """Another network with the same parameters and options, for inputs of this (width, height)."""
-        return Network(self._model.resized(size), self._start, functools.partial(self._reload, size=size))
-
     def _as_batch(self, x: ArrayLike) -> Tensor:
         batch = np.asarray(x)
         if batch.dtype.kind != "f":
@@ -111,6 +101,31 @@ class Network:
 
     def __repr__(self) -> str:
         return f"<Network {self._model.cfg_path}: {len(self.layers)} layers, {self.dialect}, {self.backend}>"
+
+
+# What the rest of the package may ask of a network. These are functions, since every member of the
+# class is a promise to users.
+
+
+def model_of(network: Network) -> Model:
+    return network._model
+
+
+def backend_of(network: Network) -> Backend:
+    return network._backend
+
+
+def find_candidates(network: Network, x: ArrayLike, thresh: float, hier: float = 0.5) -> list[Candidates]:
+    """Each image's boxes before suppression, by the backend's quickest way."""
+    batch = network._as_batch(x)
+    with network._turn, np.errstate(all="ignore"):
+        return network._backend.candidates(batch, thresh, hier)
+
+
+def resized_network(network: Network, size: Size) -> Network:
+    """Another network with the same parameters and options, for inputs of this (width, height)."""
+    reload = functools.partial(network._reload, size=size)
+    return Network(network._model.resized(size), network._start, reload)
 
 
 def load_network(

@@ -24,7 +24,8 @@ import torch
 from eager_yolo import EagerYolo
 
 from darknet_py import load_network
-from darknet_py.loading import open_model
+from darknet_py.importers.loading import open_model
+from darknet_py.network import find_candidates
 
 TOLERANCES = {"float32": 1e-4, "float16": 5e-2}  # the largest error over the largest value
 HEADING = "model        size batch  type     ours ms eager ms  ratio  eager TF32  boxes ms    error  eager's"
@@ -90,8 +91,8 @@ def compare(name, precision, args):
         if precision == "float32":
             contenders["tf32"] = partial(run_eager, eager, x, tf32=True)
         # Seeded weights find objects everywhere. This threshold lets as many through as a photo would.
-        thresh = np.sort(network._candidates(x[:1], 0)[0].objectness)[-20:][0]
-        contenders["boxes"] = partial(network._candidates, x, float(thresh))
+        thresh = np.sort(find_candidates(network, x[:1], 0)[0].objectness)[-20:][0]
+        contenders["boxes"] = partial(find_candidates, network, x, float(thresh))
         ms = race(contenders, args.seconds)
         print(
             f"{name:12}{network.input_shape[2]:5}{batch:6}  {precision}{ms['ours']:9.2f}{ms['eager']:9.2f}"

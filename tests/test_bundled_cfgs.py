@@ -9,7 +9,7 @@ from support import ROOT
 
 from darknet_py import load_network
 from darknet_py.formats.published import PUBLISHED
-from darknet_py.loading import describe_model
+from darknet_py.importers.loading import describe_model
 
 
 def test_the_cfgs_are_what_the_script_writes(tmp_path):

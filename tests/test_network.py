@@ -11,6 +11,7 @@ import pytest
 from support.networks import assert_close, cfg_text, load, run, uniform, write
 
 from darknet_py import DarknetError, kernels, load_network
+from darknet_py.network import resized_network
 
 SHAPE = (3, 8, 12)
 LAYERS = [
@@ -56,7 +57,7 @@ def test_size_is_width_then_height(cfg):
 
 
 def test_a_resized_network_is_the_one_that_loading_at_that_size_gives(cfg, network, backend):
-    x, resized = uniform(0)(3, 4, 6), network._resized((6, 4))
+    x, resized = uniform(0)(3, 4, 6), resized_network(network, (6, 4))
     expected = run(load_network(cfg, seed=0, size=(6, 4), backend=backend), x).tolist()
     assert run(resized, x).tolist() == run(pickle.loads(pickle.dumps(resized)), x).tolist() == expected
 

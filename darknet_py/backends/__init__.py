@@ -21,7 +21,7 @@ class Backend:
     def __init__(self, model: Model, outputs: Sequence[int], gemm: Gemm = blas) -> None:
         self.model = model
         self.outputs = list(outputs)
-        self._gemm = gemm
+        self.gemm = gemm
         self._contexts: list[Context] = []  # each place in the batch has its own recurrent state
 
     def forward(self, batch: Tensor) -> list[Tensor]:
@@ -53,7 +53,7 @@ class Backend:
 
     def context(self, slot: int) -> Context:
         while len(self._contexts) <= slot:
-            self._contexts.append(Context(self._gemm))
+            self._contexts.append(Context(self.gemm))
         return self._contexts[slot]
 
     def reset(self) -> None:

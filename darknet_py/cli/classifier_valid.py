@@ -26,13 +26,14 @@ def command(files: tuple[str, ...], *, top: int, batch: int, options: dict[str, 
 
     A picture's true class is the first line of `labels` that occurs in its path.
     """
+    from ..network import model_of
     from ..tasks.classifier import Classifier
 
     valid = ValidSet(files)
     data = valid.data
     labels, top = data.file("labels", "names"), top or data.integer("top") or 1
     network = load_and_report(valid.cfg, valid.weights, **options)
-    classifier = Classifier(network, names=labels, top=top, fit=network._model.dialect.valid_fit)
+    classifier = Classifier(network, names=labels, top=top, fit=model_of(network).dialect.valid_fit)
     _rank_only_leaves(classifier, data)
     truths = _truths(data, classifier.class_names)
 

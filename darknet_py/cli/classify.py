@@ -30,11 +30,12 @@ def command(
     An INPUT is a picture, a folder, a glob or a .txt list of paths. With none, paths are asked for on
     standard input; `-` reads them without the prompt.
     """
+    from ..network import model_of
     from ..tasks.classifier import Classifier
 
     cfg, weights, arguments = split_model(files)
     network = load_and_report(cfg, weights, **options)
-    classifier = Classifier(network, names=names or _imagenet_names(network._model), top=top or 5)
+    classifier = Classifier(network, names=names or _imagenet_names(model_of(network)), top=top or 5)
     classify_pictures(classifier, arguments, as_json)
 
 

@@ -62,7 +62,9 @@ def echo(text: str) -> None:
 
 def report(network: "Network") -> None:
     """Tell standard error what C Darknet does on loading: the layer table and the weights file."""
-    model = network._model
+    from ..network import model_of
+
+    model = model_of(network)
     lines = list(model.table())
     if model.weights_path is not None:
         count = f" Loaded {len(network.layers)} layers from weights-file " * (network.dialect == "alexeyab")

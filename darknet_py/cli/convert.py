@@ -54,7 +54,7 @@ def command(
     beside it. The files written are printed.
     """
     from ..export import conversion
-    from ..loading import open_model
+    from ..importers.loading import open_model
 
     cfg, weights, out = _arguments(files)
     suffix = out.suffix.lower()
@@ -116,7 +116,7 @@ def _class_names(model: "Model", given: str | None) -> tuple[str, ...]:
 
 def _warn_if_dialect_is_lost(weights: Path, model: "Model") -> None:
     from ..formats.weights import WeightsFile
-    from ..loading import infer_dialect
+    from ..importers.loading import infer_dialect
 
     if infer_dialect(model.sections, WeightsFile(weights))[0] is not model.dialect:
         log.warning("a .weights file cannot record the dialect; run this one with -dialect %s", model.dialect)

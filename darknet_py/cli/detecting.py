@@ -75,6 +75,7 @@ picture_options = stacked(
 def load_detector(
     cfg: str, weights: str | None, settings: dict[str, Any], options: dict[str, Any]
 ) -> "Detector":
+    from ..network import model_of
     from ..tasks.detector import Detector
 
     detector = Detector(load_and_report(cfg, weights, **options), **settings)
@@ -82,7 +83,7 @@ def load_detector(
     given = [name for name in (*_ALEXEYAB_FLAGS, "letter_box") if flags.get(name)]
     if (flags.get("out") or "").lower().endswith(".json"):
         given.append("out FILE.json")
-    if given and detector.network._model.dialect_inferred and detector.network.dialect == "pjreddie":
+    if given and model_of(detector.network).dialect_inferred and detector.network.dialect == "pjreddie":
         log.info("hint: -%s is from AlexeyAB's program; for its numbers too, add -dialect alexeyab", given[0])
     return detector
 
@@ -107,6 +108,8 @@ def detect_pictures(
     cluster: str | None,
 ) -> None:
     """`detector test`, or without `data`, `detect`."""
+    from ..network import model_of
+
     cfg, weights, arguments = split_model(files)
     if data and not settings["names"]:
         settings["names"] = names_file_of(data)
@@ -115,7 +118,7 @@ def detect_pictures(
     checked = {name: options[name] for name in ("dialect", "size", "force")} | {"backend": "reference"}
     detector = load_detector(cfg, weights, settings, checked if cluster else options)
     if data is None and settings["thresh"] is None:
-        detector.thresh = detector.network._model.dialect.detect_thresh
+        detector.thresh = model_of(detector.network).dialect.detect_thresh
     describe = functools.partial(_describe, detector, ext_output)
     if cluster is None:
         job.run(on_this_machine(detector, batch), describe)
@@ -129,7 +132,9 @@ def detect_pictures(
 
 
 def _describe(detector: "Detector", ext_output: bool, found: "Detections") -> str:
-    model = detector.network._model
+    from ..network import model_of
+
+    model = model_of(detector.network)
     heads = [head for head in model.heads if head.type != "detection"]
     heading = model.dialect.pick(
         pjreddie=[f"{found.path}: Predicted in {found.seconds:f} seconds."],

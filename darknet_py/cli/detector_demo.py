@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from ..errors import DarknetError
-from ..formats.files import refuse_to_replace, reporting
+from ..formats.files import refuse_to_replace, wrap_os_errors
 from ..formats.records import RecordFile
 from ..tasks.names import names_file_of
 from .console import echo, log, progress
@@ -128,7 +128,7 @@ def _numbered_pictures(prefix: str) -> "Callable[[Picture], None]":
     from ..vision.pictures import save_picture
 
     folder, numbers = Path(f"{prefix}_").parent, itertools.count(1)
-    with reporting(folder, "make the folder"):
+    with wrap_os_errors(folder, "make the folder"):
         folder.mkdir(parents=True, exist_ok=True)
     return lambda picture: save_picture(f"{prefix}_{next(numbers):08d}.jpg", picture)
 

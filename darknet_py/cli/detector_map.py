@@ -70,6 +70,7 @@ def command(
     options: dict[str, Any],
 ) -> None:
     """Measure mean average precision on the labelled pictures that `valid` in DATA lists."""
+    from ..network import model_of
     from ..tasks.detector import Detector
     from ..tasks.evaluation import MAP_NMS, MAP_THRESH, Evaluation
     from ..tasks.plots import check_plot
@@ -88,7 +89,7 @@ def command(
         hier=0,
         letter_box=letter_box or None,
     )
-    if detector.network._model.dialect_inferred and detector.network.dialect == "pjreddie":
+    if model_of(detector.network).dialect_inferred and detector.network.dialect == "pjreddie":
         log.info(
             "hint: `detector map` is from AlexeyAB's program; for its numbers too, add -dialect alexeyab"
         )

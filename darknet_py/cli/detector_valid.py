@@ -37,6 +37,7 @@ def command(
 
     In DATA, `eval` is the format (voc, coco, imagenet, kitti or bdd) and `results` is the folder.
     """
+    from ..network import model_of
     from ..tasks.detector import Detector
     from ..tasks.result_files import FORMATS, suppressed_in_pixels
 
@@ -45,7 +46,7 @@ def command(
     if (kind := data.values.get("eval", "voc").lower()) not in FORMATS:
         raise DarknetError(f"{data.place('eval')}: unknown eval '{kind}'; {suggestion(kind, FORMATS)}")
     network = load_and_report(valid.cfg, valid.weights, **options)
-    dialect = network._model.dialect
+    dialect = model_of(network).dialect
     detector = Detector(
         network,
         names=names or names_file_of(data.path),
@@ -53,12 +54,12 @@ def command(
         nms=0,  # it is done below, in pixels
         letter_box=letter_box or None,
     )
-    if data.get("map") and any(getattr(head, "tree", None) for head in network._model.heads):
+    if data.get("map") and any(getattr(head, "tree", None) for head in model_of(network).heads):
         log.warning("%s: `map` is not applied; the results have the tree's own classes", data.place("map"))
 
     folder = data.values.get("results", "results").replace("\\", "/")
     results = FORMATS[kind](folder, out, valid.pictures, detector.class_names, [*valid.inputs, names])
-    exponent = network._model.heads[-1].nms_exponent
+    exponent = model_of(network).heads[-1].nms_exponent
     started = perf_counter()
     for number, listing in enumerate(valid.run(detector, detector._listings, batch)):
         if listing is not None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..formats.files import refuse_to_replace, reporting
+from ..formats.files import refuse_to_replace, wrap_os_errors
 from .console import log
 from .options import PATH, files_argument, network_options
 from .tensors import LAYERS, chosen_layers, letter_box_option, model_and_picture, tolerance_option
@@ -54,7 +54,7 @@ def command(
 ) -> None:
     """Save each layer's output for a picture, or find where another program's outputs depart from ours."""
     from ..layers.base import INPUT
-    from ..network import load_network
+    from ..network import load_network, model_of
     from ..tasks import dumps
 
     cfg, weights, picture = model_and_picture(files)
@@ -67,7 +67,7 @@ def command(
     theirs = dumps.find_dumps(against, [INPUT, *indices], count) if against is not None else {}
 
     network = load_network(cfg, weights, outputs=indices, **options)
-    image = dumps.network_input(network._model, picture, letter_box)
+    image = dumps.network_input(model_of(network), picture, letter_box)
     outputs = (batch[0] for batch in network.forward(image[None]))
     tensors = {INPUT: image, **dict(zip(indices, outputs, strict=True))}
 
@@ -75,18 +75,18 @@ def command(
         paths = {index: dumps.dump_path(outdir, index, form) for index in tensors}
         for path in paths.values():
             refuse_to_replace(path, *files, *theirs.values())
-        with reporting(outdir, "create"):
+        with wrap_os_errors(outdir, "create"):
             os.makedirs(outdir, exist_ok=True)
         for index, path in paths.items():
             dumps.write_dump(path, tensors[index])
             if not theirs:
-                click.echo(f"{_row(network._model, index)}  {path}")
+                click.echo(f"{_row(model_of(network), index)}  {path}")
     if theirs:
-        _compare(network._model, tensors, theirs, tolerance)
+        _compare(model_of(network), tensors, theirs, tolerance)
 
 
 def _layer_count(cfg: str, weights: str | None, options: dict[str, Any]) -> int:
-    from ..loading import describe_model
+    from ..importers.loading import describe_model
 
     logging.disable(logging.WARNING)  # loading the network will give the same warnings
     try:

@@ -69,7 +69,7 @@ def command(
     """Write a folder of freestanding C that runs layers on a picture's real values, and checks them."""
     from ..export.baremetal.bundle import write_bundle
     from ..export.baremetal.plan import IMAGES
-    from ..loading import open_model
+    from ..importers.loading import open_model
     from ..ops.gemm import resolve_gemm
     from ..tasks.dumps import network_input
 

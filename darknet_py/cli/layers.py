@@ -39,7 +39,7 @@ def command(
     dialect: str,
 ) -> None:
     """List a network's layers as Darknet does, then its costs. WEIGHTS only helps to choose the dialect."""
-    from ..loading import describe_model
+    from ..importers.loading import describe_model
 
     cfg, weights, rest = split_model(files, needs_weights=False)
     if rest:

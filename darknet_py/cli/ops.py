@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @dialect_option
 def command(cfg: str, **options: Any) -> None:
     """Count floating-point operations as the C programs do. `darknet layers` counts every layer."""
-    from ..loading import describe_model
+    from ..importers.loading import describe_model
 
     model, _ = describe_model(cfg, **options)
     click.echo("\n".join(model.table()), err=True)

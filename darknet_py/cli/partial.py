@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 def command(files: tuple[str, ...], force: bool, **options: Any) -> None:
     """Write the weights of layers 0 to N-1 to OUT, as a start for training."""
     from ..formats.weights import Header, WeightsFile, write_weights
+    from ..importers.loading import describe_model
     from ..layers.storage import file_reader, to_stored
-    from ..loading import describe_model
 
     cfg, weights, rest = split_model(files)
     if len(rest) != 2 or not (rest[1].isdecimal() and len(rest[1]) < 10):
@@ -49,7 +49,7 @@ def command(files: tuple[str, ...], force: bool, **options: Any) -> None:
 
 def _check_fit(model: "Model", file: "WeightsFile", count: int, force: bool) -> None:
     """A file of another size will do if what differs, such as the number of classes, comes later."""
-    from ..layers.misfit import explain_misfit, likely_cause
+    from ..importers.size_mismatch import explain_size_mismatch, likely_cause
     from ..layers.storage import extents
 
     header = file.header(model.stored_bytes)
@@ -59,7 +59,7 @@ def _check_fit(model: "Model", file: "WeightsFile", count: int, force: bool) -> 
         found.end <= file.size for found in extents(model, header.size) if found.layer.index < count
     )
     if not (long_enough and (force or count <= likely_cause(model, file, header).sound_layers)):
-        raise DarknetError(explain_misfit(model, file, header))
+        raise DarknetError(explain_size_mismatch(model, file, header))
     log.warning(
         "%s does not fit the whole of %s; only its first %d layers are read", file.path, model.cfg_path, count
     )

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..formats.files import refuse_to_replace, written_whole
+from ..formats.files import atomic_write, refuse_to_replace
 from .console import log, progress
 from .options import FRACTION, PATH, files_argument, network_options, split_model
 from .tables import aligned, json_option, print_json
@@ -82,7 +82,7 @@ def command(
     else:
         print(_text(reports))
     if trace:
-        with written_whole(trace) as temporary:
+        with atomic_write(trace) as temporary:
             temporary.write_text(json.dumps(profiling.trace(profiles)))
 
 

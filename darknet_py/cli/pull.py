@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ..errors import suggestion
-from ..formats.files import reporting
+from ..formats.files import wrap_os_errors
 from ..formats.published import PUBLISHED, download
 from .console import log
 from .options import PATH
@@ -48,7 +48,7 @@ def command(name: str | None, outdir: str, url: str | None, timeout: int, overwr
     published = replace(PUBLISHED[name], urls=(url,)) if url else PUBLISHED[name]
 
     path = Path(outdir, f"{name}.weights")
-    with reporting(outdir, "create"):
+    with wrap_os_errors(outdir, "create"):
         path.parent.mkdir(parents=True, exist_ok=True)
     style = {"unit": "B", "unit_scale": True, "leave": False, "disable": None}  # shown only on a terminal
     with tqdm_logging_redirect(total=published.size, loggers=[log], **style) as bar:

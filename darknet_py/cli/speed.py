@@ -17,6 +17,8 @@ def command(files: tuple[str, ...], options: dict[str, Any]) -> None:
     """Time 1000 forward passes, or PASSES, after one to warm up. Without WEIGHTS, they are random."""
     import numpy as np
 
+    from ..network import model_of
+
     cfg, weights, rest = split_model(files, needs_weights=False)
     if len(rest) > 1 or not all(word.isdecimal() and len(word) < 10 for word in rest):
         raise click.UsageError(f"expected a number of passes, not {' '.join(rest)}")
@@ -31,11 +33,11 @@ def command(files: tuple[str, ...], options: dict[str, Any]) -> None:
             count()
         seconds = perf_counter() - started
 
-    billions = operations(network._model) / 1e9
+    billions = operations(model_of(network)) / 1e9
     rates = [f"Floating Point Operations: {billions:.2f} Bn", f"FLOPS: {billions * passes / seconds:.2f} Bn"]
     print(
         f"\n{passes} evals, {seconds:f} Seconds",
-        *network._model.dialect.pick(pjreddie=rates, alexeyab=[]),
+        *model_of(network).dialect.pick(pjreddie=rates, alexeyab=[]),
         f"Speed: {seconds / passes:f} sec/eval",
         f"Speed: {passes / seconds:f} Hz",
         sep="\n",

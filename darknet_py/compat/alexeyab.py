@@ -11,7 +11,7 @@ import numpy as np
 from .. import network as networks
 from ..errors import DarknetError
 from ..formats.files import PathLike
-from ..network import Network
+from ..network import Network, find_candidates, model_of
 from ..tasks.names import class_names as names_for
 from ..tasks.names import names_file_of
 from ..vision.drawing import Colour, class_colour
@@ -40,9 +40,9 @@ def load_network(
 ) -> tuple[Network, list[str], dict[str, Colour]]:
     """The network, its class names and a colour for each. `options` go to `darknet_py.load_network`."""
     network = networks.load_network(config_file, weights, **{"dialect": "alexeyab", **options})
-    if not network._model.heads:
+    if not model_of(network).heads:
         raise DarknetError(f"{config_file} has no [yolo], [region] or [detection] layer")
-    names = list(names_for(network._model, network._model.heads[-1].classes, names_file_of(data_file)))
+    names = list(names_for(model_of(network), model_of(network).heads[-1].classes, names_file_of(data_file)))
     return network, names, class_colors(names)
 
 
@@ -61,7 +61,7 @@ def detect_image(
     channels, height, width = network.input_shape
     picture = as_picture(image._picture if isinstance(image, Image) else image, channels)
     fitted = fit_picture(picture, width, height, "stretch")
-    ((boxes, _, scores),) = network._candidates(fitted[None], thresh, hier_thresh)
+    ((boxes, _, scores),) = find_candidates(network, fitted[None], thresh, hier_thresh)
     if nms:
         suppress(boxes, scores, nms)
     pixels = (boxes * np.array(picture.shape[1::-1] * 2, np.float32)).tolist()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import DarknetError
 from ..formats.files import PathLike, locate
-from ..network import Network, load_network
+from ..network import Network, find_candidates, load_network, model_of
 from ..vision.pictures import Picture, as_picture
 
 Scalar = float | Sequence[float]  # one number, or one for each channel
@@ -26,7 +26,7 @@ class Net:
     def __init__(self, cfg: PathLike, weights: PathLike | None, options: dict[str, Any]) -> None:
         self._network, self._options = load_network(cfg, weights, **options), options
         self._files = [os.path.abspath(locate(path)) for path in (cfg, weights) if path]
-        if not self._network._model.heads:
+        if not model_of(self._network).heads:
             raise DarknetError(f"{cfg} has no [yolo], [region] or [detection] layer")
 
     def setPreferableBackend(self, backendId: int) -> None:
@@ -117,11 +117,11 @@ class DetectionModel:
         picture = as_picture(frame, network.input_shape[0])
         floor = min(
             head.section.number("thresh", _REGION_FLOOR if head.type == "region" else _YOLO_FLOOR)
-            for head in network._model.heads
+            for head in model_of(network).heads
         )
         # OpenCV keeps a score that equals the threshold.
         thresh = max(floor, float(np.nextafter(np.float32(confThreshold), np.float32(0))))
-        ((boxes, _, scores),) = network._candidates(self._blob(picture, network), thresh)
+        ((boxes, _, scores),) = find_candidates(network, self._blob(picture, network), thresh)
 
         scored = scores.any(axis=1)
         ids, confidences = scores[scored].argmax(axis=1).astype(np.int32), scores[scored].max(axis=1)

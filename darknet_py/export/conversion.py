@@ -9,7 +9,7 @@ from pathlib import Path
 from ..dialects import ALEXEYAB
 from ..errors import DarknetError
 from ..formats.cfg import Section
-from ..formats.files import reporting, written_whole
+from ..formats.files import atomic_write, wrap_os_errors
 from ..formats.tree import Tree
 from ..formats.weights import Header, write_weights
 from ..layers.model import Model
@@ -18,7 +18,7 @@ from ..ops import Tensor
 
 
 def save_gguf(path: Path, model: Model, names: Sequence[str], half: bool) -> None:
-    from ..archives.gguf import write_archive
+    from ..importers.gguf import write_archive
 
     trees = {section.text("tree"): tree.text for section, tree in _trees(model)}
     write_archive(path, model, _cfg_text(model, {}), names, trees, half)
@@ -48,7 +48,7 @@ def save_weights(path: Path, model: Model, beside: Mapping[Path, bytes]) -> None
     header = model.header or Header(0, 2, 5 if model.dialect is ALEXEYAB else 0, seen=0, size=20)
     with ExitStack() as pending:
         for companion, data in beside.items():
-            pending.enter_context(written_whole(companion)).write_bytes(data)
+            pending.enter_context(atomic_write(companion)).write_bytes(data)
         write_weights(path, header, _stored_arrays(model, header))
 
 
@@ -83,5 +83,5 @@ def _size_lines(model: Model) -> dict[int, str]:
 
 
 def _holds(path: Path, data: bytes) -> bool:
-    with reporting(path):
+    with wrap_os_errors(path):
         return os.path.isfile(path) and path.stat().st_size == len(data) and path.read_bytes() == data

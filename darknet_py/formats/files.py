@@ -24,7 +24,7 @@ def locate(path: PathLike) -> Path:
 
 
 @contextmanager
-def reporting(path: PathLike, action: str = "read") -> Iterator[None]:
+def wrap_os_errors(path: PathLike, action: str = "read") -> Iterator[None]:
     """Report an operating-system failure in the block as a fault of `path`."""
     if "\0" in os.fspath(path):
         raise DarknetError(f"cannot {action} {os.fspath(path)!r}: a path cannot hold a NUL character")
@@ -36,7 +36,7 @@ def reporting(path: PathLike, action: str = "read") -> Iterator[None]:
 
 def read_text(path: PathLike, max_bytes: int, errors: str = "strict") -> str:
     """A UTF-8 file's text, without its byte-order mark. `errors` is as for `bytes.decode`."""
-    with reporting(path), open(path, "rb") as file:
+    with wrap_os_errors(path), open(path, "rb") as file:
         data = file.read(max_bytes + 1)
     if b"\0" in data:
         raise DarknetError(f"{path} is binary or UTF-16, not UTF-8 text; check the path, or save it as UTF-8")
@@ -50,12 +50,12 @@ def read_text(path: PathLike, max_bytes: int, errors: str = "strict") -> str:
 
 
 @contextmanager
-def written_whole(path: PathLike) -> Iterator[Path]:
+def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` only if the block succeeds.
 
     A link is followed. A pipe or a device, such as /dev/stdout, is written directly and never replaced.
     """
-    with reporting(path, "write"):
+    with wrap_os_errors(path, "write"):
         if Path(path).is_fifo() or Path(path).is_char_device():
             yield Path(path)
             return

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError, import_extra
-from .files import PathLike, reporting, written_whole
+from .files import PathLike, atomic_write, wrap_os_errors
 from .weights import WeightsFile
 
 MAX_DIMENSIONS = 4  # ggml's limit
@@ -37,7 +37,7 @@ class GgufFile:
         if not self._file.start.startswith(b"GGUF"):
             raise DarknetError(f"{path} is not a GGUF file; check the path, or download it again")
         try:
-            with reporting(path), np.errstate(over="raise"):
+            with wrap_os_errors(path), np.errstate(over="raise"):
                 reader = _bounded_reader(path)
                 self.metadata: dict[str, Any] = {key: item.contents() for key, item in reader.fields.items()}
         except (ValueError, LookupError, ArithmeticError, RecursionError) as error:
@@ -95,7 +95,7 @@ def write_gguf(
     """`arrays` follow `layout`, each tensor's shape and type, and only one need be in memory at a time."""
     gguf = import_extra("gguf", "gguf")
     kinds = gguf.GGUFValueType
-    with written_whole(path) as temporary:
+    with atomic_write(path) as temporary:
         writer = gguf.GGUFWriter(temporary, architecture)
         try:
             for key, value in metadata.items():

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from ..errors import DarknetError
-from .files import PathLike, locate, read_text, reporting
+from .files import PathLike, locate, read_text, wrap_os_errors
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def is_video_name(path: PathLike) -> bool:
 def expand(path: str) -> list[str]:
     """The pictures meant by a folder, a list file or a glob. Any other path stands for itself."""
     if os.path.isdir(path):
-        with reporting(path):
+        with wrap_os_errors(path):
             names = sorted(name for name in os.listdir(path) if not name.startswith("."))
         pictures = _pictures_among([os.path.join(path, name) for name in names])
         if not pictures:

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError
-from .files import PathLike, reporting
+from .files import PathLike, wrap_os_errors
 from .pickles import Placeholder, read_pickle
 
 MAX_BYTES = 4 << 30  # of the model's tensors, and of the pickle
@@ -75,7 +75,7 @@ _Fetch = Callable[[_Storage], bytes]
 
 def read_checkpoint(path: PathLike) -> Checkpoint:
     """A state dict, saved bare or under "state_dict" or "model". An optimizer's tensors are not read."""
-    with reporting(path), open(path, "rb") as file:
+    with wrap_os_errors(path), open(path, "rb") as file:
         start = file.read(32)
         file.seek(0)
         if not (start.startswith(b"PK\3\4") or _LEGACY_MAGIC in start):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DarknetError
-from .files import reporting, written_whole
+from .files import atomic_write, wrap_os_errors
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def download(
 
     An address fails if it is silent for `timeout` seconds, or sends anything but the expected bytes.
     """
-    with reporting(path):
+    with wrap_os_errors(path):
         if path.exists() and _matches(published, path):
             log.info("%s is already here, and its checksum is right", path)
             return
@@ -70,7 +70,7 @@ def download(
     for url in published.urls:
         log.info("Downloading %s", url)
         # The file has no name until it is checked, so that even a killed download leaves nothing.
-        with reporting(path, "write"), tempfile.TemporaryFile(dir=path.parent) as file:
+        with wrap_os_errors(path, "write"), tempfile.TemporaryFile(dir=path.parent) as file:
             try:
                 for chunk in _checked_chunks(published, url, timeout):
                     file.write(chunk)
@@ -79,7 +79,7 @@ def download(
                 faults.append(f"{url}: {fault}")
                 continue
             file.seek(0)
-            with written_whole(path) as temporary, temporary.open("wb") as named:
+            with atomic_write(path) as temporary, temporary.open("wb") as named:
                 shutil.copyfileobj(file, named)
             return
     raise DarknetError(

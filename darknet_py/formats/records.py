@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .files import PathLike, reporting
+from .files import PathLike, wrap_os_errors
 
 SUFFIXES = (".json", ".jsonl", ".csv")
 
@@ -97,7 +97,7 @@ class RecordFile:
         )
         self._separator = ""
         self._length = 0  # of what is there to stay, in bytes
-        with reporting(path, "write"):
+        with wrap_os_errors(path, "write"):
             self._file = open(path, "wb", buffering=0)  # noqa: SIM115
         self._rewinds = self._file.seekable()  # a pipe gets its closing bracket only at the end
         self._append(opening)
@@ -112,14 +112,14 @@ class RecordFile:
             self._separator = ", \n"
 
     def close(self) -> None:
-        with reporting(self._path, "write"), self._file:
+        with wrap_os_errors(self._path, "write"), self._file:
             if not self._rewinds:
                 self._write(self._closing)
 
     def _append(self, text: str) -> None:
         # A file name that is not UTF-8 holds lone surrogates, and their escapes are JSON's too.
         data = text.encode("utf-8", "backslashreplace")
-        with reporting(self._path, "write"):
+        with wrap_os_errors(self._path, "write"):
             if not self._rewinds:
                 self._write(data)
                 return

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError
-from .files import PathLike, reporting, written_whole
+from .files import PathLike, atomic_write, wrap_os_errors
 
 VALUE_BYTES = 4
 
@@ -43,7 +43,7 @@ class WeightsFile:
     def __init__(self, path: PathLike) -> None:
         self.path = path
         self._absolute = Path(path).absolute()
-        with reporting(path):
+        with wrap_os_errors(path):
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):
                 raise DarknetError(f"{path} is a folder or a pipe; give the weights file itself")
@@ -67,7 +67,7 @@ class WeightsFile:
 
     def read(self, offset: int, count: int, dtype: str = "<f4") -> NDArray[np.float32]:
         values = _returnable(count, dtype)
-        with reporting(self.path), open(self._absolute, "rb") as file:
+        with wrap_os_errors(self.path), open(self._absolute, "rb") as file:
             status = os.fstat(file.fileno())
             file.seek(offset)
             unchanged = (status.st_size, status.st_mtime_ns) == self._identity
@@ -86,7 +86,7 @@ def _returnable(count: int, dtype: str) -> NDArray[np.float32]:
 
 
 def write_weights(path: PathLike, header: Header, arrays: Iterable[NDArray[np.float32]]) -> None:
-    with written_whole(path) as temporary, open(temporary, "wb") as file:
+    with atomic_write(path) as temporary, open(temporary, "wb") as file:
         file.write(header.pack())
         for array in arrays:
             file.write(np.ascontiguousarray(array, "<f4").data)

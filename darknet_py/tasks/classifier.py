@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import DarknetError, suggestion
 from ..formats.files import PathLike, refuse_to_replace
+from ..importers.loading import is_whole
 from ..layers.softmax import Softmax
-from ..loading import is_whole
-from ..network import Network, load_network
+from ..network import Network, load_network, model_of
 from ..ops.softmax import path_products
 from ..vision.drawing import draw_boxes
 from ..vision.pictures import Picture, Source, as_picture, encode, path_of, save_picture
@@ -113,7 +113,7 @@ class Classifier(PictureTask[Classification]):
         if fit not in (None, *get_args(Fit)):
             raise DarknetError(f"unknown fit '{fit}'; {suggestion(str(fit), get_args(Fit))}")
         self.network = cfg if isinstance(cfg, Network) else load_network(cfg, weights, **network_options)
-        model = self.network._model
+        model = model_of(self.network)
         last = model.layers[self.network.outputs[-1]]
         segments = model.layers[-1].type == "solo"
         if model.heads or segments or len(model.input_shape) != 3:
@@ -142,7 +142,7 @@ class Classifier(PictureTask[Classification]):
             outputs = outputs * self._ranked
         if not np.isfinite(outputs).all():
             raise DarknetError(
-                f"{self.network._model.weights_path} overflows; its training probably diverged"
+                f"{model_of(self.network).weights_path} overflows; its training probably diverged"
             )
         return [
             Classification(

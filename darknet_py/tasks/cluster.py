@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DarknetError, import_extra
-from ..formats.files import locate, reporting
+from ..formats.files import locate, wrap_os_errors
+from ..network import model_of
 from . import pipeline
 from .detections import Detections
 from .detector import Detector
@@ -66,12 +67,12 @@ class _Model(distributed.WorkerPlugin):
     """The model's files. Dask hands a plug-in to each worker once, and to any that joins or restarts."""
 
     def __init__(self, detector: Detector, keywords: dict[str, Any]) -> None:
-        model = detector.network._model
+        model = model_of(detector.network)
         self.name = f"darknet-{uuid.uuid4().hex}"
         self._keywords: dict[str, Any] = keywords | {"dialect": detector.network.dialect}
         self._files = {}
         for path in filter(None, (model.cfg_path, model.weights_path)):
-            with reporting(path):
+            with wrap_os_errors(path):
                 self._files[os.path.abspath(path)] = Path(path).read_bytes()
 
     def setup(self, worker: Any) -> None:

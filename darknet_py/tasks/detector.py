@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..errors import DarknetError
 from ..formats.files import PathLike
-from ..network import Network, load_network
+from ..network import Network, find_candidates, load_network, model_of
 from ..timing import span
 from ..vision.boxes import Boxes, undo_letterbox
 from ..vision.nms import suppress
@@ -63,7 +63,7 @@ class Detector(PictureTask[Detections]):
         if isinstance(cfg, Network) and (weights is not None or network_options):
             raise TypeError("a network that is already loaded takes no weights or network options")
         self.network = cfg if isinstance(cfg, Network) else load_network(cfg, weights, **network_options)
-        model = self.network._model
+        model = model_of(self.network)
         if not model.heads:
             raise DarknetError(
                 f"{model.cfg_path} has no [yolo], [region] or [detection] layer, so it is not a detector; "
@@ -87,10 +87,10 @@ class Detector(PictureTask[Detections]):
         return Prepared(as_picture(source) if channels == 1 and path is None else picture, path, fitted)
 
     def _listings(self, batch: Sequence[Prepared]) -> list[Listing]:
-        head = self.network._model.heads[-1]
+        head = model_of(self.network).heads[-1]
         _, input_height, input_width = self.network.input_shape
         started = perf_counter()
-        found = self.network._candidates(stacked_inputs(batch), self.thresh, self.hier)
+        found = find_candidates(self.network, stacked_inputs(batch), self.thresh, self.hier)
         seconds = (perf_counter() - started) / len(batch)
 
         listings = []

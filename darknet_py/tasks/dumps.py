@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, reporting, written_whole
+from ..formats.files import PathLike, atomic_write, wrap_os_errors
 from ..layers.base import INPUT
 from ..layers.model import Model
 from ..layers.solo import Solo
@@ -60,7 +60,7 @@ def dump_path(folder: PathLike, index: int, form: str) -> Path:
 
 
 def write_dump(path: Path, tensor: Tensor) -> None:
-    with written_whole(path) as temporary, temporary.open("wb") as file:
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
         if path.suffix == ".npy":
             np.save(file, np.ascontiguousarray(tensor))
         else:
@@ -72,7 +72,7 @@ def find_dumps(folder: PathLike, wanted: Collection[int], layer_count: int) -> d
 
     A file is the input's if it is named so, and a layer's if its name holds that number and no other.
     """
-    with reporting(folder):
+    with wrap_os_errors(folder):
         paths = sorted(Path(folder).iterdir())
     found: dict[int, Path] = {}
     for path in paths:
@@ -91,7 +91,7 @@ def find_dumps(folder: PathLike, wanted: Collection[int], layer_count: int) -> d
 
 
 def read_dump(path: Path) -> NDArray[np.number]:
-    with reporting(path):
+    with wrap_os_errors(path):
         if path.suffix.lower() != ".npy":
             if (size := path.stat().st_size) % 4:
                 raise DarknetError(f"{path} has {size} bytes, so it is not a run of float32 values")

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..archives import Archive
 from ..errors import DarknetError
-from ..formats.files import PathLike, locate, reporting
+from ..formats.files import PathLike, locate, wrap_os_errors
 from ..formats.weights import VALUE_BYTES, Header, WeightsFile
+from ..importers import Archive
+from ..importers.loading import describe_model, is_archive
+from ..importers.size_mismatch import explain_size_mismatch, what_else
 from ..layers.base import Layer
-from ..layers.misfit import explain_misfit, what_else
 from ..layers.model import Model
 from ..layers.storage import extents
-from ..loading import describe_model, is_archive
 from ..ops import Tensor
 
 
@@ -86,7 +86,7 @@ def _of_weights_file(model: Model, file: WeightsFile) -> Inventory:
     has_header = file.size >= header.size and not what_else(file)
     inventory = Inventory(Path(file.path), file.size, header if has_header else None, needed)
     if file.size != needed:
-        inventory.problem = explain_misfit(model, file, header)
+        inventory.problem = explain_size_mismatch(model, file, header)
     for extent in extents(model, header.size):
         if extent.spec.stored:
             present = max(min(extent.end, file.size) - extent.start, 0) // VALUE_BYTES
@@ -97,7 +97,7 @@ def _of_weights_file(model: Model, file: WeightsFile) -> Inventory:
 
 
 def _of_archive(model: Model, archive: Archive, path: Path) -> Inventory:
-    with reporting(path):
+    with wrap_os_errors(path):
         inventory = Inventory(path, path.stat().st_size, archive.header)
     try:
         read_layer = lru_cache(1)(archive.reader(model))
@@ -116,8 +116,8 @@ def _of_archive(model: Model, archive: Archive, path: Path) -> Inventory:
 
 
 def _add_gguf_places(inventory: Inventory, model: Model) -> None:
-    from ..archives.gguf import tensor_names
     from ..formats.gguf import GgufFile
+    from ..importers.gguf import tensor_names
 
     file, names = GgufFile(inventory.path), tensor_names(model)
     for layer, arrays in inventory.layers.items():

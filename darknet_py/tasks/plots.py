@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import DarknetError, import_extra
-from ..formats.files import PathLike, written_whole
+from ..formats.files import PathLike, atomic_write
 from .evaluation import Curve
 
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -38,5 +38,5 @@ def plot_curves(path: PathLike, curves: Mapping[str, Curve], title: str) -> None
     axes.set_title(title, parse_math=False)
     for text in figure.legend(lines, labels, loc="outside right upper", frameon=False).get_texts():
         text.set_parse_math(False)  # a class may have dollar signs in its name
-    with written_whole(path) as temporary:
+    with atomic_write(path) as temporary:
         figure.savefig(temporary, dpi=120)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..formats.files import PathLike
+from ..importers.loading import Size
 from ..layers.base import Layer
 from ..layers.solo import Solo
-from ..loading import Size
-from ..network import Network, load_network
+from ..network import Network, load_network, model_of
 from ..timing import Span, record
 from .classifier import Classifier
 from .detector import Detector
@@ -81,7 +81,7 @@ class Profiler:
             network = load_network(cfg, weights, seed=0, **options)
         for span in self._load.children:
             span.children.clear()  # preparing weights is part of loading, whatever functions it calls
-        self.seeded = network._model.weights_path is None
+        self.seeded = model_of(network).weights_path is None
         # Random weights would find thousands of objects, and the profile would be all suppression.
         thresh = 1.0 if self.seeded and thresh is None else thresh
         self._network, self._use = _whole_use(network, picture, thresh, options.get("size"))
@@ -117,7 +117,7 @@ class _Use(NamedTuple):
 
 
 def _whole_use(network: Network, picture: PathLike, thresh: float | None, size: Size | None) -> _Use:
-    model = network._model
+    model = model_of(network)
     last = model.layers[model.default_outputs[-1]]
     if model.heads:
         detector = Detector(network, names=_numbers(max(head.classes for head in model.heads)), thresh=thresh)

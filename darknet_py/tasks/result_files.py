@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, TextIO
 
 import numpy as np
 
-from ..formats.files import PathLike, refuse_to_replace, reporting
+from ..formats.files import PathLike, refuse_to_replace, wrap_os_errors
 from ..vision.boxes import corners
 from ..vision.nms import suppress
 from .detector import Listing
@@ -54,7 +54,7 @@ class ResultFiles:
         for path in self.paths:
             refuse_to_replace(path, *spared)
         for path in self.paths:
-            with reporting(path, "write"):
+            with wrap_os_errors(path, "write"):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(b"")
         self._begin()
@@ -81,7 +81,7 @@ class ResultFiles:
 @contextmanager
 def _opened(path: Path, mode: str = "a") -> Iterator[TextIO]:
     with (
-        reporting(path, "write"),
+        wrap_os_errors(path, "write"),
         open(path, mode, encoding="utf-8", errors="surrogateescape", newline="\n") as file,
     ):
         yield file  # type: ignore[misc]

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, refuse_to_replace, reporting, written_whole
+from ..formats.files import PathLike, atomic_write, refuse_to_replace, wrap_os_errors
 from ..formats.lists import label_path
 from ..vision.pictures import save_picture
 from .detections import Detections
@@ -115,7 +115,7 @@ def _save_crops(found: Detections, targets: list[Path]) -> None:
 
 
 def _make_folder(path: Path) -> None:
-    with reporting(path, "make the folder"):
+    with wrap_os_errors(path, "make the folder"):
         path.mkdir(parents=True, exist_ok=True)
 
 
@@ -141,7 +141,7 @@ class Labels:
             "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(ids[row], *boxes[row]) for row, *_ in found._by_box()
         ]
         _make_folder(target.parent)
-        with written_whole(target) as temporary:
+        with atomic_write(target) as temporary:
             temporary.write_text("".join(lines))
 
     def close(self) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..errors import DarknetError, suggestion
 from ..formats.files import PathLike
+from ..importers.loading import Size, checked_size
 from ..layers.model import Model
 from ..layers.solo import Solo
-from ..loading import Size, checked_size
-from ..network import Network, load_network
+from ..network import Network, backend_of, load_network, model_of, resized_network
 from ..ops import Tensor
 from ..timing import span
 from ..vision.boxes import from_corners
@@ -69,7 +69,7 @@ class Segmenter(PictureTask[Instances]):
         size = checked_size(size)
 
         self.network = cfg if isinstance(cfg, Network) else load_network(cfg, weights, **network_options)
-        model = self.network._model
+        model = model_of(self.network)
         head = solo_head(model)
         if self.network.outputs != list(head.sources):
             raise DarknetError("a segmenter needs the network's default outputs")
@@ -89,7 +89,7 @@ class Segmenter(PictureTask[Instances]):
 
     @property
     def _head(self) -> Solo:
-        return solo_head(self.network._model)
+        return solo_head(model_of(self.network))
 
     def _scaled(self, picture: Picture) -> Size:
         """As in mmdetection, the picture's longer side goes along the box's longer side."""
@@ -112,7 +112,7 @@ class Segmenter(PictureTask[Instances]):
     def _network_for(self, size: Size) -> Network:
         """Padding further, to one size for all, would be wrong: the grids span the padded input."""
         others = self._networks.copy()  # replaced whole, so that threads need no lock
-        network = others.pop(size, None) or self.network._resized(size)
+        network = others.pop(size, None) or resized_network(self.network, size)
         self._networks = dict([*others.items(), (size, network)][-self._most_networks :])
         return network
 
@@ -126,16 +126,16 @@ class Segmenter(PictureTask[Instances]):
         outputs = [output[0] for output in network.forward(item.input[None])]
         seconds = perf_counter() - started
         greedy_limit = (self.nms or 1.0) if self.mask_nms == "greedy" else None
-        decoded = Decoder(solo_head(network._model), self.thresh, greedy_limit, self.network._backend._gemm)(
-            outputs
-        )
+        decoded = Decoder(
+            solo_head(model_of(network)), self.thresh, greedy_limit, backend_of(self.network).gemm
+        )(outputs)
         with span("enlarge_masks"):
             return self._instances(item, decoded, seconds)
 
     def _instances(self, item: Prepared, decoded: Decoded, seconds: float) -> Instances:
         maps, padded = (array.shape[:0:-1] for array in (decoded.probabilities, item.input))
         size = item.picture.shape[1], item.picture.shape[0]
-        enlarger = Enlarger(maps, padded, self._scaled(item.picture), size, self.network._backend._gemm)
+        enlarger = Enlarger(maps, padded, self._scaled(item.picture), size, backend_of(self.network).gemm)
         masks = {
             row: mask
             for row in np.flatnonzero(self._reported[decoded.class_id]).tolist()

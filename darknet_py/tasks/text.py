@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import DarknetError
 from ..layers.softmax import Softmax
-from ..network import Network
+from ..network import Network, model_of
 from ..ops import Tensor
 
 _LEAST_CHANCE = 1e-4  # C Darknet never draws a symbol that is less likely
@@ -15,7 +15,7 @@ _LEAST_CHANCE = 1e-4  # C Darknet never draws a symbol that is less likely
 
 def symbol_count(network: Network) -> int:
     """How many symbols the network knows. Its input is one of them, and its output the chance of each."""
-    model = network._model
+    model = model_of(network)
     inputs, last = math.prod(network.input_shape), model.layers[network.outputs[-1]]
     if last.outputs != inputs or model.heads:
         raise DarknetError(

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from ..errors import DarknetError, import_extra
-from ..formats.files import PathLike, reporting
+from ..formats.files import PathLike, wrap_os_errors
 from .pictures import Picture
 
 _NO_GLYPH = "\uffff"  # never a character, so every font draws its "missing" box for it
@@ -46,7 +46,7 @@ class _TrueType:
         self._pillow = import_extra("PIL.ImageFont", "font")
         self._turns = threading.Lock()  # a FreeType face serves one thread at a time
         self._sized = lru_cache(maxsize=8)(self._load)
-        with reporting(path):
+        with wrap_os_errors(path):
             self._data = Path(path).read_bytes()
         try:
             self._missing = self._glyph(_NO_GLYPH)

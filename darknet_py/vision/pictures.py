@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, locate, reporting, written_whole
+from ..formats.files import PathLike, atomic_write, locate, wrap_os_errors
 from ..timing import span
 from .headers import declared_size
 
@@ -73,7 +73,7 @@ def as_picture(source: Source, channels: int = 3) -> Picture:
 
 def _read(path: PathLike, channels: int) -> Picture:
     with span("load_image"):
-        with reporting(path), open(locate(path), "rb") as file:
+        with wrap_os_errors(path), open(locate(path), "rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe
             data = file.read(size or MAX_FILE_BYTES + 1) if size <= MAX_FILE_BYTES else b""
         if max(size, len(data)) > MAX_FILE_BYTES:
@@ -113,7 +113,7 @@ def _from_pil(image: Any) -> NDArray[Any]:
     from PIL import ImageOps
 
     _check_size("the PIL image", *image.size)
-    with reporting("the PIL image"):
+    with wrap_os_errors("the PIL image"):
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
         return (np.asarray(image) >> 8).astype(np.uint8)
@@ -152,5 +152,5 @@ def save_picture(path: PathLike, picture: Picture) -> None:
             data = encode(picture, Path(path).suffix)
         except DarknetError as error:
             raise DarknetError(f"cannot write {path}: {error}") from None
-        with written_whole(path) as temporary:
+        with atomic_write(path) as temporary:
             temporary.write_bytes(data)

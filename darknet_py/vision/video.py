@@ -14,7 +14,7 @@ from pathlib import Path
 import cv2
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, reporting, written_whole
+from ..formats.files import PathLike, atomic_write, wrap_os_errors
 from .pictures import Picture
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Video:
             self._capture, remedy = cv2.VideoCapture(source, cv2.CAP_FFMPEG, limits), "check the address"
         else:
             if "%" not in source:  # which would be a pattern for numbered pictures
-                with reporting(source):
+                with wrap_os_errors(source):
                     os.stat(source)
             self._capture, remedy = cv2.VideoCapture(_for_opencv(source)), "it is damaged, or not a video"
         if not self._capture.isOpened():
@@ -120,7 +120,7 @@ def video_file(path: PathLike, fps: float, size: tuple[int, int]) -> Iterator[Ca
         writer.write(frame if frame.shape[1::-1] == size else cv2.resize(frame, size))
         count += 1
 
-    with written_whole(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.touch()  # OpenCV would not say why it cannot
         writer = cv2.VideoWriter(_for_opencv(temporary), codec, fps, size)
         if not writer.isOpened():

@@ -11,8 +11,8 @@ from darknet_py.errors import DarknetError
 from darknet_py.export.conversion import save_weights
 from darknet_py.export.onnx.writer import Writer
 from darknet_py.graph import trace
+from darknet_py.importers.loading import open_model
 from darknet_py.layers.model import Model
-from darknet_py.loading import open_model
 
 from .engines import Files, opencv
 from .ncnn_files import write_ncnn

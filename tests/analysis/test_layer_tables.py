@@ -10,7 +10,7 @@ import pytest
 from support import DATA
 from support.command_line import darknet
 
-from darknet_py.loading import describe_model
+from darknet_py.importers.loading import describe_model
 
 RECORDED = DATA / "recorded"
 DEBIAN_CFGS = Path("/usr/share/darknet/cfg")

@@ -132,7 +132,7 @@ def test_the_header_alone(cfg):
     assert darknet("weights-info", cfg).status == darknet("weights-info", "a.weights", "-stats").status == 2
 
 
-MISFITS = {
+MISMATCHES = {
     "trained for 5 classes, not 2; set classes=5 in each [yolo], filters=20 in layer 2": FIRST + 20 * 5,
     "trained for 1 class, not 2": FIRST + 12 * 5,
     "backbone-only file that ends after layer 0": FIRST,
@@ -151,7 +151,7 @@ MISFITS = {
 }
 
 
-@pytest.mark.parametrize("case", MISFITS.items(), ids=range(len(MISFITS)))
+@pytest.mark.parametrize("case", MISMATCHES.items(), ids=range(len(MISMATCHES)))
 def test_the_likely_cause_is_named_by_both_commands(cfg, case):
     if isinstance(case[0], bytes):
         content, cause = case
@@ -251,7 +251,7 @@ def test_partial_writes_what_c_writes(cfg, tool, count):
     assert Path("ours").read_bytes() == Path("c").read_bytes()
 
 
-def test_partial_takes_a_misfit_only_where_the_kept_layers_are_sound(cfg):
+def test_partial_takes_a_size_mismatch_only_where_the_kept_layers_are_sound(cfg):
     expected = write_weights("expected", np.arange(FIRST), version=(0, 2, 5)).read_bytes()
     other_classes = counting(FIRST + 20 * 5)
     assert darknet("partial", cfg, other_classes, "out", 2, "-dialect", "alexeyab").status == 0

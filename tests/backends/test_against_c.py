@@ -9,6 +9,7 @@ from support.networks import assert_close, cfg_text, run, uniform, weights_bytes
 from support.random_networks import write_random_network
 
 from darknet_py import load_network
+from darknet_py.network import find_candidates
 
 
 class Detection(ctypes.Structure):
@@ -48,7 +49,7 @@ class BothPrograms:
         listed = self.library.get_network_boxes(self.handle, 1, 1, thresh, hier, None, 1, ctypes.byref(count))
         classes = self.network.layers[-1].classes
         theirs = np.array([[*each.box, *each.scores[:classes]] for each in listed[: count.value]])
-        (found,) = self.network._candidates(self.x[None], thresh, hier)
+        (found,) = find_candidates(self.network, self.x[None], thresh, hier)
         ours, theirs = (
             rows[rows[:, 4:].any(axis=1)] for rows in (np.hstack([found.boxes, found.scores]), theirs)
         )

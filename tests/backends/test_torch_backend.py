@@ -24,6 +24,7 @@ from darknet_py import DarknetError, load_network, timing
 from darknet_py.graph.tracing import RULES
 from darknet_py.layers.pooling import AvgPool
 from darknet_py.layers.registry import LAYER_TYPES
+from darknet_py.network import find_candidates
 
 torch = pytest.importorskip("torch")
 
@@ -85,7 +86,9 @@ def test_each_place_in_the_batch_keeps_its_state_until_reset(tmp_path, device, n
 def test_boxes_are_those_of_the_reference_in_its_order(tmp_path, device, name, thresh):
     ours, reference = pair(write_cfg(tmp_path, DETECTORS[name]), device)
     x = inputs(ours)
-    for found, expected in zip(ours._candidates(x, thresh), reference._candidates(x, thresh), strict=True):
+    for found, expected in zip(
+        find_candidates(ours, x, thresh), find_candidates(reference, x, thresh), strict=True
+    ):
         assert_close(found, expected)
 
 

@@ -22,6 +22,7 @@ from support.every_layer import (
 
 from darknet_py import load_network
 from darknet_py.export.onnx import write_onnx
+from darknet_py.network import find_candidates, model_of
 from darknet_py.vision.pictures import as_picture
 from darknet_py.vision.resize import fit_picture
 
@@ -49,7 +50,7 @@ def test_matches_forward(tmp_path, name, dialect):
         write_cfg(tmp_path, FEED_FORWARD[name]), seed=1, dialect=dialect, backend="reference"
     )
     for dynamic, count in ((False, 1), (True, 3)):
-        write_onnx(tmp_path / "net.onnx", network._model, dynamic=dynamic)
+        write_onnx(tmp_path / "net.onnx", model_of(network), dynamic=dynamic)
         x = inputs(network, count)
         assert_close(run_onnx(tmp_path / "net.onnx", x), network.forward(x))
 
@@ -59,7 +60,7 @@ def test_windows_of_any_geometry(tmp_path):
     @given(WINDOWS)
     def compare(layer):
         network = load_network(write_cfg(tmp_path, layer), seed=1, dialect="alexeyab", backend="reference")
-        write_onnx(tmp_path / "net.onnx", network._model)
+        write_onnx(tmp_path / "net.onnx", model_of(network))
         x = inputs(network, 1)
         assert_close(run_onnx(tmp_path / "net.onnx", x), network.forward(x))
 
@@ -85,9 +86,9 @@ def test_matches_forward_for_the_recorded_feed_forward_cases(shared, tmp_path):
 @pytest.mark.parametrize("name", DETECTORS)
 def test_decode_gives_every_box_in_darknets_order(tmp_path, name, dialect):
     network = load_network(write_cfg(tmp_path, DETECTORS[name]), seed=1, dialect=dialect, backend="reference")
-    write_onnx(tmp_path / "net.onnx", network._model, decode=True, dynamic=True)
+    write_onnx(tmp_path / "net.onnx", model_of(network), decode=True, dynamic=True)
     x = inputs(network)
-    decoded = zip(*run_onnx(tmp_path / "net.onnx", x), network._candidates(x, -np.inf), strict=True)
+    decoded = zip(*run_onnx(tmp_path / "net.onnx", x), find_candidates(network, x, -np.inf), strict=True)
     for boxes, scores, expected in decoded:
         scored = scores.any(axis=1)  # classfix=-1 leaves the doubtful out of Darknet's list
         assert_close([boxes[scored], scores[scored]], [expected.boxes, expected.scores])
@@ -125,7 +126,7 @@ def test_size_dialect_and_batch_are_declared(tmp_path):
 
 def test_batch_norm_is_folded_and_shared_weights_are_written_once(tmp_path):
     network = load_network(write_cfg(tmp_path, FEED_FORWARD["conv-shared"]), seed=1, backend="reference")
-    write_onnx(tmp_path / "net.onnx", network._model)
+    write_onnx(tmp_path / "net.onnx", model_of(network))
     graph = onnx.load(str(tmp_path / "net.onnx")).graph
     assert [node.op_type for node in graph.node] == ["Conv", "LeakyRelu", "Conv", "LeakyRelu", "Identity"]
     assert [list(tensor.dims) for tensor in graph.initializer] == [[4, 4, 3, 3], [4]]
@@ -149,7 +150,7 @@ def test_yolov4_tiny_runs_in_opencv(shared, tmp_path, flags):
     opencv.setInput(x)
     found = opencv.forward(["boxes", "scores"] if flags else ["yolo_30", "yolo_37"])
     network = load_network(*model)
-    boxes, _, scores = network._candidates(x, -1)[0]
+    boxes, _, scores = find_candidates(network, x, -1)[0]
     assert_close(found, [boxes[None], scores[None]] if flags else network.forward(x), tolerance=1e-4)
 
 

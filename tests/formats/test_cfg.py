@@ -9,7 +9,8 @@ import pytest
 from support.networks import cfg_text, run, uniform, weights_bytes, write
 
 from darknet_py import DarknetError, load_network
-from darknet_py.loading import describe_model
+from darknet_py.importers.loading import describe_model
+from darknet_py.network import find_candidates
 
 CLEAN = """\
 [net]
@@ -43,7 +44,7 @@ def edited(old, new):
 
 def boxes(folder, cfg):
     network = load_network(*write(folder, cfg, WEIGHTS))
-    (found,) = network._candidates(uniform(1)(1, 3, 8, 8), 0.1)
+    (found,) = find_candidates(network, uniform(1)(1, 3, 8, 8), 0.1)
     assert len(found.boxes) > 10
     return np.hstack([found.boxes, found.scores]).tolist()
 

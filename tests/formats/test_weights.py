@@ -9,10 +9,10 @@ from support.formulas import convolution
 from support.networks import assert_close, cfg_text, load, run, uniform, weights_bytes, write
 
 from darknet_py import DarknetError, load_network
-from darknet_py.formats.files import written_whole
+from darknet_py.formats.files import atomic_write
 from darknet_py.formats.weights import write_weights
+from darknet_py.importers.loading import open_model
 from darknet_py.layers.storage import to_stored
-from darknet_py.loading import open_model
 
 CFG = cfg_text((2,), "connected output=3 activation=linear")
 BIASES, MATRIX = [10, 20, 30], [[1, 2], [3, 4], [5, 6]]
@@ -136,7 +136,7 @@ def test_writing_a_models_parameters_gives_back_its_file(tmp_path, version):
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     (old := tmp_path / "old").write_text("kept")
-    with pytest.raises(DarknetError, match=r"cannot write .*old: disk full"), written_whole(old) as temporary:
+    with pytest.raises(DarknetError, match=r"cannot write .*old: disk full"), atomic_write(old) as temporary:
         temporary.write_text("half")
         raise OSError("disk full")
     assert (list(tmp_path.iterdir()), old.read_text()) == ([old], "kept")
@@ -147,7 +147,7 @@ def test_a_link_or_a_pipe_is_written_through_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         for path in link, pipe:
-            with written_whole(path) as temporary:
+            with atomic_write(path) as temporary:
                 temporary.write_text("new")
         assert (reader.read(), (tmp_path / "real").read_text()) == ("new", "new")
     assert (link.is_symlink(), pipe.is_fifo()) == (True, True)

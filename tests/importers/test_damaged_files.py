@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from support.networks import cfg_text, uniform, weights_bytes, write
 
 from darknet_py import DarknetError, load_network
+from darknet_py.importers.loading import describe_model
 from darknet_py.layers import model
 from darknet_py.layers.registry import SECTIONS
-from darknet_py.loading import describe_model
+from darknet_py.network import backend_of, find_candidates
 
 # Lowered, so that a network just inside the limits is still quick to run.
 LIMIT = 1 << 20
@@ -95,8 +96,8 @@ def attempt(request, tmp_path, monkeypatch):
             x = uniform(0)(1, *network.input_shape)
             shapes = [output.shape[1:] for output in network.forward(x)]
             assert shapes == [network.layers[index].output_shape for index in network.outputs]
-            if network._backend.heads:
-                network._candidates(x, 0.25)
+            if backend_of(network).heads:
+                find_candidates(network, x, 0.25)
             endings.append("result")
         except DarknetError:
             endings.append("refusal")

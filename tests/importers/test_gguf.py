@@ -23,6 +23,7 @@ from support.every_layer import (
 )
 
 from darknet_py import DarknetError, Detector, load_network
+from darknet_py.network import model_of
 
 gguf = pytest.importorskip("gguf")
 
@@ -162,7 +163,11 @@ def test_a_solov2_checkpoint_converts_to_either(tmp_path):
     x = inputs(original, 1)
     for network in converted:
         assert_close(network.forward(x), original.forward(x), 0)
-    assert converted[0]._model.names == (tmp_path / "two.names").read_text().split() == original._model.names
+    assert (
+        model_of(converted[0]).names
+        == (tmp_path / "two.names").read_text().split()
+        == model_of(original).names
+    )
 
 
 def test_yolov3_tiny_in_f16_with_and_without_our_metadata(shared, tmp_path):

@@ -8,6 +8,7 @@ from support.checkpoints import FIXTURES, SHAPES, sampled, save, seeded
 
 from darknet_py import DarknetError, Segmenter, load_network
 from darknet_py.formats.pth import read_checkpoint
+from darknet_py.network import model_of
 
 HEADS = np.load(FIXTURES / "heads.npz")
 TRAINED = read_checkpoint(SHAPES)
@@ -53,7 +54,7 @@ def test_head_outputs_match_mmdetection(tmp_path, architecture, backend):
 def test_without_a_config_the_defaults_are_mmdetections(tmp_path, architecture, box):
     bare = Segmenter(seeded_checkpoint(tmp_path / "model.pth", architecture, False), backend="reference")
     full = Segmenter(seeded_checkpoint(tmp_path / "model.pth", architecture), backend="reference")
-    assert bare.network._model.cfg_text == full.network._model.cfg_text
+    assert model_of(bare.network).cfg_text == model_of(full.network).cfg_text
     assert bare.size == box
     assert bare.class_names[:2] == ("person", "bicycle")
     (tmp_path / "model.pth").unlink()
@@ -171,7 +172,7 @@ def test_an_unreadable_config_is_reported(edited, caplog, config):
 
 
 def test_an_edited_cfg_runs_with_the_checkpoint(tmp_path):
-    text = load_network(SHAPES)._model.cfg_text
+    text = model_of(load_network(SHAPES)).cfg_text
     (cfg := tmp_path / "few.cfg").write_text(text.replace("max_instances=100", "max_instances=1"))
     assert len(Segmenter(cfg, SHAPES, thresh=0)(FIXTURES / "scene0.png")) == 1
     cfg.write_text(text.partition("# Mask features")[0])

@@ -5,6 +5,8 @@ import pytest
 from support.formulas import sigmoid, softmax
 from support.networks import assert_close, load, run, uniform
 
+from darknet_py.network import find_candidates
+
 THRESH = 0.3
 HEIGHT, WIDTH = 3, 4
 TREE = "animal -1\nplant -1\ncat 0\ndog 0\ncollie 3\npoodle 3\n"
@@ -16,7 +18,7 @@ def check(tmp_path, backend):
 
     def compare(x, layers, rows, **options):
         network = load(tmp_path, x.shape, layers, backend=backend, **options)
-        (found,) = network._candidates(x[None], THRESH)
+        (found,) = find_candidates(network, x[None], THRESH)
         kept = [row for row in rows if row[1] > THRESH]
         assert 0 < len(kept) < len(rows)
         boxes, objectness, scores = map(np.array, zip(*kept, strict=True))
@@ -95,7 +97,7 @@ def test_a_region_tree_names_one_class(tmp_path, backend, dialect, hier, named, 
     x = np.float32([0, 0, 0, 0, 0, *np.log([0.9, 0.1, 0.2, 0.8, 0.4, 0.6])]).reshape(11, 1, 1)
     head = "region classes=6 anchors=1,1 softmax=1 tree=pets.tree"
     network = load(tmp_path, x.shape, head, dialect=dialect, backend=backend)
-    assert_close(network._candidates(x[None], THRESH, hier)[0].scores, [score * np.eye(6)[named]])
+    assert_close(find_candidates(network, x[None], THRESH, hier)[0].scores, [score * np.eye(6)[named]])
 
 
 @pytest.mark.parametrize("sqrt", [0, 1])
@@ -111,7 +113,7 @@ def test_detection(tmp_path, backend, sqrt):
             scores.append(np.where(likely > THRESH, likely, 0))
     flat = np.concatenate([classes, objectness, geometry], axis=None)
     head = f"detection side=2 num=2 classes=3 coords=4 softmax=1 sqrt={sqrt}"
-    (found,) = load(tmp_path, flat.shape, head, backend=backend)._candidates(flat[None], THRESH)
+    (found,) = find_candidates(load(tmp_path, flat.shape, head, backend=backend), flat[None], THRESH)
     assert 0 < len(boxes) < 8
     assert_close(found.boxes, boxes)
     assert_close(found.scores, scores)
@@ -120,7 +122,7 @@ def test_detection(tmp_path, backend, sqrt):
 def test_heads_are_joined_in_order_and_padded_to_the_most_classes(tmp_path, backend):
     layers = ["empty", "yolo classes=7 anchors=1,1", "route layers=0 groups=2", "yolo classes=1 anchors=2,2"]
     x = np.zeros((1, 12, 1, 1), np.float32)
-    (found,) = load(tmp_path, x.shape[1:], layers, backend=backend)._candidates(x, 0.2)
+    (found,) = find_candidates(load(tmp_path, x.shape[1:], layers, backend=backend), x, 0.2)
     assert_close(found.boxes, [[0.5, 0.5, 1, 1], [0.5, 0.5, 2, 2]])
     assert_close(found.scores, [[0.25] * 7, [0.25] + [0] * 6])
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from darknet_py import DarknetError, load_network
+from darknet_py.network import model_of
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ SOLO = (
 
 def test_solo_gathers_its_sources(run):
     network, x, y = run(SOLO.format(""), (3, 4, 4), outputs=[-1])
-    parts = load_network(network._model.cfg_path, seed=0).forward(x[None])
+    parts = load_network(model_of(network).cfg_path, seed=0).forward(x[None])
     assert [part.shape[1] for part in parts] == [4, 2, 4]
     np.testing.assert_array_equal(y, np.concatenate([part.ravel() for part in parts]))
 

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from hypothesis import strategies as st
 
-from darknet_py.loading import describe_model
+from darknet_py.importers.loading import describe_model
 from darknet_py.ops.activations import ACTIVATIONS
 
 TREE = "animal -1\nplant -1\ncat 0\ndog 0\nbird 0\nfern 1\npuppy 3\nhound 3\n"

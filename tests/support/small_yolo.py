@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from darknet_py.loading import open_model
+from darknet_py.importers.loading import open_model
 
 LAYERS = [
     "convolutional filters=8 size=3 pad=1 batch_normalize=1 activation=leaky",

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends.reference import ReferenceBackend
 from ...errors import DarknetError
-from ...formats.files import PathLike, reporting
+from ...formats.files import PathLike, wrap_os_errors
 from ...layers.base import INPUT, Layer
 from ...layers.model import Model
 from ...ops import Tensor
@@ -47,12 +47,12 @@ def write_bundle(
         generated.c_options(layer)  # refuses before any work is done
     plan = make_plan(model, layers, data_address, reference_address)
     folder = Path(folder)
-    with reporting(folder, "write"):
+    with wrap_os_errors(folder, "write"):
         if folder.exists() and any(folder.iterdir()) and not (folder / _MARK).exists():
             raise DarknetError(f"{folder} holds other files; choose a new or empty folder")
     outputs = _reference_outputs(plan, image, gemm)
 
-    with reporting(folder, "write"):
+    with wrap_os_errors(folder, "write"):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
             _write_images(Path(staging), plan, outputs, formats)

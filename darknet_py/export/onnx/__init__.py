@@ -6,7 +6,7 @@ from typing import Any
 
 from ... import __version__
 from ...errors import DarknetError, import_extra
-from ...formats.files import PathLike, written_whole
+from ...formats.files import PathLike, atomic_write
 from ...graph import trace
 from ...graph.heads import decode as decode_heads
 from ...graph.values import Value
@@ -34,7 +34,7 @@ def write_onnx(
     exported = Writer(onnx, "batch" if dynamic else 1).model(traced.input, outputs)
     exported.producer_name, exported.producer_version = "darknet_py", __version__
     onnx.helper.set_model_props(exported, _metadata(model, names))
-    with written_whole(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(exported.SerializeToString())
 
 

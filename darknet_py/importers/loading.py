@@ -7,22 +7,22 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-from .archives import Archive
-from .dialects import ALEXEYAB, PJREDDIE, Dialect, dialect_named
-from .errors import DarknetError
-from .formats.cfg import Section, parse_cfg, read_cfg_text
-from .formats.files import PathLike, locate
-from .formats.weights import WeightsFile
-from .layers.model import Model, build_model
-from .layers.storage import file_reader, seeded_reader
-from .layers.vocabulary import clues, warn_of_unknown_keys
+from ..dialects import ALEXEYAB, PJREDDIE, Dialect, dialect_named
+from ..errors import DarknetError
+from ..formats.cfg import Section, parse_cfg, read_cfg_text
+from ..formats.files import PathLike, locate
+from ..formats.weights import WeightsFile
+from ..layers.model import Model, build_model
+from ..layers.storage import file_reader, seeded_reader
+from ..layers.vocabulary import clues, warn_of_unknown_keys
+from . import Archive
 
 log = logging.getLogger(__name__)
 
 Size = tuple[int, int]  # width, height
 
 # Formats that name their tensors. Each module has `open_archive(path) -> Archive`.
-_ARCHIVE_MODULES = {".gguf": "archives.gguf", ".pth": "archives.solov2"}
+_ARCHIVE_MODULES = {".gguf": "gguf", ".pth": "solov2"}
 _MAX_WARNINGS = 20
 
 
@@ -42,9 +42,9 @@ def open_model(
     elif source and model.header:
         surplus = source.size - model.header.size - model.stored_bytes
         if surplus < 0 or (surplus > 0 and not force):
-            from .layers.misfit import explain_misfit
+            from .size_mismatch import explain_size_mismatch
 
-            raise DarknetError(explain_misfit(model, source, model.header))
+            raise DarknetError(explain_size_mismatch(model, source, model.header))
         model.bind(file_reader(model, source, model.header))
         _warn_of_untrained(model)
     elif seed is None:
@@ -101,7 +101,7 @@ def _open_source(path: Path) -> Archive | WeightsFile:
     if is_archive(path):
         return import_module(f".{_ARCHIVE_MODULES[path.suffix.lower()]}", __package__).open_archive(path)
     if not os.path.exists(path):
-        from .formats.published import PUBLISHED
+        from ..formats.published import PUBLISHED
 
         if path.stem in PUBLISHED:
             raise DarknetError(f"cannot find {path}; download it with: darknet pull {path.stem}")

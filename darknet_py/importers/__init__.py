@@ -1,4 +1,4 @@
-"""Model files that name their tensors. Each module has `open_archive(path) -> Archive`."""
+"""From files to a Model. `loading` is the way in, and each format of named tensors gives it an Archive."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from ..formats.published import PUBLISHED
 from ..formats.weights import VALUE_BYTES, Header, WeightsFile
-from .base import INPUT, Layer
-from .connected import Connected
-from .convolutional import Convolutional
-from .model import Model
-from .region import Detection, Region
-from .softmax import Softmax
-from .storage import extents
-from .yolo import Yolo
+from ..layers.base import INPUT, Layer
+from ..layers.connected import Connected
+from ..layers.convolutional import Convolutional
+from ..layers.model import Model
+from ..layers.region import Detection, Region
+from ..layers.softmax import Softmax
+from ..layers.storage import extents
+from ..layers.yolo import Yolo
 
 _DOWNLOAD_AGAIN = "download the weights again, from a link to the raw file"
 _OTHER_FILES = {
@@ -40,7 +40,7 @@ class Cause(NamedTuple):
     sound_layers: int = 0  # if it is right, the file holds this many of the first layers as the cfg has them
 
 
-def explain_misfit(model: Model, file: WeightsFile, header: Header) -> str:
+def explain_size_mismatch(model: Model, file: WeightsFile, header: Header) -> str:
     """Both sizes and where they part, then the likely cause."""
     needed = header.size + model.stored_bytes
     sizes = f"{file.path} has {file.size} bytes, but {model.cfg_path} needs {needed}"
