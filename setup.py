@@ -1,8 +1,8 @@
-"""The C extension. Everything else about the package is in setup.cfg."""
+"""The C extension and the list of packages. Everything else is in setup.cfg."""
 
 from glob import glob
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 
 SOURCE = "darknet_py/kernels/src"
 
@@ -23,4 +23,6 @@ native = Extension(
     optional=True,  # without a compiler the package still installs, and runs on NumPy
 )
 
-setup(ext_modules=[native])
+BUNDLED = ["darknet_py._bundled.cfg", "darknet_py._bundled.data"]  # setup.cfg says where they come from
+
+setup(packages=[*find_packages(include=["darknet_py", "darknet_py.*"]), *BUNDLED], ext_modules=[native])

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .errors import DarknetError
+    from .export.conversion import convert
     from .network import Network, load_network
     from .tasks.classifier import Classification, Classifier
     from .tasks.detections import Detections
     from .tasks.detector import Detector
+    from .tasks.evaluation import evaluate
     from .tasks.instances import Instances
     from .tasks.segmenter import Segmenter
 
@@ -22,6 +24,8 @@ __all__ = [
     "Instances",
     "Network",
     "Segmenter",
+    "convert",
+    "evaluate",
     "load_network",
 ]
 
@@ -35,6 +39,8 @@ _HOMES = {
     "Instances": "tasks.instances",
     "Network": "network",
     "Segmenter": "tasks.segmenter",
+    "convert": "export.conversion",
+    "evaluate": "tasks.evaluation",
     "load_network": "network",
 }
 

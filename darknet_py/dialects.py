@@ -7,6 +7,8 @@ from .errors import DarknetError, suggestion
 
 _T = TypeVar("_T")
 
+Fit = Literal["stretch", "letterbox", "cover", "square"]  # see `fit_picture`
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -14,8 +16,8 @@ class Dialect:
 
     # Pictures and thresholds
     letter_box: bool  # detectors pad the picture to shape; otherwise they stretch it
-    predict_fit: Literal["letterbox", "cover"]  # `classifier predict`
-    valid_fit: Literal["square", "cover"]  # `classifier valid`
+    predict_fit: Fit  # `classifier predict`
+    valid_fit: Fit  # `classifier valid`
     thresh: float
     detect_thresh: float  # the `detect` shorthand has a default of its own
     valid_thresh: float

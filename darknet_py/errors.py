@@ -1,8 +1,12 @@
-"""The one exception that users' mistakes raise, and help with wording it."""
+"""The one exception that users' mistakes raise, help with wording it, and checks of arguments."""
 
+import math
+import numbers
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
+
+Size = tuple[int, int]  # width, height
 
 
 class DarknetError(Exception):
@@ -32,3 +36,22 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise DarknetError(
             f"this needs the '{extra}' extra ({error}); install it with: pip install {package}"
         ) from error
+
+
+def is_whole(value: object, low: int, high: float = math.inf) -> bool:
+    """Whether an argument is an integer, Python's or NumPy's, from `low` to `high`."""
+    return isinstance(value, numbers.Integral) and low <= int(value) <= high
+
+
+def checked_size(size: object) -> Size | None:
+    if size is None:
+        return None
+    if isinstance(size, tuple | list) and len(size) == 2 and all(is_whole(side, 1) for side in size):
+        return int(size[0]), int(size[1])
+    raise DarknetError(f"size must be (width, height), both whole numbers above 0, not {size!r}")
+
+
+def checked_fraction(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise DarknetError(f"{name} must be from 0 to 1, not {value}")
+    return float(value)

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 
 from . import kernels
 from .backends import Backend
-from .errors import DarknetError, suggestion
+from .errors import DarknetError, Size, is_whole, suggestion
 from .formats.files import PathLike, locate
-from .importers.loading import Size, is_whole, open_model
+from .importers.loading import open_model
 from .layers.base import Layer, Shape
 from .layers.heads import Candidates
 from .layers.model import Model
@@ -39,12 +39,7 @@ class Network:
     def __init__(
         self, model: Model, start: Callable[[Model], Backend], reload: Callable[..., "Network"]
     ) -> None:
-        try:
-            self._backend = start(model)
-        except MemoryError as error:
-            raise DarknetError(
-                f"there is not enough memory for {model.cfg_path}; use a smaller size"
-            ) from error
+        self._backend = start(model)
         self._model = model
         self._start = start
         self._reload = reload
@@ -156,23 +151,58 @@ def load_network(
     device    "cuda[:N]", "mps" or "cpu", for the torch backend
     half      compute in float16 on that device
     """
+    running: dict[str, Any] = {"backend": backend, "gemm": gemm, "threads": threads}
+    running |= {"device": device, "half": half}
+    start = backend_starter(**running)
+    with span("load_network"):
+        model = open_model(cfg, weights, dialect=dialect, size=size, force=force, seed=seed)
+        indices = _output_indices(model, outputs)
+        reading: dict[str, Any] = {"dialect": model.dialect.name, "size": size, "force": force, "seed": seed}
+        reading["weights"] = model.weights_path and model.weights_path.absolute()
+        reload = functools.partial(
+            load_network, locate(cfg).absolute(), outputs=indices, **reading, **running
+        )
+        return Network(model, lambda model: start(model, indices), reload)
+
+
+def as_network(cfg: PathLike | Network, weights: PathLike | None, options: dict[str, Any]) -> Network:
+    """For functions that take either a loaded network or the arguments of `load_network`."""
+    if not isinstance(cfg, Network):
+        return load_network(cfg, weights, **options)
+    if weights is not None or options:
+        raise TypeError("a network that is already loaded takes no weights or network options")
+    return cfg
+
+
+def backend_starter(
+    backend: str, gemm: str | Gemm | None, threads: int | None, device: str | None, half: bool
+) -> Callable[[Model, list[int]], Backend]:
+    """Check these settings, before any file is read. The result starts a model, for some outputs."""
     if threads is not None and not is_whole(threads, 1, kernels.MAX_THREADS):
         raise DarknetError(f"threads must be a whole number from 1 to {kernels.MAX_THREADS}, not {threads!r}")
     threads = None if threads is None else int(threads)
-    chosen = _backend_name(backend, gemm, device, half)
-    with span("load_network"):
-        model = open_model(cfg, weights, dialect=dialect, size=size, force=force, seed=seed)
-        log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
-        indices = _output_indices(model, outputs)
-        running: dict[str, Any] = {"outputs": indices, "gemm": gemm, "threads": threads}
-        running |= {"device": device, "half": half}
-        reading: dict[str, Any] = {"dialect": model.dialect.name, "size": size, "force": force, "seed": seed}
-        reading["weights"] = model.weights_path and model.weights_path.absolute()
-        start = functools.partial(_start_backend, chosen, **running)
-        reload = functools.partial(
-            load_network, locate(cfg).absolute(), backend=backend, **reading, **running
-        )
-        return Network(model, start, reload)
+    name = _backend_name(backend, gemm, device, half)
+
+    def start(model: Model, outputs: list[int]) -> Backend:
+        model.check_memory(outputs)
+        try:
+            if name == "native":
+                from .backends.native import NativeBackend
+
+                return NativeBackend(model, outputs, threads)
+            if name == "torch":
+                from .backends import torch
+
+                return torch.start(model, outputs, threads, device, half)
+            from .backends.reference import ReferenceBackend
+
+            return ReferenceBackend(model, outputs, resolve_gemm(gemm, threads))
+        except MemoryError as error:
+            raise DarknetError(
+                f"there is not enough memory for {model.cfg_path}; use a smaller size"
+            ) from error
+
+    return start
 
 
 def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> str:
@@ -206,29 +236,6 @@ def _output_indices(model: Model, outputs: Iterable[int] | None) -> list[int]:
     if not indices or not all(is_whole(index, -count, count - 1) for index in indices):
         raise DarknetError(f"outputs must list layer indices from 0 to {count - 1}, not {outputs!r}")
     return [int(index) % count for index in indices]
-
-
-def _start_backend(
-    name: str,
-    model: Model,
-    outputs: list[int],
-    gemm: str | Gemm | None,
-    threads: int | None,
-    device: str | None,
-    half: bool,
-) -> Backend:
-    model.check_memory(outputs)
-    if name == "native":
-        from .backends.native import NativeBackend
-
-        return NativeBackend(model, outputs, threads)
-    if name == "torch":
-        from .backends.torch import start
-
-        return start(model, outputs, threads, device, half)
-    from .backends.reference import ReferenceBackend
-
-    return ReferenceBackend(model, outputs, resolve_gemm(gemm, threads))
 
 
 def _free_turns_after_fork() -> None:

@@ -10,27 +10,22 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
-from time import perf_counter
 
 import numpy as np
+from benchmark.clock import in_turn
 
 from darknet_py import Detector
 from darknet_py.formats.lists import expand
 from darknet_py.vision.pictures import as_picture
 
 
-def seconds(function, *args):
-    started = perf_counter()
-    function(*args)
-    return perf_counter() - started
-
-
 def one_array(detector, x, calls=300):
     picture = as_picture("data/dog.jpg")
-    pairs = [(seconds(detector.network.forward, x), seconds(detector, picture)) for _ in range(calls)]
-    forward, whole = map(median, zip(*pairs, strict=True))
+    times = in_turn([partial(detector.network.forward, x), partial(detector, picture)], calls)
+    forward, whole = np.median(times, axis=1)
     print(
         f"forward {1000 * forward:.2f} ms, Detector on an array {1000 * whole:.2f} ms: {whole / forward:.3f}x"
     )
@@ -53,8 +48,8 @@ def run_command(args, paths):
 def whole_runs(args, detector, x, paths):
     ratios = []
     for _ in range(args.rounds):
-        forwards = len(paths) * median(seconds(detector.network.forward, x) for _ in paths)
-        whole = seconds(run_command, args, paths)
+        forwards = len(paths) * np.median(in_turn([partial(detector.network.forward, x)], len(paths)))
+        whole = in_turn([partial(run_command, args, paths)]).item()
         ratios.append(whole / forwards)
         print(f"{len(paths)} forward passes {forwards:.2f} s, whole process {whole:.2f} s: {ratios[-1]:.3f}x")
     print(f"median {median(ratios):.3f}x")

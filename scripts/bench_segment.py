@@ -11,7 +11,6 @@ import argparse
 import math
 import os
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
@@ -19,23 +18,18 @@ import cv2
 import mmdet_oracle
 import numpy as np
 import torch
+from benchmark.clock import in_turn
 
 from darknet_py import Segmenter
+from darknet_py.tasks.segmenter import network_and_input
 from darknet_py.tasks.solo import Decoder
 from darknet_py.vision.pictures import as_picture
 
 
 def compare(rounds, **functions):
     """Print each function's median time, and the median ratio of the first's time to the second's."""
-    times = {name: [] for name in functions}
-    for _ in range(rounds + 1):
-        for name, function in functions.items():
-            time.sleep(0.2)  # for the other's threads to stop spinning
-            started = time.perf_counter()
-            function()
-            times[name].append(time.perf_counter() - started)
-    first, second = (np.array(seconds[1:]) for seconds in times.values())
-    cells = [f"{name} {1000 * median(seconds[1:]):.1f} ms" for name, seconds in times.items()]
+    first, second = times = in_turn(list(functions.values()), rounds + 1, pause=0.2)[:, 1:]
+    cells = [f"{name} {1000 * median(row):.1f} ms" for name, row in zip(functions, times, strict=True)]
     print(f"  {', '.join(cells)}: {median(first / second):.2f}x")
 
 
@@ -52,7 +46,7 @@ def seeded_model(cfg, picture, candidates):
     model = mmdet_oracle.build(cfg)
     head = model.mask_head
     torch.nn.init.normal_(head.conv_cls.weight, std=0.02)
-    x = segmenter_for(model, cfg, 1)._prepare(picture).input
+    _, x = network_and_input(segmenter_for(model, cfg, 1), picture)
     logits = np.concatenate([level.ravel() for level in mmdet_oracle.head_outputs(model, x)[1:6]])
     head.conv_cls.bias.data += math.log(0.1 / 0.9) - float(np.sort(logits)[-candidates - 1 :][:2].mean())
     return model
@@ -86,8 +80,7 @@ def main():
         Segmenter=lambda: segmenter(picture).masks,
     )
 
-    x = segmenter._prepare(picture).input
-    network = segmenter._network_for(x.shape[:0:-1])
+    network, x = network_and_input(segmenter, picture)
     print("the network alone")
     compare(
         args.rounds,

@@ -8,14 +8,15 @@ the number of spans that a pass asks for times the cost of one that nobody recor
 
 import argparse
 import cProfile
+from functools import partial
 from statistics import median
-from time import perf_counter
 from timeit import timeit
 
 import numpy as np
+from benchmark.clock import with_and_without_spans
 
 from darknet_py import load_network
-from darknet_py.timing import current_span, record, span
+from darknet_py.timing import current_span, span
 
 
 def idle_span():
@@ -41,18 +42,11 @@ def main():
         network = load_network(args.cfg, seed=0, backend=backend)
         x = np.random.default_rng(0).random((1, *network.input_shape), np.float32)
         network.forward(x)
-        off, on = [], []
-        for _ in range(args.passes):
-            started = perf_counter()
-            network.forward(x)
-            off.append(perf_counter() - started)
-            with record() as recorded:
-                network.forward(x)
-            on.append(recorded.seconds)
+        on, off = with_and_without_spans(partial(network.forward, x), args.passes)
         spans = spans_asked_for(network, x)
         print(
             f"{backend:9}  {1000 * median(off):8.2f} ms  off +{spans * idle_seconds / median(off):.2%}"
-            f"  on {median(np.divide(on, off)) - 1:+.2%}"
+            f"  on {median(on / off) - 1:+.2%}"
         )
 
 

@@ -16,11 +16,10 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from statistics import median
-from time import perf_counter
 
 import numpy as np
 import torch
+from benchmark.clock import in_turn
 from eager_yolo import EagerYolo
 
 from darknet_py import load_network
@@ -58,16 +57,8 @@ def run_eager(module, x, tf32=False):
 
 def race(contenders, seconds):
     """Each one's median time in milliseconds."""
-    times = {name: [] for name in contenders}
-    for run in [*contenders.values()] * 2:
-        run()
-    end = perf_counter() + seconds
-    while perf_counter() < end or len(times["ours"]) < 3:
-        for name, run in contenders.items():
-            started = perf_counter()
-            run()
-            times[name].append(1000 * (perf_counter() - started))
-    return {name: median(taken) for name, taken in times.items()}
+    in_turn(runs := list(contenders.values()), 2)  # to warm up
+    return dict(zip(contenders, 1000 * np.median(in_turn(runs, 3, seconds), axis=1), strict=True))
 
 
 def compare(name, precision, args):

@@ -10,17 +10,17 @@ heads.npz      for full-size models with seeded weights, the tensors' shapes and
 """
 
 import json
-import sys
 from pathlib import Path
 
 import cv2
 import mmdet_oracle
 import numpy as np
 import torch
+from seeded_tensors import sampled, seeded
 from train_solov2_shapes import NARROW, dotted, scene
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.checkpoints import FIXTURES, SHAPES, sampled, seeded
+FIXTURES = Path(__file__).resolve().parents[1] / "tests/data/solov2"
+SHAPES = FIXTURES / "shapes.pth"
 
 # Enlarged, reduced, upright, padded on either side, and of the network's own size
 SCENES = [(160, 128), (333, 211), (150, 301), (97, 90), (640, 480), (420, 130)]

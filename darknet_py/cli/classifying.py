@@ -1,15 +1,13 @@
 """What `classify` and `classifier predict` share: their flags, and the C programs' text."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import DarknetError
-from ..formats.lists import expand
-from .console import for_each_picture, log, stdin_paths
-from .detecting import names_option
-from .options import network_options, stacked
+from .console import echo, log
+from .options import batch_option, names_option, network_options, stacked
+from .runner import PictureRun, on_this_machine
 
 if TYPE_CHECKING:
     from ..tasks.classifier import Classification, Classifier
@@ -21,26 +19,20 @@ classify_options = stacked(
     top_option,
     names_option,
     click.option("-json", "as_json", is_flag=True, help="Print one line of JSON for each picture."),
+    batch_option,
     network_options,
 )
 
 
-def classify_pictures(classifier: "Classifier", arguments: Sequence[str], as_json: bool) -> None:
-    """The pictures, folders, globs and lists; or with none, or `-`, the paths on standard input."""
-
-    def classify(path: str) -> None:
-        best = classifier(path)
-        print(best.to_json() if as_json else _text(classifier, best), flush=True)
-
-    paths: Any = [path for argument in arguments for path in expand(argument)]
-    if paths == ["-"] or (as_json and not arguments):
-        paths = stdin_paths(prompt=False)
-    elif arguments and not paths:
-        raise DarknetError(f"there are no pictures in {', '.join(arguments)}")
-    for_each_picture(paths, classify)
+def classify_pictures(classifier: "Classifier", arguments: Sequence[str], as_json: bool, batch: int) -> None:
+    with PictureRun(arguments, may_prompt=not as_json) as run:
+        for best in run.results(on_this_machine(classifier, batch)):
+            echo(best.to_json() if as_json else _text(classifier, best))
 
 
 def _text(classifier: "Classifier", best: "Classification") -> str:
+    from ..tasks.classifier import class_tree
+
     rows = list(zip(best.class_id.tolist(), best.names, best.confidence.tolist(), strict=True))
     if classifier.network.dialect == "pjreddie":
         log.info("%s: Predicted in %f seconds.", best.path, best.seconds)
@@ -48,7 +40,7 @@ def _text(classifier: "Classifier", best: "Classification") -> str:
     _, height, width = classifier.network.input_shape
     lines = [f"{width} {height}", f"{best.path}: Predicted in {1000 * best.seconds:f} milli-seconds."]
     for class_id, name, score in rows:
-        if tree := classifier._tree:
+        if tree := class_tree(classifier.network):
             parent = (*best.class_names, "Root")[tree.parents[class_id]]
             lines.append(f"{class_id}, {name}: {score:f}, parent: {parent} ")
         else:

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from .detecting import detect_pictures, picture_options
-from .options import files_argument
+from .options import files_argument, split_model
 
 
 @click.command(
@@ -24,4 +24,4 @@ def command(files: tuple[str, ...], **flags: Any) -> None:
     standard input; `-` reads them without the prompt. One picture is drawn to predictions.jpg, and
     several only with -outdir.
     """
-    detect_pictures(None, files, **flags)
+    detect_pictures(None, *split_model(files), **flags)

@@ -1,6 +1,6 @@
 import itertools
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from ..errors import DarknetError
-from ..formats.files import refuse_to_replace, wrap_os_errors
-from ..formats.records import RecordFile
-from ..tasks.names import names_file_of
-from .console import echo, log, progress
-from .detecting import detector_options, ext_output_option, load_detector, object_lines, split_data
-from .many import font_option
-from .options import PATH, files_argument, network_options, split_model
+from ..formats.files import make_folder, refuse_to_replace
+from ..formats.records import FrameWriter
+from ..importers.names import names_file_of
+from .batch_job import font_option
+from .console import echo, log
+from .detecting import detector_options, ext_output_option, load_detector, object_lines
+from .options import PATH, batch_option, files_argument, network_options, split_data
+from .runner import Run
 
 if TYPE_CHECKING:
     from ..vision.pictures import Picture
@@ -42,9 +43,7 @@ Examples:
     "-time_limit_sec", type=click.FloatRange(min=0), default=0, metavar="S", help="Stop after this."
 )
 @font_option
-@click.option(
-    "-batch", type=click.IntRange(1, 1024), default=1, metavar="N", help="Frames in each forward pass."
-)
+@batch_option
 @network_options
 def command(
     files: tuple[str, ...],
@@ -64,12 +63,12 @@ def command(
 
     A window opens where there is a display; Esc or q closes it.
     """
+    from ..tasks.detections import frame_of
     from ..tasks.saving import Background
     from ..vision import video
     from ..vision.fonts import load_font
 
-    data, rest = split_data(files)
-    cfg, weights, sources = split_model(rest)
+    data, cfg, weights, sources = split_data(files)
     if len(sources) > 1:
         raise click.UsageError(f"expected one VIDEO, not {len(sources)}")
     settings["names"] = settings["names"] or names_file_of(data)
@@ -80,11 +79,11 @@ def command(
     load_font(font)
     detector = load_detector(cfg, weights, settings, options)
 
-    with ExitStack() as stack:
-        source = stack.enter_context(closing(video.Video(sources[0] if sources else camera)))
+    with Run() as run:
+        source = run.enter_context(closing(video.Video(sources[0] if sources else camera)))
         # A live picture should not lag, but a recording should miss nothing.
         newest_only = source.live and not (out_filename or json_file_output or prefix)
-        frames = stack.enter_context(closing(source.frames(newest_only)))
+        frames = run.enter_context(closing(source.frames(newest_only)))
         first = next(frames)
 
         savers: list[Callable[[Picture], None]] = []
@@ -92,33 +91,30 @@ def command(
             savers.append(_numbered_pictures(prefix))
         if out_filename:
             size = first.shape[1], first.shape[0]
-            savers.append(stack.enter_context(video.video_file(out_filename, source.fps, size)))
-        records = json_file_output and stack.enter_context(closing(RecordFile(json_file_output)))
+            savers.append(run.enter_context(video.video_file(out_filename, source.fps, size)))
+        records = json_file_output and run.enter_context(closing(FrameWriter(json_file_output)))
         show = None
         if not (dont_show or prefix):
             if video.has_display():
-                show = stack.enter_context(video.window("Demo"))
+                show = run.enter_context(video.window("Demo"))
             else:
                 log.info("no display (or a headless OpenCV), so no window; -out_filename saves the video")
-        count = stack.enter_context(progress(source.length, "frame"))
-        background = stack.enter_context(closing(Background(_raise, threads=1)))  # one keeps the order
+        background = run.enter_context(closing(Background(_raise, threads=1)))  # one keeps the order
 
         started = last = perf_counter()
-        for number, found in enumerate(detector.stream(itertools.chain([first], frames), batch=batch), 1):
+        results = detector.stream(itertools.chain([first], frames), batch=batch)
+        for found in run.each(results, source.length, "frame"):
+            assert found is not None  # `stream` raises, since one bad frame ends a video
             if records:
-                records.write(found._frame(number))
+                records.write(frame_of(found, run.count))
             if savers or show:
                 drawn = found.draw(font)
             for save in savers:
                 background.submit(save, drawn)
             now = perf_counter()
-            rates = f"FPS:{1 / (now - last):.1f} \t AVG_FPS:{number / (now - started):.1f}"
-            echo(
-                "\n".join(
-                    ["Objects:\n", *object_lines(found, detector.network.dialect, ext_output), "", rates]
-                )
-            )
-            count()
+            rates = f"FPS:{1 / (now - last):.1f} \t AVG_FPS:{run.count / (now - started):.1f}"
+            objects = object_lines(found, detector.network.dialect, ext_output)
+            echo("\n".join(["Objects:\n", *objects, "", rates]))
             last = now
             if (show and not show(drawn)) or 0 < time_limit_sec < now - started:
                 break
@@ -127,9 +123,8 @@ def command(
 def _numbered_pictures(prefix: str) -> "Callable[[Picture], None]":
     from ..vision.pictures import save_picture
 
-    folder, numbers = Path(f"{prefix}_").parent, itertools.count(1)
-    with wrap_os_errors(folder, "make the folder"):
-        folder.mkdir(parents=True, exist_ok=True)
+    make_folder(Path(f"{prefix}_").parent)
+    numbers = itertools.count(1)
     return lambda picture: save_picture(f"{prefix}_{next(numbers):08d}.jpg", picture)
 
 

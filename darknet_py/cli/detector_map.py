@@ -1,20 +1,22 @@
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ..errors import DarknetError
 from ..formats.files import refuse_to_replace
-from ..tasks.names import names_file_of
-from .console import load_and_report, log
-from .detecting import names_option
-from .measuring import ValidSet, batch_option
-from .options import FRACTION, PATH, files_argument, network_options
+from .console import load_and_report
+from .detecting import hint_at_alexeyab
+from .options import (
+    FRACTION,
+    PATH,
+    batch_option,
+    files_argument,
+    letter_box_option,
+    names_option,
+    network_options,
+)
+from .runner import ValidationRun
 from .tables import json_option, print_json
-
-if TYPE_CHECKING:
-    from ..tasks.detector import Detector
-    from ..tasks.evaluation import Counts, Curve, Evaluation
 
 # AlexeyAB's, to the space.
 _CLASS_LINE = "class_id = {class_id}, name = {name}, ap = {ap:.2%}   \t (TP = {tp}, FP = {fp}) \n"
@@ -50,7 +52,7 @@ Examples:
     metavar="N",
     help="Recall points: 101 for COCO, 11 for VOC 2007, 0 for the area under the curve.  [default: 0]",
 )
-@click.option("-letter_box", is_flag=True, help="Pad pictures to the network's shape; do not stretch them.")
+@letter_box_option
 @click.option("-plot", type=PATH, metavar="FILE", help="Draw the precision-recall curves (needs matplotlib).")
 @json_option
 @names_option
@@ -58,96 +60,35 @@ Examples:
 @network_options
 def command(
     files: tuple[str, ...],
-    *,
-    thresh: float,
-    iou_thresh: float,
-    points: int,
-    letter_box: bool,
     plot: str | None,
     as_json: bool,
-    names: str | None,
     batch: int,
     options: dict[str, Any],
+    **settings: Any,
 ) -> None:
     """Measure mean average precision on the labelled pictures that `valid` in DATA lists."""
-    from ..network import model_of
-    from ..tasks.detector import Detector
-    from ..tasks.evaluation import MAP_NMS, MAP_THRESH, Evaluation
-    from ..tasks.plots import check_plot
+    from ..tasks.evaluation import MeanAveragePrecision
+    from ..tasks.plots import check_plot, plot_curves
 
-    if points == 1:
+    if settings["points"] == 1:
         raise click.UsageError("-points must be 0, or 2 or more")
-    valid = ValidSet(files)
-    if plot:
-        check_plot(plot)
-        refuse_to_replace(plot, *valid.inputs, *valid.pictures)
-    detector = Detector(
-        load_and_report(valid.cfg, valid.weights, **options),
-        names=names or names_file_of(valid.data.path),
-        thresh=MAP_THRESH,
-        nms=MAP_NMS,
-        hier=0,
-        letter_box=letter_box or None,
-    )
-    if model_of(detector.network).dialect_inferred and detector.network.dialect == "pjreddie":
-        log.info(
-            "hint: `detector map` is from AlexeyAB's program; for its numbers too, add -dialect alexeyab"
-        )
-
-    evaluation = Evaluation(len(detector.class_names), iou_thresh, thresh)
-    _evaluate(evaluation, detector, valid, batch)
-    curves = evaluation.curves()
-    report = _report(evaluation, curves, detector.class_names, points)
-    if as_json:
-        print_json(report)
-    else:
-        print(_text(report))
-    if plot:
-        _plot(plot, report, curves, os.path.basename(valid.weights or valid.cfg))
-    valid.exit_if_any_failed()
-
-
-def _evaluate(evaluation: "Evaluation", detector: "Detector", valid: ValidSet, batch: int) -> None:
-    from ..formats.labels import NO_TRUTHS
-    from ..tasks.evaluation import truths_of
-
-    truths = truths_of(valid.pictures, evaluation.classes)
-    difficult = [NO_TRUTHS] * len(truths)
-    if valid.data.get("difficult"):
-        difficult = truths_of(valid.data.pictures("difficult"), evaluation.classes, required=False)
-        if len(difficult) != len(truths):
-            raise DarknetError(
-                f"{valid.data.place('difficult')}: this list has {len(difficult)} lines, "
-                f"but needs one for each of the {len(truths)} pictures in `valid`"
-            )
-    for number, listing in enumerate(valid.run(detector, detector._listings, batch)):
-        if listing is None:
-            evaluation.add_missed(truths[number])
+    with ValidationRun(files) as run:
+        if plot:
+            check_plot(plot)
+            refuse_to_replace(plot, *files, *run.valid.files, *run.valid.pictures)
+        network = load_and_report(run.cfg, run.weights, **options)
+        metric = MeanAveragePrecision(run.valid, network, **settings)
+        hint_at_alexeyab(network, "`detector map`")
+        for number, found in run.results(metric.task, batch):
+            if found is not None:
+                metric.add(number, found)
+        report = metric.report()
+        if as_json:
+            print_json(report)
         else:
-            evaluation.add(listing.boxes, listing.scores, truths[number], difficult[number])
-
-
-def _report(
-    evaluation: "Evaluation", curves: list["Curve"], names: tuple[str, ...], points: int
-) -> dict[str, Any]:
-    def fields(counts: "Counts") -> dict[str, float]:
-        keys = "truths", "tp", "fp", "fn", "precision", "recall", "f1", "average_iou"
-        return {key: getattr(counts, key) for key in keys}
-
-    precisions = [curve.average_precision(points) for curve in curves]
-    return {
-        "map": sum(precisions) / len(precisions),
-        "iou_thresh": evaluation.iou_thresh,
-        "points": points,
-        "thresh": evaluation.thresh,
-        "detections": evaluation.detections,
-        **fields(evaluation.counts()),
-        "classes": [
-            {"class_id": class_id, "name": name, "ap": precisions[class_id]}
-            | fields(evaluation.counts(class_id))
-            for class_id, name in enumerate(names)
-        ],
-    }
+            print(_text(report))
+        if plot:
+            plot_curves(plot, report, metric.matches.curves(), os.path.basename(run.weights or run.cfg))
 
 
 def _text(report: dict[str, Any]) -> str:
@@ -156,11 +97,3 @@ def _text(report: dict[str, Any]) -> str:
     percents = {f"{key}_percent": 100 * report[key] for key in ("average_iou", "iou_thresh", "map")}
     class_lines = "".join(_CLASS_LINE.format(**row) for row in report["classes"])
     return _TEXT.format(**report, **percents, method=method, class_lines=class_lines)
-
-
-def _plot(path: str, report: dict[str, Any], curves: list["Curve"], model: str) -> None:
-    from ..tasks.plots import plot_curves
-
-    commonest = sorted((row for row in report["classes"] if row["truths"]), key=lambda row: -row["truths"])
-    labelled = {"{class_id} {name}: {ap:.1%}".format(**row): curves[row["class_id"]] for row in commonest}
-    plot_curves(path, labelled, "{0}: mAP@{iou_thresh:.2f} = {map:.2%}".format(model, **report))

@@ -2,8 +2,8 @@ from typing import Any
 
 import click
 
-from .detecting import detect_pictures, picture_options, split_data
-from .options import files_argument
+from .detecting import detect_pictures, picture_options
+from .options import files_argument, split_data
 
 
 @click.command(

@@ -1,16 +1,15 @@
 """`darknet dump`: save the tensors inside a forward pass, or compare another program's with them."""
 
-import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..formats.files import refuse_to_replace, wrap_os_errors
+from ..formats.files import make_folder, refuse_to_replace
 from .console import log
-from .options import PATH, files_argument, network_options
-from .tensors import LAYERS, chosen_layers, letter_box_option, model_and_picture, tolerance_option
+from .options import PATH, files_argument, letter_box_option, network_options, reading
+from .tensors import LAYERS, chosen_layers, model_and_picture, tolerance_option
 
 if TYPE_CHECKING:
     from ..layers.model import Model
@@ -49,50 +48,40 @@ def command(
     form: str,
     against: str | None,
     tolerance: float,
-    letter_box: bool,
+    letter_box: bool | None,
     options: dict[str, Any],
 ) -> None:
     """Save each layer's output for a picture, or find where another program's outputs depart from ours."""
+    from ..analysis import dumps
+    from ..importers.loading import open_model
     from ..layers.base import INPUT
-    from ..network import load_network, model_of
-    from ..tasks import dumps
+    from ..network import backend_starter
 
     cfg, weights, picture = model_and_picture(files)
     if outdir is None and against is None:
         raise click.UsageError("give -outdir, -against or both")
     if outdir and against and os.path.realpath(outdir) == os.path.realpath(against):
         raise click.UsageError("-outdir would replace the files in -against; choose another folder")
-    count = _layer_count(cfg, weights, options)
-    indices = chosen_layers(layer, count)
-    theirs = dumps.find_dumps(against, [INPUT, *indices], count) if against is not None else {}
+    start = backend_starter(**{name: options[name] for name in options.keys() - reading(options)})
+    model = open_model(cfg, weights, **reading(options))
+    indices = chosen_layers(layer, len(model.layers))
+    theirs = dumps.find_dumps(against, [INPUT, *indices], len(model.layers)) if against is not None else {}
 
-    network = load_network(cfg, weights, outputs=indices, **options)
-    image = dumps.network_input(model_of(network), picture, letter_box)
-    outputs = (batch[0] for batch in network.forward(image[None]))
+    image = dumps.network_input(model, picture, letter_box)
+    outputs = (batch[0] for batch in start(model, indices).forward(image[None]))
     tensors = {INPUT: image, **dict(zip(indices, outputs, strict=True))}
 
     if outdir is not None:
         paths = {index: dumps.dump_path(outdir, index, form) for index in tensors}
         for path in paths.values():
             refuse_to_replace(path, *files, *theirs.values())
-        with wrap_os_errors(outdir, "create"):
-            os.makedirs(outdir, exist_ok=True)
+        make_folder(outdir)
         for index, path in paths.items():
             dumps.write_dump(path, tensors[index])
             if not theirs:
-                click.echo(f"{_row(model_of(network), index)}  {path}")
+                click.echo(f"{_row(model, index)}  {path}")
     if theirs:
-        _compare(model_of(network), tensors, theirs, tolerance)
-
-
-def _layer_count(cfg: str, weights: str | None, options: dict[str, Any]) -> int:
-    from ..importers.loading import describe_model
-
-    logging.disable(logging.WARNING)  # loading the network will give the same warnings
-    try:
-        return len(describe_model(cfg, weights, dialect=options["dialect"], size=options["size"])[0].layers)
-    finally:
-        logging.disable(logging.NOTSET)
+        _compare(model, tensors, theirs, tolerance)
 
 
 def _name(model: "Model", index: int) -> str:
@@ -104,7 +93,7 @@ def _row(model: "Model", index: int) -> str:
 
 
 def _compare(model: "Model", ours: dict[int, "Tensor"], theirs: dict[int, Path], tolerance: float) -> None:
-    from ..tasks.dumps import compare, read_dump
+    from ..analysis.dumps import compare, read_dump
 
     first = None
     for index, path in theirs.items():

@@ -8,8 +8,8 @@ import click
 
 from ..formats.files import refuse_to_replace
 from .console import log
-from .options import PATH, files_argument, network_options
-from .tensors import LAYERS, chosen_layers, letter_box_option, model_and_picture, tolerance_option
+from .options import PATH, files_argument, letter_box_option, network_options, reading
+from .tensors import LAYERS, chosen_layers, model_and_picture, tolerance_option
 
 _FORMATS = ("bin", "pat", "lanes")
 
@@ -62,29 +62,28 @@ def command(
     files: tuple[str, ...],
     layer: tuple[list[range], ...],
     outdir: str,
-    letter_box: bool,
+    letter_box: bool | None,
     options: dict[str, Any],
     **settings: Any,
 ) -> None:
     """Write a folder of freestanding C that runs layers on a picture's real values, and checks them."""
+    from ..analysis.dumps import network_input
     from ..export.baremetal.bundle import write_bundle
-    from ..export.baremetal.plan import IMAGES
+    from ..export.baremetal.layout import IMAGES
     from ..importers.loading import open_model
     from ..ops.gemm import resolve_gemm
-    from ..tasks.dumps import network_input
 
     cfg, weights, picture = model_and_picture(files)
     for name in IMAGES:
         refuse_to_replace(Path(outdir, f"{name}.bin"), *files)
     if options["backend"] not in ("auto", "reference") or options["device"] or options["half"]:
         log.warning("the reference values always come from the reference backend, in float32")
-    model = open_model(cfg, weights, **{name: options[name] for name in ("dialect", "size", "force")})
-    log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
+    model = open_model(cfg, weights, **reading(options))
     indices = chosen_layers(layer, len(model.layers))
     if len(indices) != indices[-1] - indices[0] + 1:
         raise click.UsageError("-layer must name consecutive layers, such as 3-7")
 
-    plan = write_bundle(
+    layout = write_bundle(
         model,
         [model.layers[index] for index in indices],
         network_input(model, picture, letter_box),
@@ -93,7 +92,7 @@ def command(
         **{name: value for name, value in settings.items() if value is not None},
     )
     click.echo(f"{'region':12}{'address':12}{'end':10}{'bytes':>12}")
-    for region in plan.regions.values():
+    for region in layout.regions.values():
         click.echo(f"{region.name:12}{region.address:#010x}  {region.end:#010x}{region.size:12}")
     log.info("Run it with: make -C %s run", shlex.quote(outdir))
     if "pat" in settings["formats"]:

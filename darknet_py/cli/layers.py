@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .console import log
 from .options import dialect_option, files_argument, size_option, split_model
 from .tables import aligned, in_bytes, json_option, print_json
 
@@ -39,13 +38,14 @@ def command(
     dialect: str,
 ) -> None:
     """List a network's layers as Darknet does, then its costs. WEIGHTS only helps to choose the dialect."""
-    from ..importers.loading import describe_model
+    from ..analysis.costs import totals
+    from ..importers.loading import describe_model, log_dialect
 
     cfg, weights, rest = split_model(files, needs_weights=False)
     if rest:
         raise click.UsageError(f"unexpected argument {rest[0]}")
     model, _ = describe_model(cfg, weights, dialect=dialect, size=size)
-    log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
+    log_dialect(model)
     steps = None
     if plan:
         from ..backends.native import describe_plan
@@ -53,9 +53,9 @@ def command(
         steps = describe_plan(model, threads)
     if as_json:
         layers = [_fields(layer, steps) for layer in model.layers]
-        print_json({"dialect": model.dialect.name, "layers": layers, "totals": _totals(model)})
+        print_json({"dialect": model.dialect.name, "layers": layers, "totals": totals(model)})
     else:
-        print("\n".join(_table(model, gemm_shapes, steps)), _totals_text(model), sep="\n\n")
+        print("\n".join(_table(model, gemm_shapes, steps)), _totals_text(model, totals(model)), sep="\n\n")
 
 
 def _fields(layer: "Layer", steps: dict[int, str] | None) -> dict[str, Any]:
@@ -73,18 +73,7 @@ def _fields(layer: "Layer", steps: dict[int, str] | None) -> dict[str, Any]:
     }
 
 
-def _totals(model: "Model") -> dict[str, Any]:
-    return {
-        "bflops": sum(layer.flops for layer in model.layers) / 1e9,
-        "parameters": model.parameter_count,
-        "weights_bytes": model.stored_bytes + (model.header.size if model.header else 20),
-        "workspace_bytes": max(layer.workspace_bytes for layer in model.layers),
-        "peak_activation_bytes": model.peak_activation_bytes(),
-    }
-
-
-def _totals_text(model: "Model") -> str:
-    totals = _totals(model)
+def _totals_text(model: "Model", totals: dict[str, Any]) -> str:
     old_header = "" if model.header else f"; {totals['weights_bytes'] - 4} with the older 16-byte header"
     rows = [
         ("BFLOPs", f"{totals['bflops']:.3f} in matrix products"),

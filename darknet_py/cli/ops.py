@@ -1,11 +1,8 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from .options import PATH, dialect_option, size_option
-
-if TYPE_CHECKING:
-    from ..layers.model import Model
 
 
 @click.command(epilog="\b\nExample:\n  darknet ops cfg/yolov3.cfg -size 320x320")
@@ -14,21 +11,10 @@ if TYPE_CHECKING:
 @dialect_option
 def command(cfg: str, **options: Any) -> None:
     """Count floating-point operations as the C programs do. `darknet layers` counts every layer."""
+    from ..analysis.costs import operations
     from ..importers.loading import describe_model
 
     model, _ = describe_model(cfg, **options)
     click.echo("\n".join(model.table()), err=True)
     count = operations(model)
     print(f"Floating Point Operations: {count}\nFloating Point Operations: {count / 1e9:.2f} Bn")
-
-
-def operations(model: "Model") -> int:
-    from ..layers.convolutional import Convolutional
-
-    count = 0
-    for layer in model.layers:
-        if isinstance(layer, Convolutional):
-            count += layer.flops * (1 if model.dialect.ops_counts_groups else layer.groups)
-        elif layer.type in ("connected", "rnn", "gru", "lstm"):
-            count += layer.flops
-    return count

@@ -10,7 +10,7 @@ from .options import FRACTION, PATH, files_argument, network_options, split_mode
 from .tables import aligned, json_option, print_json
 
 if TYPE_CHECKING:
-    from ..tasks.profiling import Profile
+    from ..analysis.profiling import Profile
 
 Options = dict[str, Any]
 Report = dict[str, Any]
@@ -53,7 +53,7 @@ def command(
     Without WEIGHTS they are random. With no arguments at all, yolov3-tiny runs on the sample photo,
     through im2col and BLAS and then on the native backend.
     """
-    from ..tasks import profiling
+    from ..analysis import profiling
 
     cfg, weights, rest = split_model(files or [_SAMPLE_CFG], needs_weights=False)
     if len(rest) > 1:

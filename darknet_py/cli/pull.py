@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from ..errors import suggestion
-from ..formats.files import wrap_os_errors
-from ..formats.published import PUBLISHED, download
+from ..formats.files import make_folder
+from ..formats.published import PUBLISHED
 from .console import log
 from .options import PATH
 
@@ -38,6 +38,8 @@ def command(name: str | None, outdir: str, url: str | None, timeout: int, overwr
     """Download NAME.weights, check its SHA-256 and print its path. With no NAME, list the models."""
     from tqdm.contrib.logging import tqdm_logging_redirect
 
+    from ..tasks.download import download
+
     if name is None:
         for known, published in PUBLISHED.items():
             click.echo(f"{known:<12}{published.size / 1e6:4.0f} MB  cfg/{known}.cfg")
@@ -48,8 +50,7 @@ def command(name: str | None, outdir: str, url: str | None, timeout: int, overwr
     published = replace(PUBLISHED[name], urls=(url,)) if url else PUBLISHED[name]
 
     path = Path(outdir, f"{name}.weights")
-    with wrap_os_errors(outdir, "create"):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(outdir)
     style = {"unit": "B", "unit_scale": True, "leave": False, "disable": None}  # shown only on a terminal
     with tqdm_logging_redirect(total=published.size, loggers=[log], **style) as bar:
         download(

@@ -3,10 +3,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .console import report
-from .detecting import classes_option, ext_output_option, names_option, object_lines
-from .many import Job, Outputs, on_this_machine, output_options
-from .options import FRACTION, files_argument, network_options, split_model
+from .batch_job import BatchJob, Outputs, output_options
+from .console import load_and_report
+from .detecting import classes_option, ext_output_option, object_lines
+from .options import FRACTION, files_argument, names_option, network_options, split_model
+from .runner import on_this_machine
 
 if TYPE_CHECKING:
     from ..tasks.instances import Instances
@@ -53,9 +54,9 @@ def command(
     if settings["nms"] is not None and settings["mask_nms"] != "greedy":
         raise click.UsageError("-nms is the overlap for greedy suppression; add -mask_nms greedy")
     cfg, weights, arguments = split_model(files)
-    job = Job(arguments, outputs, [cfg, weights, settings["names"]])
-    segmenter = Segmenter(cfg, weights, **settings, **options)
-    report(segmenter.network)
+    job = BatchJob(arguments, outputs, [cfg, weights, settings["names"]])
+    size = options.pop("size")  # the segmenter's, and not the network's
+    segmenter = Segmenter(load_and_report(cfg, weights, **options), size=size, **settings)
     job.run(on_this_machine(segmenter), functools.partial(_describe, ext_output), extra_columns=["area"])
 
 

@@ -4,7 +4,6 @@ from typing import Any
 import click
 
 from .console import load_and_report, progress
-from .ops import operations
 from .options import files_argument, network_options, split_model
 
 _DEFAULT_PASSES = 1000
@@ -17,6 +16,7 @@ def command(files: tuple[str, ...], options: dict[str, Any]) -> None:
     """Time 1000 forward passes, or PASSES, after one to warm up. Without WEIGHTS, they are random."""
     import numpy as np
 
+    from ..analysis.costs import operations
     from ..network import model_of
 
     cfg, weights, rest = split_model(files, needs_weights=False)

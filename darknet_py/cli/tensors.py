@@ -1,12 +1,12 @@
 """What `dump` and `export-layer` share: the choice of layers, the picture and the tolerance."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from .options import FRACTION, Command, split_model
+from .options import FRACTION, Decorator, split_model
 
 
 class _Layers(click.ParamType):
@@ -28,12 +28,8 @@ class _Layers(click.ParamType):
 
 LAYERS = _Layers()
 
-letter_box_option = click.option(
-    "-letter_box", is_flag=True, help="Pad the picture to the network's shape; do not stretch it."
-)
 
-
-def tolerance_option(default: float) -> Callable[[Command], Command]:
+def tolerance_option(default: float) -> Decorator:
     meaning = "A value may be off by this times the sum of its size and its layer's RMS."
     return click.option("-tolerance", type=FRACTION, default=default, help=f"{meaning}  [default: {default}]")
 

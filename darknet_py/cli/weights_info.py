@@ -8,8 +8,8 @@ from .options import dialect_option, files_argument, size_option
 from .tables import aligned, in_bytes, json_option, print_json
 
 if TYPE_CHECKING:
+    from ..analysis.inventory import Array, Inventory
     from ..layers.base import Layer
-    from ..tasks.inventory import Array, Inventory
 
 _STATISTICS = ("min", "max", "mean", "zeros", "nan", "inf")
 
@@ -32,7 +32,7 @@ def command(files: tuple[str, ...], *, stats: bool, as_json: bool, **options: An
 
     If the file does not fit the cfg, the table marks where they part, and the exit status is 1.
     """
-    from ..tasks.inventory import take_inventory
+    from ..analysis.inventory import take_inventory
 
     if not 1 <= len(files) <= 2:
         raise click.UsageError("give CFG and WEIGHTS, or the weights file alone")

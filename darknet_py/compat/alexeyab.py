@@ -11,9 +11,10 @@ import numpy as np
 from .. import network as networks
 from ..errors import DarknetError
 from ..formats.files import PathLike
+from ..importers.names import class_names as names_for
+from ..importers.names import names_file_of
+from ..importers.purpose import purpose_of
 from ..network import Network, find_candidates, model_of
-from ..tasks.names import class_names as names_for
-from ..tasks.names import names_file_of
 from ..vision.drawing import Colour, class_colour
 from ..vision.nms import suppress
 from ..vision.pictures import Picture, Source, as_picture
@@ -40,9 +41,8 @@ def load_network(
 ) -> tuple[Network, list[str], dict[str, Colour]]:
     """The network, its class names and a colour for each. `options` go to `darknet_py.load_network`."""
     network = networks.load_network(config_file, weights, **{"dialect": "alexeyab", **options})
-    if not model_of(network).heads:
-        raise DarknetError(f"{config_file} has no [yolo], [region] or [detection] layer")
-    names = list(names_for(model_of(network), model_of(network).heads[-1].classes, names_file_of(data_file)))
+    model = model_of(network)
+    names = list(names_for(model, purpose_of(model, "detect").classes, names_file_of(data_file)))
     return network, names, class_colors(names)
 
 

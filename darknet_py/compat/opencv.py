@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DarknetError
 from ..formats.files import PathLike, locate
+from ..importers.purpose import purpose_of
 from ..network import Network, find_candidates, load_network, model_of
 from ..vision.pictures import Picture, as_picture
 
@@ -26,8 +26,7 @@ class Net:
     def __init__(self, cfg: PathLike, weights: PathLike | None, options: dict[str, Any]) -> None:
         self._network, self._options = load_network(cfg, weights, **options), options
         self._files = [os.path.abspath(locate(path)) for path in (cfg, weights) if path]
-        if not model_of(self._network).heads:
-            raise DarknetError(f"{cfg} has no [yolo], [region] or [detection] layer")
+        purpose_of(model_of(self._network), "detect")
 
     def setPreferableBackend(self, backendId: int) -> None:
         """Accepted and ignored; pass `device=` when loading."""

@@ -1,1 +1,1 @@
-"""Networks in forms that other tools run: ONNX and bare-metal test bundles."""
+"""Models in forms that other tools run: GGUF, Darknet's files, ONNX and bare-metal test bundles."""

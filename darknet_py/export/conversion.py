@@ -1,30 +1,104 @@
-"""A model, whichever files it came from, as one GGUF file or as Darknet's own files."""
+"""A model, whichever files it came from, as GGUF, ONNX or Darknet's own files."""
 
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..dialects import ALEXEYAB
-from ..errors import DarknetError
+from ..errors import DarknetError, Size
 from ..formats.cfg import Section
-from ..formats.files import atomic_write, wrap_os_errors
+from ..formats.files import PathLike, refuse_to_replace, wrap_os_errors
 from ..formats.tree import Tree
-from ..formats.weights import Header, write_weights
+from ..formats.weights import WeightsFile
+from ..importers.loading import infer_dialect, open_model
+from ..importers.names import Names, class_names
+from ..importers.purpose import purpose_of
 from ..layers.model import Model
-from ..layers.storage import to_stored
-from ..ops import Tensor
+from .weights import save_weights
+
+log = logging.getLogger(__name__)
 
 
-def save_gguf(path: Path, model: Model, names: Sequence[str], half: bool) -> None:
-    from ..importers.gguf import write_archive
-
-    trees = {section.text("tree"): tree.text for section, tree in _trees(model)}
-    write_archive(path, model, _cfg_text(model, {}), names, trees, half)
+class RequestError(DarknetError):
+    """The arguments ask for what cannot be written, whatever the model."""
 
 
-def companions(weights: Path, model: Model, names: Sequence[str]) -> dict[Path, bytes]:
+def convert(
+    cfg: PathLike,
+    weights: PathLike | None = None,
+    names: Names | None = None,
+    *,
+    out: PathLike,
+    dtype: str | None = None,
+    decode: bool = False,
+    dynamic: bool = False,
+    overwrite: bool = False,
+    dialect: str = "auto",
+    size: Size | None = None,
+    force: bool = False,
+) -> list[Path]:
+    """Write a model in the format of `out`'s suffix: .gguf, .onnx or .weights. Returns the files written.
+
+    dtype      GGUF: the type of the weights, "f16" (the default) or "f32"
+    decode     ONNX: output boxes and scores, not the heads' planes
+    dynamic    ONNX: accept any batch size
+    overwrite  replace existing files, other than the inputs
+
+    The rest are as for `Detector` and `load_network`. A .weights file gets its cfg and names beside it.
+    """
+    out, suffix = Path(out), Path(out).suffix.lower()
+    _check_request(out, dtype, decode, dynamic)
+    model = open_model(cfg, weights, dialect=dialect, size=size, force=force)
+    labels = _class_names(model, names)
+    beside = _companions(out, model, labels) if suffix == ".weights" else {}
+    names_file = names if isinstance(names, str | os.PathLike) else None
+    for path in (out, *beside):
+        refuse_to_replace(path, model.cfg_path, model.weights_path, names_file)
+        if os.path.isdir(path):
+            raise DarknetError(f"{path} is a folder; choose another name for the output")
+        if os.path.lexists(path) and not overwrite:
+            raise DarknetError(f"{path} exists; choose another name for the output, or add -overwrite")
+
+    if suffix == ".gguf":
+        from ..importers.gguf import write_archive
+
+        trees = {section.text("tree"): tree.text for section, tree in _trees(model)}
+        write_archive(out, model, _cfg_text(model, {}), labels, trees, half=dtype != "f32")
+    elif suffix == ".onnx":
+        from .onnx import write_onnx
+
+        write_onnx(out, model, labels, decode=decode, dynamic=dynamic)
+    else:
+        save_weights(out, model, beside)
+        if infer_dialect(model.sections, WeightsFile(out))[0] is not model.dialect:
+            log.warning(
+                "a .weights file cannot record the dialect; run this one with -dialect %s", model.dialect
+            )
+    return [out, *beside]
+
+
+def _check_request(out: Path, dtype: str | None, decode: bool, dynamic: bool) -> None:
+    if (suffix := out.suffix.lower()) not in (".gguf", ".onnx", ".weights"):
+        raise RequestError(f"cannot tell which format {out} is; end it in .gguf, .onnx, .weights")
+    if dtype not in (None, "f16", "f32"):
+        raise RequestError(f"unknown dtype {dtype!r}; choose f16 or f32")
+    if dtype == "f16" and suffix != ".gguf":
+        raise RequestError(f"-dtype f16 is for .gguf files; a {suffix} file is written in float32")
+    if (decode or dynamic) and suffix != ".onnx":
+        raise RequestError(f"{'-decode' if decode else '-dynamic'} is for .onnx files")
+
+
+def _class_names(model: Model, given: Names | None) -> tuple[str, ...]:
+    """The names that the other commands would show, unless those would be mere numbers."""
+    purpose = purpose_of(model)
+    if not (given or purpose.has_names):
+        return tuple(model.names or ())
+    names = class_names(model, purpose.classes, given)
+    return () if all(name == str(at) for at, name in enumerate(names)) else names
+
+
+def _companions(weights: Path, model: Model, names: Sequence[str]) -> dict[Path, bytes]:
     """The text files that go beside a weights file, less any that are there already."""
     texts: dict[Path, str] = {}
     renamed: dict[int, str] = {}
@@ -41,21 +115,6 @@ def companions(weights: Path, model: Model, names: Sequence[str]) -> dict[Path, 
         texts[weights.with_suffix(".names")] = "".join(f"{' '.join(name.splitlines())}\n" for name in names)
     files = {path: text.encode(errors="surrogateescape") for path, text in texts.items()}
     return {path: data for path, data in files.items() if not _holds(path, data)}
-
-
-def save_weights(path: Path, model: Model, beside: Mapping[Path, bytes]) -> None:
-    """No file takes its place until all have been written."""
-    header = model.header or Header(0, 2, 5 if model.dialect is ALEXEYAB else 0, seen=0, size=20)
-    with ExitStack() as pending:
-        for companion, data in beside.items():
-            pending.enter_context(atomic_write(companion)).write_bytes(data)
-        write_weights(path, header, _stored_arrays(model, header))
-
-
-def _stored_arrays(model: Model, header: Header) -> Iterator[Tensor]:
-    for layer in model.layers:
-        parameters = layer.read_parameters() if layer.specs else {}
-        yield from (to_stored(spec, parameters[spec.name], header) for spec in layer.specs)
 
 
 def _trees(model: Model) -> list[tuple[Section, Tree]]:

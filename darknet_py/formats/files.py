@@ -68,6 +68,11 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
 
 
+def make_folder(path: PathLike) -> None:
+    with wrap_os_errors(path, "make the folder"):
+        Path(path).mkdir(parents=True, exist_ok=True)
+
+
 def refuse_to_replace(output: PathLike, *inputs: PathLike | None) -> None:
     """Raise if writing `output` would destroy one of the inputs, under any of its names."""
     if os.path.exists(output):

@@ -1,7 +1,8 @@
 """The GGUF container: typed metadata, then named tensors. The `gguf` package knows the layout."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class TensorInfo(NamedTuple):
     shape: tuple[int, ...]  # in NumPy's order, the reverse of ggml's
     start: int  # bytes into the file
     size: int  # bytes
+    read: Callable[[], NDArray[np.float32]]
 
 
 class GgufFile:
@@ -47,7 +49,12 @@ class GgufFile:
         self.data_start = int(reader.data_offset)
         self.tensors = {
             t.name: TensorInfo(
-                t.name, t.tensor_type.name, (*t.shape.tolist()[::-1],), t.data_offset, t.n_bytes
+                t.name,
+                t.tensor_type.name,
+                (*t.shape.tolist()[::-1],),
+                t.data_offset,
+                t.n_bytes,
+                partial(self.read, t.name),
             )
             for t in reader.tensors
         }
@@ -64,7 +71,10 @@ class GgufFile:
 
 
 def _bounded_reader(path: PathLike) -> Any:
-    """The package's reader trusts every count, so that one bad byte could keep it busy for ever."""
+    """The package's reader trusts every count, so that one bad byte could keep it busy for ever.
+
+    It has no public place to check them, so setup.cfg allows only versions that read through `_get`.
+    """
 
     class Reader(import_extra("gguf", "gguf").GGUFReader):  # type: ignore[misc]
         data: NDArray[np.uint8]

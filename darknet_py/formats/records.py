@@ -1,10 +1,11 @@
-"""Detections as AlexeyAB's JSON, JSON Lines or CSV, written so that the file is whole after each frame."""
+"""Files that are whole after each record, and detections as AlexeyAB's JSON, JSON Lines or CSV."""
 
 import contextlib
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,35 +82,33 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
 
 
-class RecordFile:
-    """Takes frames one at a time, in the format that the path's suffix names, or else as JSON.
+class Framing(NamedTuple):
+    """The text round a file's records, and between them."""
 
-    Each write carries the JSON list's closing bracket, which the next overwrites. So even a process
-    that is killed leaves a file that parses. `extra_columns` are the keys of `Found.extras` for CSV.
+    opening: str = ""
+    separator: str = ""
+    closing: str = ""
+    # What becomes of the lone surrogates in a file name that is not UTF-8. These escapes are JSON's too.
+    errors: str = "backslashreplace"
+
+
+class RecordWriter:
+    """Each write carries the closing text, which the next overwrites. So even a process that is killed
+    leaves a file that parses. A write after `close` opens the file again, so thousands can take turns.
     """
 
-    def __init__(self, path: PathLike, extra_columns: Sequence[str] = ()) -> None:
-        self._path, self._extra_columns = path, extra_columns
-        self._suffix = Path(path).suffix.lower()
-        header = _csv([[*_COLUMNS, *extra_columns]])
-        opening, self._closing = {".jsonl": ("", b""), ".csv": (header, b"")}.get(
-            self._suffix, ("[\n", b"\n]")
-        )
+    def __init__(self, path: PathLike, framing: Framing) -> None:
+        self._path, self._framing, self._closing = path, framing, framing.closing.encode()
         self._separator = ""
         self._length = 0  # of what is there to stay, in bytes
         with wrap_os_errors(path, "write"):
             self._file = open(path, "wb", buffering=0)  # noqa: SIM115
-        self._rewinds = self._file.seekable()  # a pipe gets its closing bracket only at the end
-        self._append(opening)
+        self._rewinds = self._file.seekable()  # a pipe gets its closing text only at the end
+        self._append(framing.opening)
 
-    def write(self, frame: Frame) -> None:
-        if self._suffix == ".csv":
-            self._append(_csv_rows(frame, self._extra_columns))
-        elif self._suffix == ".jsonl":
-            self._append(frame_json(frame) + "\n")
-        else:
-            self._append(self._separator + frame_json(frame, one_line=False))
-            self._separator = ", \n"
+    def append(self, *records: str) -> None:
+        self._append(self._separator + self._framing.separator.join(records))
+        self._separator = self._framing.separator
 
     def close(self) -> None:
         with wrap_os_errors(self._path, "write"), self._file:
@@ -117,15 +116,16 @@ class RecordFile:
                 self._write(self._closing)
 
     def _append(self, text: str) -> None:
-        # A file name that is not UTF-8 holds lone surrogates, and their escapes are JSON's too.
-        data = text.encode("utf-8", "backslashreplace")
+        data = text.encode("utf-8", self._framing.errors)
         with wrap_os_errors(self._path, "write"):
+            if self._file.closed:
+                self._file = open(self._path, "r+b", buffering=0)  # noqa: SIM115
             if not self._rewinds:
                 self._write(data)
                 return
             try:
                 self._finish_with(data)
-            except OSError:  # such as a full disk: go back to the last whole frame
+            except OSError:  # such as a full disk: go back to the last whole record
                 with contextlib.suppress(OSError):
                     self._finish_with(b"")
                     self._file.truncate()
@@ -139,3 +139,22 @@ class RecordFile:
     def _write(self, data: bytes) -> None:
         while data:
             data = data[self._file.write(data) :]
+
+
+class FrameWriter(RecordWriter):
+    """Writes the format that the suffix names, or else JSON. `extra_columns` are keys of `Found.extras`."""
+
+    def __init__(self, path: PathLike, extra_columns: Sequence[str] = ()) -> None:
+        formats: dict[str, tuple[Framing, Callable[[Frame], str]]] = {
+            ".json": (Framing("[\n", ", \n", "\n]"), partial(frame_json, one_line=False)),
+            ".jsonl": (Framing(), lambda frame: frame_json(frame) + "\n"),
+            ".csv": (
+                Framing(_csv([[*_COLUMNS, *extra_columns]])),
+                partial(_csv_rows, extra_columns=extra_columns),
+            ),
+        }
+        framing, self._text_of = formats.get(Path(path).suffix.lower(), formats[".json"])
+        super().__init__(path, framing)
+
+    def write(self, frame: Frame) -> None:
+        self.append(self._text_of(frame))

@@ -2,19 +2,38 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..formats.weights import Header
-from ..layers.base import Layer, Parameters
-from ..layers.model import Model
+from ..formats.files import PathLike
+
+if TYPE_CHECKING:  # the command line asks `is_archive` before it has any need of NumPy
+    from ..formats.gguf import TensorInfo
+    from ..formats.weights import Header
+    from ..layers.base import Layer, Parameters
+    from ..layers.model import Model
+
+_MODULES = {".gguf": ".gguf", ".pth": ".solov2"}  # by suffix; each has an `open_archive`
 
 
 @dataclass(frozen=True)
 class Archive:
     """A file of named tensors, which may describe its network too."""
 
-    reader: Callable[[Model], Callable[[Layer], Parameters]]  # raises if the tensors do not fit the model
+    reader: "Callable[[Model], Callable[[Layer], Parameters]]"  # raises if the tensors do not fit the model
     cfg_text: str | None = None
     names: list[str] | None = None
     dialect: str | None = None
-    header: Header | None = None  # of the .weights file that it was made from
+    header: "Header | None" = None  # of the .weights file that it was made from
     attached: dict[str, str] = field(default_factory=dict)  # the texts of files that the cfg names
+    # The tensor that holds each (layer index, parameter name), in a format that has one for each.
+    places: "Callable[[Model], dict[tuple[int, str], TensorInfo]]" = lambda _: {}
+
+
+def is_archive(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in _MODULES
+
+
+def open_archive(path: Path) -> Archive:
+    return import_module(_MODULES[path.suffix.lower()], __name__).open_archive(path)

@@ -24,7 +24,7 @@ from . import Archive
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # of the darknet.* keys and the tensors' names; docs/gguf.md describes it
+FORMAT_VERSION = 1  # of the darknet.* keys and the tensors' names; docs/reference/gguf.md describes it
 MAX_NAMES = MAX_HEADER_VALUES // 4
 
 # ggml's example has this one network built in, so its files do not describe it.
@@ -32,7 +32,7 @@ _GGML_ARCHITECTURE = "yolov3-tiny"
 _GGML_CFG = BUNDLED / "cfg/yolov3-tiny.cfg"
 
 
-def tensor_names(model: Model) -> dict[tuple[int, str], str]:
+def _tensor_names(model: Model) -> dict[tuple[int, str], str]:
     """The tensor that holds each (layer index, parameter name)."""
     convolutions = count()
     names: dict[tuple[int, str], str] = {}
@@ -43,7 +43,7 @@ def tensor_names(model: Model) -> dict[tuple[int, str], str]:
 
 
 def _tensors(model: Model) -> Iterator[tuple[str, Layer, Parameter]]:
-    names = tensor_names(model)
+    names = _tensor_names(model)
     return ((names[layer.index, spec.name], layer, spec) for layer in model.layers for spec in layer.specs)
 
 
@@ -71,6 +71,9 @@ def open_archive(path: PathLike) -> Archive:
         dialect=_value(file, "dialect", str, DIALECTS.__contains__),
         header=_header(file),
         attached=_trees(file),
+        places=lambda model: {
+            key: file.tensors[name] for key, name in _tensor_names(model).items() if name in file.tensors
+        },
     )
 
 
@@ -103,7 +106,7 @@ def _header(file: GgufFile) -> Header | None:
 
 def _reader(file: GgufFile, model: Model) -> Callable[[Layer], Parameters]:
     _check_fit(file, model)
-    names = tensor_names(model)
+    names = _tensor_names(model)
 
     def read(layer: Layer) -> Parameters:
         parameters = {

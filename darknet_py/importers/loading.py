@@ -1,28 +1,21 @@
 """From files to a Model: which dialect, which layers, and where their parameters are."""
 
 import logging
-import math
-import numbers
 import os
-from importlib import import_module
 from pathlib import Path
 
 from ..dialects import ALEXEYAB, PJREDDIE, Dialect, dialect_named
-from ..errors import DarknetError
+from ..errors import DarknetError, Size, checked_size, is_whole
 from ..formats.cfg import Section, parse_cfg, read_cfg_text
 from ..formats.files import PathLike, locate
 from ..formats.weights import WeightsFile
 from ..layers.model import Model, build_model
 from ..layers.storage import file_reader, seeded_reader
 from ..layers.vocabulary import clues, warn_of_unknown_keys
-from . import Archive
+from . import Archive, is_archive, open_archive
 
 log = logging.getLogger(__name__)
 
-Size = tuple[int, int]  # width, height
-
-# Formats that name their tensors. Each module has `open_archive(path) -> Archive`.
-_ARCHIVE_MODULES = {".gguf": "gguf", ".pth": "solov2"}
 _MAX_WARNINGS = 20
 
 
@@ -53,7 +46,12 @@ def open_model(
         model.bind(seeded_reader(int(seed)))
     else:
         raise DarknetError(f"seed must be a whole number from 0 up, not {seed!r}")
+    log_dialect(model)
     return model
+
+
+def log_dialect(model: Model) -> None:
+    log.info("dialect: %s (%s)", model.dialect, model.dialect_reason)
 
 
 def describe_model(
@@ -93,13 +91,9 @@ def describe_model(
     return model, source
 
 
-def is_archive(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in _ARCHIVE_MODULES
-
-
 def _open_source(path: Path) -> Archive | WeightsFile:
     if is_archive(path):
-        return import_module(f".{_ARCHIVE_MODULES[path.suffix.lower()]}", __package__).open_archive(path)
+        return open_archive(path)
     if not os.path.exists(path):
         from ..formats.published import PUBLISHED
 
@@ -130,19 +124,6 @@ def infer_dialect(sections: list[Section], source: Archive | WeightsFile | None)
     if header and header.version >= (0, 2, 5) and not header.transposes_connected:
         return ALEXEYAB, "the weights are version {}.{}.{}".format(*header.version)
     return PJREDDIE, "the cfg has keys of both programs" if found else "nothing in the files is AlexeyAB's"
-
-
-def is_whole(value: object, low: int, high: float = math.inf) -> bool:
-    """Whether an argument is an integer, Python's or NumPy's, from `low` to `high`."""
-    return isinstance(value, numbers.Integral) and low <= int(value) <= high
-
-
-def checked_size(size: object) -> Size | None:
-    if size is None:
-        return None
-    if isinstance(size, tuple | list) and len(size) == 2 and all(is_whole(side, 1) for side in size):
-        return int(size[0]), int(size[1])
-    raise DarknetError(f"size must be (width, height), both whole numbers above 0, not {size!r}")
 
 
 def _report_warnings(sections: list[Section], *, all_read: bool = True) -> None:

@@ -1,1 +1,1 @@
-"""Whole jobs on top of a network: detection, classification, segmentation and evaluation."""
+"""Whole jobs on top of a network, and the pipeline that takes any of them over many pictures."""

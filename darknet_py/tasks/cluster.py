@@ -8,7 +8,7 @@ import tempfile
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ from typing import Any
 from ..errors import DarknetError, import_extra
 from ..formats.files import locate, wrap_os_errors
 from ..network import model_of
-from . import pipeline
 from .detections import Detections
 from .detector import Detector
+from .pipeline import Ready, run_task
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def _detect(model: str, paths: list[str], batch: int) -> list[Outcome]:
     detector = distributed.get_worker().plugins[model].detector()
     return [
         found if isinstance(found, DarknetError) else dataclasses.replace(found, image=None)
-        for found in pipeline.run(detector._prepare, detector._infer, paths, batch)
+        for found in run_task(detector, paths, batch)
     ]
 
 
@@ -118,9 +118,9 @@ def spread(
     keywords: dict[str, Any],
     batch: int,
     paths: Iterable[str],
-    ready: Callable[[], bool] = lambda: True,
+    ready: Ready = lambda: True,
 ) -> Generator[Outcome, None, None]:
-    """What `pipeline.run` gives, from workers that each load `detector`'s files with `keywords`."""
+    """What `run_task` gives, from workers that each load `detector`'s files with `keywords`."""
     model = _Model(detector, keywords)
     waiting: deque[tuple[list[str], Any]] = deque()
     try:
@@ -144,7 +144,7 @@ def spread(
                 client.unregister_worker_plugin(model.name)
 
 
-def _chunks(paths: Iterable[str], size: int, ready: Callable[[], bool]) -> Iterator[list[str]]:
+def _chunks(paths: Iterable[str], size: int, ready: Ready) -> Iterator[list[str]]:
     chunk = []
     for path in paths:
         chunk.append(path)

@@ -1,153 +1,168 @@
-"""Mean average precision, counted as AlexeyAB's `detector map` counts it."""
+"""How well a model does on the labelled pictures that a .data file lists as `valid`."""
 
 import logging
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..errors import DarknetError
+from ..errors import DarknetError, checked_fraction, is_whole
+from ..formats.data import DataFile, read_data
+from ..formats.files import PathLike, read_text
 from ..formats.labels import NO_TRUTHS, Truths, read_labels
-from ..formats.lists import label_path
-from ..vision.boxes import Boxes, iou
+from ..formats.lists import MAX_LIST_BYTES, label_path, read_names, resolve, split_lines
+from ..importers.names import Names, names_file_of
+from ..importers.purpose import purpose_of
+from ..network import Network, as_network, model_of
+from .average_precision import Matches
+from .classifier import Classification, Classifier
+from .detections import Detections
+from .detector import BenchmarkDetector
+from .pipeline import run_task
 
 log = logging.getLogger(__name__)
 
-# What the detector keeps, whatever threshold the counts are reported at.
-MAP_THRESH, MAP_NMS = 0.005, 0.45
-
-_UNMATCHED = -1
+_MAP_THRESH, _MAP_NMS = 0.005, 0.45  # what the detector keeps, whatever threshold the counts are taken at
 
 
-@dataclass(frozen=True)
-class Counts:
-    """The detections above one confidence, against the truths."""
+def evaluate(
+    data: PathLike,
+    cfg: PathLike | Network,
+    weights: PathLike | None = None,
+    names: Names | None = None,
+    *,
+    thresh: float = 0.25,
+    iou_thresh: float = 0.5,
+    points: int = 0,
+    letter_box: bool | None = None,
+    top: int | None = None,
+    batch: int = 1,
+    on_error: Callable[[DarknetError], object] | None = None,
+    **network_options: Any,
+) -> dict[str, Any]:
+    """For a detector, what `detector map -json` prints. For a classifier, its top-1 and top-k accuracy.
 
-    tp: int
-    fp: int
-    truths: int
-    iou_sum: float  # of the true positives
+    names       by default, those that the .data file points to
+    thresh      the confidence at which a detector's true and false positives are counted
+    iou_thresh  the overlap that a match exceeds
+    points      recall points: 101 for COCO, 11 for VOC 2007, 0 for the area under the curve
+    top         a classifier's k; by default the .data file's
+    on_error    hears of each unreadable picture, which then counts as missed; without it, that raises
 
-    @property
-    def fn(self) -> int:
-        return self.truths - self.tp
-
-    @property
-    def precision(self) -> float:
-        return self.tp / max(self.tp + self.fp, 1)
-
-    @property
-    def recall(self) -> float:
-        return self.tp / max(self.truths, 1)
-
-    @property
-    def f1(self) -> float:
-        return 2 * self.tp / max(self.tp + self.fp + self.truths, 1)
-
-    @property
-    def average_iou(self) -> float:
-        """A false positive counts as zero."""
-        return self.iou_sum / max(self.tp + self.fp, 1)
-
-
-class Curve(NamedTuple):
-    """One class's precision envelope: the best precision at each recall or beyond, by rising recall."""
-
-    recall: NDArray[np.float64]
-    precision: NDArray[np.float64]
-
-    def at(self, recalls: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.append(self.precision, 0)[np.searchsorted(self.recall, recalls)]
-
-    def average_precision(self, points: int = 0) -> float:
-        """The mean over `points` evenly spaced recalls, or with none, the area underneath."""
-        if points:
-            return float(self.at(np.arange(points) / (points - 1)).mean())
-        return float(np.diff(self.recall, prepend=0) @ self.precision)
+    Other keywords are those of `Detector` and `load_network`.
+    """
+    valid, network = ValidationSet(data), as_network(cfg, weights, network_options)
+    metric: Any
+    if purpose_of(model_of(network)).command == "classify":
+        metric = TopK(valid, network, names, top)
+    else:
+        metric = MeanAveragePrecision(valid, network, names, thresh, iou_thresh, points, letter_box)
+    with closing(run_task(metric.task, valid.pictures, batch)) as results:
+        for number, result in enumerate(results):
+            if not isinstance(result, DarknetError):
+                metric.add(number, result)
+            elif on_error is None:
+                raise result
+            else:
+                on_error(result)
+    return metric.report()
 
 
-class Evaluation:
-    """Gathers the verdict on each detection, a picture at a time."""
+class ValidationSet:
+    def __init__(self, path: PathLike) -> None:
+        self.data = data = read_data(path)
+        self.pictures = data.pictures("valid")
+        if not self.pictures:
+            raise DarknetError(f"{data.file('valid')} lists no pictures")
+        self.files = [str(data.path), *(resolve(value, data.path) for value in data.values.values())]
 
-    def __init__(self, classes: int, iou_thresh: float = 0.5, thresh: float = 0.25) -> None:
-        self.classes, self.iou_thresh, self.thresh = classes, iou_thresh, thresh
-        self._truths, self._tp, self._fp = np.zeros((3, classes), np.int64)
-        self._iou_sums = np.zeros(classes)
-        self._class_ids = [np.zeros(0, np.intp)]
-        self._confidences = [np.zeros(0, np.float32)]
-        self._hits = [np.zeros(0, bool)]
 
-    def add(
-        self, boxes: Boxes, scores: NDArray[np.float32], truths: Truths, difficult: Truths = NO_TRUTHS
+class MeanAveragePrecision:
+    def __init__(
+        self,
+        valid: ValidationSet,
+        network: Network,
+        names: Names | None,
+        thresh: float,
+        iou_thresh: float,
+        points: int,
+        letter_box: bool | None,
     ) -> None:
-        """One picture's list of detections, in Darknet's order. `scores` is [boxes, classes]."""
-        rows, class_ids = scores.nonzero()
-        boxes, confidences = boxes[rows], scores[rows, class_ids]
-        claims, overlaps = self._claims(boxes, class_ids, truths)
-        self.add_missed(truths)
+        if not is_whole(points, 0) or points == 1:
+            raise DarknetError(f"points must be 0, or a whole number from 2 up, not {points!r}")
+        self._points, names = int(points), names or names_file_of(valid.data.path)
+        self.task = BenchmarkDetector(
+            network, names=names, thresh=_MAP_THRESH, nms=_MAP_NMS, hier=0, letter_box=letter_box
+        )
+        data, classes = valid.data, len(self.task.class_names)
+        self.matches = Matches(
+            classes, checked_fraction("iou_thresh", iou_thresh), checked_fraction("thresh", thresh)
+        )
+        self._truths = _true_boxes(valid.pictures, classes)
+        self._difficult = [NO_TRUTHS] * len(self._truths)
+        if data.get("difficult"):
+            self._difficult = _true_boxes(data.pictures("difficult"), classes, required=False)
+        if len(self._difficult) != len(self._truths):
+            raise DarknetError(
+                f"{data.place('difficult')}: this list has {len(self._difficult)} lines, "
+                f"but needs one for each of the {len(self._truths)} pictures in `valid`"
+            )
+        for truths in self._truths:
+            self.matches.expect(truths)
 
-        # The counts go by list order, in which even a weak claim takes a truth from a later strong one.
-        sure, first = confidences > self.thresh, _first_claims(claims)
-        np.add.at(self._tp, class_ids[sure & first], 1)
-        np.add.at(self._fp, class_ids[sure & ~first], 1)
-        np.add.at(self._iou_sums, class_ids[sure & first], overlaps[sure & first])
+    def add(self, number: int, found: Detections) -> None:
+        self.matches.add(found, self._truths[number], self._difficult[number])
 
-        excused = (claims == _UNMATCHED) & (self._claims(boxes, class_ids, difficult)[0] != _UNMATCHED)
-        ranked = np.flatnonzero(~excused)[np.argsort(-confidences[~excused], kind="stable")]
-        self._class_ids.append(class_ids[ranked])
-        self._confidences.append(confidences[ranked])
-        self._hits.append(_first_claims(claims[ranked]))
-
-    def add_missed(self, truths: Truths) -> None:
-        """A picture with no detections."""
-        np.add.at(self._truths, truths.class_id, 1)
-
-    @property
-    def detections(self) -> int:
-        return sum(map(len, self._hits))
-
-    def counts(self, class_id: int | None = None) -> Counts:
-        """For one class, or for all."""
-        chosen = slice(None) if class_id is None else class_id
-        columns = self._tp, self._fp, self._truths, self._iou_sums
-        return Counts(*(column[chosen].sum().item() for column in columns))
-
-    def curves(self) -> list[Curve]:
-        """One for each class."""
-        class_ids, confidences = np.concatenate(self._class_ids), np.concatenate(self._confidences)
-        hits = np.concatenate(self._hits)[np.lexsort((-confidences, class_ids))]
-        ends = np.bincount(class_ids, minlength=self.classes).cumsum()
-        return list(map(_curve, np.split(hits, ends[:-1]), self._truths.tolist()))
-
-    def _claims(
-        self, boxes: Boxes, class_ids: NDArray[np.intp], truths: Truths
-    ) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-        """The truth of its class that each detection overlaps most, taken or not, and by how much."""
-        claims, overlaps = np.full(len(boxes), _UNMATCHED), np.zeros(len(boxes), np.float32)
-        for class_id in np.unique(truths.class_id):
-            rows, rivals = np.flatnonzero(class_ids == class_id), np.flatnonzero(truths.class_id == class_id)
-            table = iou(boxes[rows], truths.boxes[rivals])
-            claims[rows], overlaps[rows] = rivals[table.argmax(axis=1)], table.max(axis=1)
-        return np.where(overlaps > self.iou_thresh, claims, _UNMATCHED), overlaps
+    def report(self) -> dict[str, Any]:
+        matches = self.matches
+        precisions = [curve.average_precision(self._points) for curve in matches.curves()]
+        return {
+            "map": sum(precisions) / len(precisions),
+            "iou_thresh": matches.iou_thresh,
+            "points": self._points,
+            "thresh": matches.thresh,
+            "detections": matches.detections,
+            **matches.counts(),
+            "classes": [
+                {"class_id": class_id, "name": name, "ap": precisions[class_id], **matches.counts(class_id)}
+                for class_id, name in enumerate(self.task.class_names)
+            ],
+        }
 
 
-def _first_claims(claims: NDArray[np.intp]) -> NDArray[np.bool_]:
-    first = np.zeros(len(claims), bool)
-    first[np.unique(claims, return_index=True)[1]] = True
-    return first & (claims != _UNMATCHED)
+class TopK:
+    def __init__(self, valid: ValidationSet, network: Network, names: Names | None, top: int | None) -> None:
+        self.task = _LeafClassifier(valid.data, network, names, top)
+        self.truths = _true_classes(valid.data, self.task.class_names)
+        self._firsts = self._within_top = 0
+
+    def add(self, number: int, best: Classification) -> None:
+        self._firsts += self.truths[number] == int(best.class_id[0])
+        self._within_top += self.truths[number] in best.class_id
+
+    def report(self, seen: int | None = None) -> dict[str, Any]:
+        """Over the whole set, or the pictures seen so far."""
+        seen = seen or len(self.truths)
+        return {"top_1": self._firsts / seen, "top_k": self._within_top / seen, "k": self.task.top}
 
 
-def _curve(hits: NDArray[np.bool_], truths: int) -> Curve:
-    """`hits` says which of a class's detections, by falling confidence, are true positives."""
-    ranks = np.flatnonzero(hits) + 1
-    found = np.arange(1, len(ranks) + 1)
-    return Curve(found / max(truths, 1), np.maximum.accumulate((found / ranks)[::-1])[::-1])
+class _LeafClassifier(Classifier):
+    """As in `classifier valid`: of a tree, only the leaves rank, or the classes that `leaves` lists."""
+
+    def __init__(self, data: DataFile, network: Network, names: Names | None, top: int | None) -> None:
+        names, top = names or data.file("labels", "names"), top or data.integer("top") or 1
+        super().__init__(network, names=names, top=top, fit=model_of(network).dialect.valid_fit)
+        if self._tree and data.get("leaves"):
+            self._ranked = np.isin(self.class_names, read_names(data.file("leaves")))
+            if not self._ranked.any():
+                raise DarknetError(f"{data.place('leaves')}: none of these leaves is among the labels")
+        elif self._tree:
+            self._ranked = self._tree.leaves
 
 
-def truths_of(pictures: Sequence[str], classes: int, required: bool = True) -> list[Truths]:
+def _true_boxes(pictures: Sequence[str], classes: int, required: bool = True) -> list[Truths]:
     """Each picture's labels. A picture without a label file has no objects, as in COCO."""
     paths = [label_path(picture) for picture in pictures]
     missing = dict.fromkeys(path for path in paths if not os.path.exists(path))
@@ -157,3 +172,18 @@ def truths_of(pictures: Sequence[str], classes: int, required: bool = True) -> l
             raise DarknetError(f"none of the pictures has a label file; the first should be {example}")
         log.warning("label files missing, so taken as empty: %d, such as %s", len(missing), example)
     return [NO_TRUTHS if path in missing else read_labels(path, classes) for path in paths]
+
+
+def _true_classes(data: DataFile, labels: Sequence[str]) -> list[int]:
+    """By each path as it is written, so that the folder that the set lies in cannot add a label."""
+    paths = [line for line in split_lines(read_text(data.file("valid"), MAX_LIST_BYTES, "replace")) if line]
+    found = [[at for at, label in enumerate(labels) if label in path] for path in paths]
+    if not any(found):
+        raise DarknetError(f"no path in {data.file('valid')} holds a label; put each picture's in its name")
+    if without := [path for path, ids in zip(paths, found, strict=True) if not ids]:
+        log.warning("paths with no label, which count as wrong: %d, such as %s", len(without), without[0])
+    if several := [path for path, ids in zip(paths, found, strict=True) if len(ids) > 1]:
+        log.warning(
+            "paths with several labels, of which the first counts: %d, such as %s", len(several), several[0]
+        )
+    return [ids[0] if ids else -1 for ids in found]

@@ -11,12 +11,16 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..dialects import Fit
 from ..errors import DarknetError
 from ..formats.lists import expand, is_video_name
-from ..vision.pictures import Picture, Source, path_of
+from ..network import Network
+from ..vision.pictures import Picture, Source, as_picture, path_of
+from ..vision.resize import fit_picture
 from ..vision.video import Video
 
 Result = TypeVar("Result")
+Ready = Callable[[], bool]  # whether the next source can be had without waiting
 
 _MOST_READERS = 8
 _MOST_AHEAD, _MOST_BYTES_AHEAD = 16, 256 << 20  # pictures that wait for the network, beyond one batch
@@ -26,6 +30,11 @@ class Prepared(NamedTuple):
     picture: Picture
     path: str | None
     input: NDArray[np.float32]  # [channels, height, width]
+
+    @property
+    def colour_picture(self) -> Picture | None:
+        """None for a file that was decoded for a grey network, since it is still drawn in colour."""
+        return None if self.picture.shape[2] == 1 else self.picture
 
 
 class PictureTask(ABC, Generic[Result]):
@@ -49,17 +58,15 @@ class PictureTask(ABC, Generic[Result]):
         *,
         batch: int = 1,
         on_error: Callable[[DarknetError], object] | None = None,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """A result for each picture, in order. A path may also be a folder, glob, list file or video.
 
         A picture that cannot be read raises, unless `on_error` is there to be told about it.
         """
-        if batch < 1:
-            raise DarknetError(f"batch must be at least 1, not {batch}")
         if isinstance(sources, str | np.ndarray) or not isinstance(sources, Iterable):
             stacked = isinstance(sources, np.ndarray) and sources.ndim == 4
             sources = list(sources) if stacked else [sources]  # type: ignore[arg-type]
-        with closing(run(self._prepare, self._infer, _pictures_in(sources), batch)) as results:
+        with closing(run_task(self, _pictures_in(sources), batch)) as results:
             for result in results:
                 if not isinstance(result, DarknetError):
                     yield result
@@ -69,9 +76,25 @@ class PictureTask(ABC, Generic[Result]):
                     on_error(result)
 
 
+def prepared(source: Source, network: Network, fit: Fit) -> Prepared:
+    channels, height, width = network.input_shape
+    picture, path = as_picture(source, channels), path_of(source)
+    fitted = fit_picture(picture, width, height, fit)
+    return Prepared(as_picture(source) if channels == 1 and path is None else picture, path, fitted)
+
+
 def stacked_inputs(batch: Sequence[Prepared]) -> NDArray[np.float32]:
     """[pictures, channels, height, width], with no copy for a single picture."""
     return batch[0].input[None] if len(batch) == 1 else np.stack([item.input for item in batch])
+
+
+def run_task(
+    task: PictureTask[Result],
+    sources: Iterable[Source | DarknetError],
+    batch: int = 1,
+    ready: Ready = lambda: True,
+) -> Generator[Result | DarknetError, None, None]:
+    return run(task._prepare, task._infer, sources, batch, ready)
 
 
 def run(
@@ -79,7 +102,7 @@ def run(
     infer: Callable[[Sequence[Prepared]], Sequence[Result]],
     sources: Iterable[Source | DarknetError],
     batch: int = 1,
-    ready: Callable[[], bool] = lambda: True,
+    ready: Ready = lambda: True,
 ) -> Generator[Result | DarknetError, None, None]:
     """For each source in turn, its result, or the error that reading it raised.
 
@@ -87,6 +110,8 @@ def run(
     that it will not block. A picture that is already in memory is never taken ahead of need: it may
     be a camera's latest frame, in a buffer that the next one overwrites.
     """
+    if batch < 1:
+        raise DarknetError(f"batch must be at least 1, not {batch}")
     remaining = iter(sources)
     waiting: deque[Future[Prepared]] = deque()
     ahead, largest = 1, 1

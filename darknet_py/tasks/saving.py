@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, atomic_write, refuse_to_replace, wrap_os_errors
+from ..formats.files import PathLike, atomic_write, make_folder, refuse_to_replace
 from ..formats.lists import label_path
 from ..vision.pictures import save_picture
-from .detections import Detections
+from .detections import Detections, rows_by_box
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Folder:
     def __init__(self, path: PathLike, inputs: Inputs, background: Background) -> None:
         self._path, self._inputs, self._background = Path(path), inputs, background
         self._last_numbers: dict[str, int] = {}  # by name, folded for disks that ignore case
-        _make_folder(self._path)
+        make_folder(self._path)
 
     def save_drawn(self, font: PathLike | None, found: Detections) -> None:
         source = Path(found.path or "picture")
@@ -110,13 +110,8 @@ class Folder:
 
 def _save_crops(found: Detections, targets: list[Path]) -> None:
     for target, crop in zip(targets, found.crops(), strict=True):
-        _make_folder(target.parent)
+        make_folder(target.parent)
         save_picture(target, crop)
-
-
-def _make_folder(path: Path) -> None:
-    with wrap_os_errors(path, "make the folder"):
-        path.mkdir(parents=True, exist_ok=True)
 
 
 class Labels:
@@ -138,9 +133,9 @@ class Labels:
         refuse_to_replace(target, picture, *self._spared)
         ids, boxes = found.class_id.tolist(), found.xywhn.tolist()
         lines = [
-            "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(ids[row], *boxes[row]) for row, *_ in found._by_box()
+            "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(ids[row], *boxes[row]) for row, *_ in rows_by_box(found)
         ]
-        _make_folder(target.parent)
+        make_folder(target.parent)
         with atomic_write(target) as temporary:
             temporary.write_text("".join(lines))
 

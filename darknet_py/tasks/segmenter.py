@@ -4,23 +4,21 @@ from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
-import cv2
 import numpy as np
 
-from ..errors import DarknetError, suggestion
+from ..errors import DarknetError, Size, checked_fraction, checked_size, suggestion
 from ..formats.files import PathLike
-from ..importers.loading import Size, checked_size
-from ..layers.model import Model
+from ..importers.names import Names, class_names, reported_classes
+from ..importers.purpose import purpose_of
 from ..layers.solo import Solo
-from ..network import Network, backend_of, load_network, model_of, resized_network
+from ..network import Network, as_network, backend_of, model_of, resized_network
 from ..ops import Tensor
 from ..timing import span
 from ..vision.boxes import from_corners
 from ..vision.masks import Enlarger
 from ..vision.pictures import Picture, Source, as_picture, path_of
-from .detector import _fraction
+from ..vision.resize import normalized, scaled_to_fit
 from .instances import Instances
-from .names import Names, class_ids, class_names
 from .pipeline import PictureTask, Prepared
 from .solo import Decoded, Decoder
 
@@ -58,19 +56,20 @@ class Segmenter(PictureTask[Instances]):
         classes: Iterable[str | int] | None = None,
         **network_options: Any,
     ) -> None:
-        if isinstance(cfg, Network) and (weights is not None or network_options):
-            raise TypeError("a network that is already loaded takes no weights or network options")
         if mask_nms not in MASK_NMS:
             raise DarknetError(f"unknown mask_nms '{mask_nms}'; {suggestion(str(mask_nms), MASK_NMS)}")
         if nms is not None and mask_nms != "greedy":
             raise DarknetError("nms is the overlap for greedy suppression; set mask_nms to greedy as well")
-        self.thresh = _fraction("thresh", DEFAULT_THRESH if thresh is None else thresh)
-        self.mask_nms, self.nms = mask_nms, _fraction("nms", DEFAULT_GREEDY_NMS if nms is None else nms)
+        self.thresh = checked_fraction("thresh", DEFAULT_THRESH if thresh is None else thresh)
+        self.mask_nms, self.nms = (
+            mask_nms,
+            checked_fraction("nms", DEFAULT_GREEDY_NMS if nms is None else nms),
+        )
         size = checked_size(size)
 
-        self.network = cfg if isinstance(cfg, Network) else load_network(cfg, weights, **network_options)
+        self.network = as_network(cfg, weights, network_options)
         model = model_of(self.network)
-        head = solo_head(model)
+        head = self._head
         if self.network.outputs != list(head.sources):
             raise DarknetError("a segmenter needs the network's default outputs")
         _, height, width = model.input_shape
@@ -79,17 +78,14 @@ class Segmenter(PictureTask[Instances]):
         self.size = size or box
         largest = model.resized(self._padded(self.size))  # which refuses a size that is past the limits
         self.class_names = class_names(model, head.classes, names)
-        self._reported = np.array([not name.startswith("dont_show") for name in self.class_names])
-        if classes is not None:
-            wanted = class_ids([classes] if isinstance(classes, str) else classes, self.class_names)
-            self._reported = np.isin(np.arange(head.classes), wanted)
+        self._reported = np.array(reported_classes(self.class_names, classes))
         each = 2 * model.stored_bytes + largest.peak_activation_bytes()  # roughly, with packed weights
         self._most_networks = min(max(_MOST_BYTES_IN_NETWORKS // each, 2), _MOST_NETWORKS)
         self._networks = {(width, height): self.network}  # the least recently used first
 
     @property
     def _head(self) -> Solo:
-        return solo_head(model_of(self.network))
+        return _head_of(self.network)
 
     def _scaled(self, picture: Picture) -> Size:
         """As in mmdetection, the picture's longer side goes along the box's longer side."""
@@ -105,9 +101,8 @@ class Segmenter(PictureTask[Instances]):
     def _prepare(self, source: Source) -> Prepared:
         picture = as_picture(source)
         scaled = self._scaled(picture)
-        return Prepared(
-            picture, path_of(source), normalized(picture, self._head, scaled, self._padded(scaled))
-        )
+        fitted = normalized(picture, self._head, scaled, self._padded(scaled))
+        return Prepared(picture, path_of(source), fitted)
 
     def _network_for(self, size: Size) -> Network:
         """Padding further, to one size for all, would be wrong: the grids span the padded input."""
@@ -126,9 +121,7 @@ class Segmenter(PictureTask[Instances]):
         outputs = [output[0] for output in network.forward(item.input[None])]
         seconds = perf_counter() - started
         greedy_limit = (self.nms or 1.0) if self.mask_nms == "greedy" else None
-        decoded = Decoder(
-            solo_head(model_of(network)), self.thresh, greedy_limit, backend_of(self.network).gemm
-        )(outputs)
+        decoded = Decoder(_head_of(network), self.thresh, greedy_limit, backend_of(network).gemm)(outputs)
         with span("enlarge_masks"):
             return self._instances(item, decoded, seconds)
 
@@ -155,26 +148,13 @@ class Segmenter(PictureTask[Instances]):
         )
 
 
-def solo_head(model: Model) -> Solo:
-    if not isinstance(head := model.layers[-1], Solo):
-        raise DarknetError(
-            f"{model.cfg_path} does not end in a [solo] layer, so it is not a SOLOv2 model; "
-            "try `darknet detect` or `darknet classify`"
-        )
+def network_and_input(segmenter: Segmenter, source: Source) -> tuple[Network, Tensor]:
+    """The network that a picture goes through, which depends on its shape, and what that is given."""
+    x = segmenter._prepare(source).input
+    return segmenter._network_for((x.shape[2], x.shape[1])), x
+
+
+def _head_of(network: Network) -> Solo:
+    head = purpose_of(model_of(network), "segment").solo
+    assert head is not None
     return head
-
-
-def scaled_to_fit(picture: Picture, box: Size) -> Size:
-    height, width = picture.shape[:2]
-    scale = min(box[0] / width, box[1] / height)
-    return max(int(width * scale + 0.5), 1), max(int(height * scale + 0.5), 1)
-
-
-def normalized(picture: Picture, head: Solo, scaled: Size, padded: Size) -> Tensor:
-    """The network's input: the picture scaled, in RGB, normalised, and with zeros to the right and below."""
-    with span("resize_image"):
-        planes = cv2.split(cv2.resize(picture, scaled, interpolation=cv2.INTER_LINEAR))[::-1]
-        result = np.zeros((3, padded[1], padded[0]), np.float32)
-        for out, plane, mean, std in zip(result, planes, head.mean, head.std, strict=True):
-            out[: scaled[1], : scaled[0]] = cv2.LUT(plane, (np.arange(256, dtype=np.float32) - mean) / std)
-        return result

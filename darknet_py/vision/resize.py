@@ -1,21 +1,24 @@
-"""Darknet's ways of fitting a picture to a network's input.
+"""Darknet's ways of fitting a picture to a network's input, and SOLOv2's.
 
-All are one bilinear interpolation, with corners aligned and no antialiasing. They differ only in
+Darknet's are all one bilinear interpolation, with corners aligned and no antialiasing. They differ only in
 which source pixels each output row and column reads, and `Taps` says that.
 """
 
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import kernels
+from ..dialects import Fit
+from ..errors import Size
 from ..kernels.pictures import resample
+from ..layers.solo import Solo
 from ..timing import span
 from .pictures import Picture
 
-Fit = Literal["stretch", "letterbox", "cover", "square"]
 Planes = NDArray[np.float32]  # [channels, height, width]; RGB order, 0 to 1
 
 LETTERBOX_GREY = 0.5
@@ -104,3 +107,19 @@ def interpolate(picture: Picture, rows: Taps, columns: Taps, out: Planes) -> Non
         left *= columns.weights[0]
         right *= columns.weights[1]
         np.add(left, right, out=plane)
+
+
+def scaled_to_fit(picture: Picture, box: Size) -> Size:
+    height, width = picture.shape[:2]
+    scale = min(box[0] / width, box[1] / height)
+    return max(int(width * scale + 0.5), 1), max(int(height * scale + 0.5), 1)
+
+
+def normalized(picture: Picture, head: Solo, scaled: Size, padded: Size) -> Planes:
+    """SOLOv2's input: the picture scaled, in RGB, normalised, and with zeros to the right and below."""
+    with span("resize_image"):
+        planes = cv2.split(cv2.resize(picture, scaled, interpolation=cv2.INTER_LINEAR))[::-1]
+        result = np.zeros((3, padded[1], padded[0]), np.float32)
+        for out, plane, mean, std in zip(result, planes, head.mean, head.std, strict=True):
+            out[: scaled[1], : scaled[0]] = cv2.LUT(plane, (np.arange(256, dtype=np.float32) - mean) / std)
+        return result

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.errors import DarknetError
-from darknet_py.export.conversion import save_weights
 from darknet_py.export.onnx.writer import Writer
+from darknet_py.export.weights import save_weights
 from darknet_py.graph import trace
 from darknet_py.importers.loading import open_model
 from darknet_py.layers.model import Model

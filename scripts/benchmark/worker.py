@@ -7,12 +7,12 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from statistics import median
 from time import perf_counter, process_time, sleep
 from typing import Any
 
 import numpy as np
 
+from .clock import in_turn, with_and_without_spans
 from .engines import ENGINES, Files
 
 
@@ -59,10 +59,7 @@ class _Subject:
 
     def passes(self, seconds: float) -> list[float]:
         """The times of as many passes as fill `seconds`."""
-        times, end = [], perf_counter() + seconds
-        while not times or perf_counter() < end:
-            times.append(self._one_pass())
-        return times
+        return in_turn([self._one_pass], seconds=seconds)[0].tolist()
 
     def peak_bytes(self) -> int:
         """Not getrusage's figure, which starts from the parent's."""
@@ -82,19 +79,10 @@ class _Subject:
 
     def timing_ratio(self, seconds: float) -> float:
         """A pass with the profiler's timing on, over the pass before it."""
-        from darknet_py.timing import record
+        return float(np.median(np.divide(*with_and_without_spans(self._one_pass, 3, seconds))))
 
-        ratios, end = [], perf_counter() + seconds
-        while len(ratios) < 3 or perf_counter() < end:
-            plain = self._one_pass()
-            with record():
-                ratios.append(self._one_pass() / plain)
-        return median(ratios)
-
-    def _one_pass(self) -> float:
-        began = perf_counter()
+    def _one_pass(self) -> None:
         self._outputs = self._forward(self._x)
-        return perf_counter() - began
 
 
 def _serve(engine: str, files: list, threads: int) -> None:

@@ -9,7 +9,7 @@ from support import DATA, ROOT, spots
 from support.command_line import darknet
 from support.tiny_models import write_colour_classifier
 
-from darknet_py.tasks import profiling
+from darknet_py.analysis import profiling
 from darknet_py.timing import Span
 
 MODEL = "spots.cfg", "spots.weights", "red.png"

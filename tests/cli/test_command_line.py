@@ -7,7 +7,7 @@ import sys
 import pytest
 from support.command_line import darknet
 
-from darknet_py.cli.commands import command_first
+from darknet_py.cli.commands import COMMANDS, command_first
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,8 @@ def python(script, **environment):
 
 
 def test_help_imports_neither_numpy_nor_opencv():
-    run = python("main(['detect', '--help']); print({'numpy', 'cv2', 'tqdm'} & set(sys.modules))")
+    helps = "".join(f"main({[*name.split(), '--help']})\n" for name in COMMANDS)
+    run = python(helps + "print({'numpy', 'cv2', 'tqdm'} & set(sys.modules))")
     assert run.stdout.endswith("set()\n")
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from darknet_py.formats.records import Found, Frame, RecordFile
+from darknet_py.formats.records import Found, Frame, FrameWriter, Framing, RecordWriter
 
 AWKWARD = ['say "hi"\\', "犬, é", "=1+1", "a\nb\u2028", "not utf-8 \udcff"]
 
@@ -18,14 +18,14 @@ def frame(number, text="dog", **extras):
 
 
 def write(path, frames, extra_columns=()):
-    with closing(RecordFile(path, extra_columns)) as file:
+    with closing(FrameWriter(path, extra_columns)) as file:
         for each in frames:
             file.write(each)
     return path
 
 
 def test_json_parses_after_every_frame(tmp_path):
-    with closing(RecordFile(path := tmp_path / "a.json")) as file:
+    with closing(FrameWriter(path := tmp_path / "a.json")) as file:
         for number, text in enumerate(AWKWARD):
             assert len(json.loads(path.read_bytes())) == number
             file.write(frame(number, text))
@@ -73,12 +73,20 @@ def test_json_can_go_down_a_pipe(tmp_path):
 def test_a_file_that_can_grow_no_more_keeps_its_whole_frames(tmp_path):
     script = """
 import resource, sys
-from darknet_py.formats.records import Frame, RecordFile
+from darknet_py.formats.records import Frame, FrameWriter
 resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
-file = RecordFile(sys.argv[1])
+file = FrameWriter(sys.argv[1])
 for number in range(100):
     file.write(Frame(number, "dog.jpg", (1, 1), []))
 """
     run = subprocess.run([sys.executable, "-B", "-c", script, tmp_path / "a.json"], capture_output=True)
     assert b"DarknetError: cannot write" in run.stderr
     assert 3 < len(json.loads((tmp_path / "a.json").read_bytes())) < 10
+
+
+def test_a_closed_writer_carries_on_where_it_stopped(tmp_path):
+    writer = RecordWriter(path := tmp_path / "a.json", Framing("[", ",", "]"))
+    for records in (["1", "2"], ["3"]):
+        with closing(writer):
+            writer.append(*records)
+    assert path.read_text() == "[1,2,3]"

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from support.checkpoints import FIXTURES, SHAPES, sampled, save, seeded
+from seeded_tensors import sampled, seeded
+from support.checkpoints import FIXTURES, SHAPES, save
 
 from darknet_py import DarknetError, Segmenter, load_network
 from darknet_py.formats.pth import read_checkpoint

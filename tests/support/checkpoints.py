@@ -1,10 +1,8 @@
-"""Write PyTorch checkpoints without torch, and fill them with values that are the same on any machine."""
+"""Write PyTorch checkpoints without torch."""
 
-import math
 import pickle
 import struct
 import zipfile
-import zlib
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from support import DATA
 
 FIXTURES = DATA / "solov2"
 SHAPES = FIXTURES / "shapes.pth"  # trained by scripts/train_solov2_shapes.py
-SAMPLES = 400  # values recorded from each head output of a model with seeded weights
 
 _STORAGES = {"float32": "Float", "float16": "Half", "float64": "Double", "int64": "Long"}
 
@@ -68,19 +65,3 @@ def save(path, value, storages=(), legacy=False):
             for key, array in enumerate(storages):
                 archive.writestr(f"archive/data/{key}", array.tobytes())
     return path
-
-
-def seeded(name, shape):
-    """Values that suit the tensor of that name, and keep a deep network's activations moderate."""
-    noise = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
-    if len(shape) == 4:
-        noise *= math.sqrt(3 / math.prod(shape[1:]))
-    elif name.endswith((".weight", ".running_var")):
-        noise = 1 + 0.3 * noise
-    elif name != "input":
-        noise *= 0.2
-    return np.asarray(noise, np.float32)
-
-
-def sampled(output):
-    return output.ravel()[np.random.RandomState(0).randint(output.size, size=SAMPLES)]

@@ -15,7 +15,8 @@ from support.command_line import darknet
 from support.spots import BLUE, GREEN, RED
 from support.tiny_models import COLOURS, write_colour_classifier, write_tree_classifier, write_weights
 
-from darknet_py import Classifier, DarknetError, Detector, load_network
+from darknet_py import Classifier, DarknetError, Detector, evaluate, load_network
+from darknet_py.tasks import classifier
 from darknet_py.tasks.text import generate
 
 MODEL = "colour.cfg", "colour.weights"
@@ -128,6 +129,20 @@ def test_many_pictures_as_json_with_one_bad():
         json.loads(darknet("classify", *MODEL, "-json", stdin="set/red.png\n").out)["classes"][0]["name"]
         == "red"
     )
+
+
+def test_a_folder_is_classified_in_batches(monkeypatch):
+    singly, sizes, stack = darknet("classify", *MODEL, "set").out, [], classifier.stacked_inputs
+    monkeypatch.setattr(classifier, "stacked_inputs", lambda batch: sizes.append(len(batch)) or stack(batch))
+    assert darknet("classify", *MODEL, "set", "-batch", 2).out == singly
+    assert sizes == [2, 1]
+
+
+def test_evaluate_gives_a_classifiers_accuracy():
+    cv2.imwrite("set/red_mislabelled.png", plain((0, 255, 51)))  # green, and then red
+    Path("valid.txt").write_text("set/red.png\nset/red_mislabelled.png\n")
+    assert evaluate("colour.data", *MODEL) == {"top_1": 0.5, "top_k": 1, "k": 2}
+    assert evaluate("colour.data", *MODEL, top=1)["top_k"] == 0.5
 
 
 def test_a_label_in_the_sets_folder_is_not_a_pictures(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ import pytest
 from support import spots
 from support.command_line import darknet
 
-from darknet_py.cli import many
+from darknet_py.cli import batch_job
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")  # which comes with Dask
@@ -42,7 +42,7 @@ def folder():
 
 def after_each_picture(monkeypatch, action):
     printed = []
-    monkeypatch.setattr(many, "echo", lambda text: (printed.append(text), action(len(printed))))
+    monkeypatch.setattr(batch_job, "echo", lambda text: (printed.append(text), action(len(printed))))
 
 
 def test_coco64_survives_a_killed_worker_and_a_corrupt_picture(shared, client, monkeypatch):

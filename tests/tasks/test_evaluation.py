@@ -1,4 +1,4 @@
-"""`detector map` and `detector valid`."""
+"""`evaluate`, `detector map` and `detector valid`."""
 
 import json
 import subprocess
@@ -11,9 +11,9 @@ from support import spots
 from support.command_line import darknet
 from support.spots import BLUE, GREEN, RED
 
-from darknet_py import DarknetError
+from darknet_py import DarknetError, Detections, evaluate, load_network
 from darknet_py.formats.labels import Truths, read_labels
-from darknet_py.tasks.evaluation import Evaluation
+from darknet_py.tasks.average_precision import Matches
 
 MODEL = "set.data", "spots.cfg", "spots.weights"
 A, B, C, NOWHERE = ([x, 0.5, 0.1, 0.1] for x in (0.1, 0.3, 0.5, 0.9))
@@ -24,10 +24,15 @@ def truths(*boxes):
 
 
 def evaluated(found, *labelled):
-    evaluation = Evaluation(1)
-    boxes, scores = zip(*found, strict=True)
-    evaluation.add(np.array(boxes, np.float32), np.array(scores, np.float32)[:, None], *labelled)
-    return evaluation
+    boxes, scores = (np.array(column, np.float32) for column in zip(*found, strict=True))
+    class_id = np.zeros(len(found), np.intp)
+    matches = Matches(1)
+    matches.expect(labelled[0])
+    matches.add(
+        Detections(xywhn=boxes, confidence=scores, class_id=class_id, class_names=["a"], size=(1, 1)),
+        *labelled,
+    )
+    return matches
 
 
 def test_average_precision_by_hand():
@@ -40,7 +45,7 @@ def test_average_precision_by_hand():
 
 def test_counts_go_by_list_order_but_precision_by_score():
     evaluation = evaluated([(A, 0.1), (A, 0.9)], truths(A))
-    assert (evaluation.counts().tp, evaluation.counts().fp) == (0, 1)
+    assert (evaluation.counts()["tp"], evaluation.counts()["fp"]) == (0, 1)
     assert evaluation.curves()[0].average_precision() == 1
 
 
@@ -106,6 +111,33 @@ def test_map_of_a_set_made_by_hand(labelled):
     assert map_report("-iou_thresh", 0.9)["classes"][0]["tp"] == 1
     assert map_report("-points", 11)["classes"][1]["ap"] == pytest.approx(6 / 11)
     assert map_report("-thresh", 0.999)["tp"] == 0
+
+
+def test_evaluate_gives_what_the_command_prints(labelled):
+    assert evaluate(*MODEL) == map_report()
+    settings = {"iou_thresh": 0.9, "points": 11, "thresh": 0.5, "batch": 2}
+    flags = [word for name, value in settings.items() for word in (f"-{name}", value)]
+    assert evaluate(MODEL[0], load_network(*MODEL[1:]), **settings) == map_report(*flags)
+
+
+def test_a_class_that_is_never_shown_still_counts(labelled):
+    assert evaluate(*MODEL, ["dont_show", "green", "blue"])["classes"][0]["ap"] == 1
+
+
+def test_evaluate_raises_at_a_bad_picture_unless_someone_listens(labelled):
+    Path("set/val_012.png").write_text("not a picture")
+    with pytest.raises(DarknetError, match="val_012"):
+        evaluate(*MODEL)
+    errors = []
+    assert (evaluate(*MODEL, on_error=errors.append)["fn"], len(errors)) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"points": 1}, {"points": -1}, {"iou_thresh": 2}, {"thresh": -1}, {"batch": 0}]
+)
+def test_evaluate_refuses_a_wrong_setting(labelled, wrong):
+    with pytest.raises(DarknetError, match=f"^{min(wrong)} must"):
+        evaluate(*MODEL, **wrong)
 
 
 def test_a_bad_picture_counts_as_missed_and_fails_the_run(labelled):

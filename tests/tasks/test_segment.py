@@ -15,6 +15,7 @@ from support.command_line import darknet
 from darknet_py import DarknetError, Instances, Segmenter
 from darknet_py.formats.pth import read_checkpoint
 from darknet_py.tasks import solo
+from darknet_py.tasks.segmenter import network_and_input
 
 RECORDED = np.load(FIXTURES / "instances.npz")
 SCENES = sorted(FIXTURES.glob("scene*.png"))
@@ -35,8 +36,7 @@ def recorded(scene, variant="trained", thresh=0.3):
 
 
 def head_outputs(segmenter, picture):
-    x = segmenter._prepare(picture).input
-    network = segmenter._network_for(x.shape[:0:-1])
+    network, x = network_and_input(segmenter, picture)
     return network.layers[-1], [output[0] for output in network.forward(x[None])]
 
 

@@ -17,8 +17,8 @@ from ...ops import Tensor
 from ...ops.gemm import Gemm, blas
 from . import generated
 from .images import CONVERTERS, converted_paths
+from .layout import IMAGES, Layout, lay_out_tensors
 from .memory_map import DATA_ADDRESS
-from .plan import IMAGES, Plan, make_plan
 
 log = logging.getLogger(__name__)
 
@@ -38,36 +38,36 @@ def write_bundle(
     data_address: int = DATA_ADDRESS,
     reference_address: int | None = None,
     gemm: Gemm = blas,
-) -> Plan:
+) -> Layout:
     """Write a test of consecutive `layers`, with the values that the network's input `image` leads to.
 
     Raw binary images are always written; `formats` names others, from CONVERTERS.
     """
     for layer in layers:
         generated.c_options(layer)  # refuses before any work is done
-    plan = make_plan(model, layers, data_address, reference_address)
+    layout = lay_out_tensors(model, layers, data_address, reference_address)
     folder = Path(folder)
     with wrap_os_errors(folder, "write"):
         if folder.exists() and any(folder.iterdir()) and not (folder / _MARK).exists():
             raise DarknetError(f"{folder} holds other files; choose a new or empty folder")
-    outputs = _reference_outputs(plan, image, gemm)
+    outputs = _reference_outputs(layout, image, gemm)
 
     with wrap_os_errors(folder, "write"):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
-            _write_images(Path(staging), plan, outputs, formats)
-            _write_text(Path(staging), plan, outputs, tolerance)
+            _write_images(Path(staging), layout, outputs, formats)
+            _write_text(Path(staging), layout, outputs, tolerance)
             _copy_sources(Path(staging), folder)
             _remove_stale(folder)
             for path in Path(staging).iterdir():
                 os.replace(path, folder / path.name)
-    return plan
+    return layout
 
 
-def _reference_outputs(plan: Plan, image: Tensor, gemm: Gemm) -> dict[int, Tensor]:
-    indices = [index for index, name in plan.tensors if name == "output" and index != INPUT]
-    plan.model.check_memory(indices)
-    batches = ReferenceBackend(plan.model, indices, gemm).forward(image[None])
+def _reference_outputs(layout: Layout, image: Tensor, gemm: Gemm) -> dict[int, Tensor]:
+    indices = [index for index, name in layout.tensors if name == "output" and index != INPUT]
+    layout.model.check_memory(indices)
+    batches = ReferenceBackend(layout.model, indices, gemm).forward(image[None])
     outputs = {index: batch[0] for index, batch in zip(indices, batches, strict=True)}
     for index in sorted(outputs):
         if not np.isfinite(outputs[index]).all():
@@ -77,24 +77,26 @@ def _reference_outputs(plan: Plan, image: Tensor, gemm: Gemm) -> dict[int, Tenso
     return {INPUT: image, **outputs}
 
 
-def _write_images(staging: Path, plan: Plan, outputs: dict[int, Tensor], formats: Collection[str]) -> None:
+def _write_images(
+    staging: Path, layout: Layout, outputs: dict[int, Tensor], formats: Collection[str]
+) -> None:
     for region in IMAGES:
         path = staging / f"{region}.bin"
         with path.open("wb") as file:
-            for index, name in plan.keys_in(region):
-                tensor = outputs[index] if name == "output" else plan.model.layers[index].parameters[name]
+            for index, name in layout.keys_in(region):
+                tensor = outputs[index] if name == "output" else layout.model.layers[index].parameters[name]
                 file.write(tensor.astype("<f4", copy=False).tobytes())
-        for name in formats if plan.regions[region].size else ():
+        for name in formats if layout.regions[region].size else ():
             CONVERTERS[name](path)
 
 
-def _write_text(staging: Path, plan: Plan, outputs: dict[int, Tensor], tolerance: float) -> None:
+def _write_text(staging: Path, layout: Layout, outputs: dict[int, Tensor], tolerance: float) -> None:
     rms = {index: float(np.sqrt(np.square(x, dtype=np.float64).mean())) for index, x in outputs.items()}
     texts = {
-        "network.c": generated.network_c(plan, rms, tolerance),
-        "memory_map.h": generated.memory_map_h(plan),
-        "memory_map.mk": generated.memory_map_mk(plan),
-        _MARK: generated.memory_map_json(plan, tolerance),
+        "network.c": generated.network_c(layout, rms, tolerance),
+        "memory_map.h": generated.memory_map_h(layout),
+        "memory_map.mk": generated.memory_map_mk(layout),
+        _MARK: generated.memory_map_json(layout, tolerance),
     }
     for name, text in texts.items():
         (staging / name).write_text(text)

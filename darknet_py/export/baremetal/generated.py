@@ -12,8 +12,8 @@ from ...layers.reshaping import Upsample
 from ...layers.routing import Joining, Route, Shortcut
 from ...layers.yolo import Yolo
 from ...ops.window import Window
+from .layout import IMAGES, Key, Layout
 from .memory_map import end_of
-from .plan import IMAGES, Key, Plan
 
 _ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "tanh", "swish", "mish")
 _PARAMETER_FIELDS = {"rolling_mean": "means", "rolling_variance": "variances"}
@@ -77,22 +77,23 @@ def _window(window: Window) -> Fields:
     return {"size": window.size, "stride_y": down, "stride_x": across, "padding": window.rows.before}
 
 
-def network_c(plan: Plan, reference_rms: Mapping[int, float], tolerance: float) -> str:
+def network_c(layout: Layout, reference_rms: Mapping[int, float], tolerance: float) -> str:
     entries = (
-        "\n".join(_assignments(_entry(plan, layer, reference_rms[layer.index]), 8)) for layer in plan.layers
+        "\n".join(_assignments(_entry(layout, layer, reference_rms[layer.index]), 8))
+        for layer in layout.layers
     )
     return (
         "/* The layers under test, written by darknet export-layer. */\n"
         '#include "layers.h"\n#include "memory_map.h"\n\n'
         f"const float tolerance = {_literal(tolerance)};\n"
-        f"const int layer_count = {len(plan.layers)};\n\n"
+        f"const int layer_count = {len(layout.layers)};\n\n"
         "const Layer layers[] = {\n" + "".join(f"    {{\n{entry}\n    }},\n" for entry in entries) + "};\n"
     )
 
 
-def _entry(plan: Plan, layer: Layer, reference_rms: float) -> Fields:
+def _entry(layout: Layout, layer: Layer, reference_rms: float) -> Fields:
     def address(key: Key, region: str = "") -> str:
-        placed = plan.tensors[key]
+        placed = layout.tensors[key]
         return f"{(region or placed.region).upper()}_ADDRESS + {placed.offset:#x}"
 
     def tensor(index: int, shape: Shape) -> str:
@@ -132,29 +133,31 @@ def _literal(value: object) -> str:
     return f"{value!r}f" if isinstance(value, float) else str(value)
 
 
-def memory_map_h(plan: Plan) -> str:
+def memory_map_h(layout: Layout) -> str:
     lines = ["/* The target's memory, written by darknet export-layer. */", "#pragma once", ""]
-    for name, region in plan.regions.items():
+    for name, region in layout.regions.items():
         lines.append(f"#define {name.upper() + '_ADDRESS':18} {region.address:#010x}ull")
         lines.append(f"#define {name.upper() + '_BYTES':18} {region.size}")
-    return "\n".join([*lines, "", f"#define {'MEMORY_END':18} {end_of(plan.regions.values()):#010x}ull", ""])
+    return "\n".join(
+        [*lines, "", f"#define {'MEMORY_END':18} {end_of(layout.regions.values()):#010x}ull", ""]
+    )
 
 
-def memory_map_mk(plan: Plan) -> str:
-    lines = [f"{name.upper()}_ADDRESS = {plan.regions[name].address:#010x}" for name in IMAGES]
-    return "\n".join([*lines, f"MEMORY_MIB = {-(-end_of(plan.regions.values()) >> 20)}", ""])
+def memory_map_mk(layout: Layout) -> str:
+    lines = [f"{name.upper()}_ADDRESS = {layout.regions[name].address:#010x}" for name in IMAGES]
+    return "\n".join([*lines, f"MEMORY_MIB = {-(-end_of(layout.regions.values()) >> 20)}", ""])
 
 
-def memory_map_json(plan: Plan, tolerance: float) -> str:
+def memory_map_json(layout: Layout, tolerance: float) -> str:
     def tensors(region: str) -> Iterator[Fields]:
-        for index, name in plan.keys_in(region):
-            placed = plan.tensors[index, name]
-            address = plan.regions[region].address + placed.offset
+        for index, name in layout.keys_in(region):
+            placed = layout.tensors[index, name]
+            address = layout.regions[region].address + placed.offset
             yield {"layer": index, "name": name, "address": address, "shape": placed.shape}
 
     described = {
-        "dialect": plan.model.dialect.name,
-        "layers": [layer.index for layer in plan.layers],
+        "dialect": layout.model.dialect.name,
+        "layers": [layer.index for layer in layout.layers],
         "tolerance": tolerance,
         "regions": [
             {
@@ -164,7 +167,7 @@ def memory_map_json(plan: Plan, tolerance: float) -> str:
                 "file": f"{name}.bin" if name in IMAGES else None,
                 "tensors": list(tensors(name)),
             }
-            for name, region in plan.regions.items()
+            for name, region in layout.regions.items()
         ],
     }
     return json.dumps(described, indent=2) + "\n"

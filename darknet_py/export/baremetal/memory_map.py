@@ -12,7 +12,7 @@ ALIGNMENT = 64  # a cache line, and whole rows of a 16-lane memory
 ADDRESS_LIMIT = 1 << 32
 
 
-class Region(NamedTuple):
+class MemoryRegion(NamedTuple):
     name: str
     address: int
     size: int  # bytes
@@ -21,7 +21,7 @@ class Region(NamedTuple):
     def end(self) -> int:
         return self.address + self.size
 
-    def overlaps(self, other: "Region") -> bool:
+    def overlaps(self, other: "MemoryRegion") -> bool:
         return max(self.address, other.address) < min(self.end, other.end)
 
     def __str__(self) -> str:
@@ -29,14 +29,14 @@ class Region(NamedTuple):
 
 
 _FIXED = (
-    Region("program", 0, 0x10_0000),  # link.ld's code, variables and stack
-    Region("console", 0x01FF_FFF0, 16),
+    MemoryRegion("program", 0, 0x10_0000),  # link.ld's code, variables and stack
+    MemoryRegion("console", 0x01FF_FFF0, 16),
 )
 
 
 def lay_out(
     data_sizes: dict[str, int], reference_size: int, data_address: int, reference_address: int | None
-) -> dict[str, Region]:
+) -> dict[str, MemoryRegion]:
     """Pack the data regions from `data_address`, and place the reference. Returns them in address order.
 
     With no `reference_address`, the reference takes the usual one or else the next that is free.
@@ -48,9 +48,9 @@ def lay_out(
     regions = list(_FIXED)
     data_end = data_address
     for name, size in data_sizes.items():
-        regions.append(Region(name, data_end, size))
+        regions.append(MemoryRegion(name, data_end, size))
         data_end = _aligned(data_end + size)
-    reference = Region("reference", REFERENCE_ADDRESS, reference_size)
+    reference = MemoryRegion("reference", REFERENCE_ADDRESS, reference_size)
     if reference_address is not None:
         reference = reference._replace(address=reference_address)
     elif any(map(reference.overlaps, regions)):
@@ -61,7 +61,7 @@ def lay_out(
     return {region.name: region for region in sorted(regions, key=lambda region: region.address)}
 
 
-def end_of(regions: Iterable[Region]) -> int:
+def end_of(regions: Iterable[MemoryRegion]) -> int:
     return max(region.end for region in regions)
 
 
@@ -69,7 +69,7 @@ def _aligned(address: int) -> int:
     return -(-address // ALIGNMENT) * ALIGNMENT
 
 
-def _check(regions: list[Region]) -> None:
+def _check(regions: list[MemoryRegion]) -> None:
     for first, second in combinations(regions, 2):
         if first.overlaps(second):
             raise DarknetError(

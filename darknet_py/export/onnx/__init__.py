@@ -1,8 +1,6 @@
 """A feed-forward network as an ONNX model."""
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
 from ... import __version__
 from ...errors import DarknetError, import_extra
@@ -12,8 +10,7 @@ from ...graph.heads import decode as decode_heads
 from ...graph.values import Value
 from ...layers.model import Model
 from ...layers.recurrent import History, Recurrent
-from ...layers.solo import Solo
-from ...vision.resize import LETTERBOX_GREY
+from .metadata import metadata
 from .writer import Writer
 
 MAX_BYTES = 2**31 - (16 << 20)  # a protocol buffer holds 2 GiB, and the graph needs some of that
@@ -33,7 +30,7 @@ def write_onnx(
         outputs = dict(zip(("boxes", "scores"), decode_heads(traced, model.heads), strict=True))
     exported = Writer(onnx, "batch" if dynamic else 1).model(traced.input, outputs)
     exported.producer_name, exported.producer_version = "darknet_py", __version__
-    onnx.helper.set_model_props(exported, _metadata(model, names))
+    onnx.helper.set_model_props(exported, metadata(model, names))
     with atomic_write(path) as temporary:
         temporary.write_bytes(exported.SerializeToString())
 
@@ -52,27 +49,3 @@ def _check_exportable(model: Model, decode: bool) -> None:
         )
     if 4 * model.parameter_count > MAX_BYTES:
         raise DarknetError(f"{model.cfg_path} has more parameters than the 2 GiB that an ONNX file holds")
-
-
-def _metadata(model: Model, names: Sequence[str]) -> dict[str, str]:
-    described: dict[str, Any] = {"names": list(names)} if names else {}
-    if len(model.input_shape) == 3:
-        described["preprocessing"] = _preprocessing(model)
-    if model.heads:
-        exponent = model.heads[-1].nms_exponent
-        described["postprocessing"] = {"thresh": model.dialect.thresh, "diou_exponent": exponent}
-    as_text = {key: json.dumps(value, ensure_ascii=False) for key, value in described.items()}
-    return {"dialect": model.dialect.name, **as_text}
-
-
-def _preprocessing(model: Model) -> dict[str, Any]:
-    """How a picture becomes the input, which is (pixel - mean) / std."""
-    channels, height, width = model.input_shape
-    steps: dict[str, Any] = {"width": width, "height": height, "layout": "NCHW"}
-    steps["color"] = {1: "gray", 3: "RGB"}.get(channels)
-    if isinstance(head := model.layers[-1], Solo):
-        steps |= {"mean": head.mean, "std": head.std, "align_corners": False}
-        return steps | ({"fit": "top_left", "fill": 0.0} if head.keep_ratio else {"fit": "stretch"})
-    steps |= {"mean": [0] * channels, "std": [255] * channels, "align_corners": True}
-    fit = ("letterbox" if model.letter_box else "stretch") if model.heads else model.dialect.predict_fit
-    return steps | {"fit": fit} | ({"fill": float(LETTERBOX_GREY)} if fit == "letterbox" else {})

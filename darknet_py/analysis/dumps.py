@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 
 from ..errors import DarknetError
 from ..formats.files import PathLike, atomic_write, wrap_os_errors
+from ..importers.purpose import purpose_of
 from ..layers.base import INPUT
 from ..layers.model import Model
-from ..layers.solo import Solo
 from ..ops import Tensor
 from ..vision.pictures import as_picture
-from ..vision.resize import Fit, fit_picture
-from .segmenter import normalized, scaled_to_fit
+from ..vision.resize import fit_picture, normalized, scaled_to_fit
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +31,8 @@ class Difference(NamedTuple):
     departure: str | None  # in words; None if every value is within the tolerance
 
 
-def network_input(model: Model, path: PathLike, letter_box: bool) -> Tensor:
-    """A picture as `detect`, `segment`, or for a model with no heads `classify`, gives it to the network.
+def network_input(model: Model, path: PathLike, letter_box: bool | None) -> Tensor:
+    """A picture as the command that the model is for gives it to the network.
 
     A .npy or raw file is taken as that input itself.
     """
@@ -44,15 +43,12 @@ def network_input(model: Model, path: PathLike, letter_box: bool) -> Tensor:
         return np.array(values, np.float32).reshape(shape)
     if len(model.input_shape) != 3:
         raise DarknetError(f"{model.cfg_path} takes a flat vector, not a picture; give it as a .npy file")
-    channels, height, width = model.input_shape
-    if isinstance(head := model.layers[-1], Solo):
+    purpose, (channels, height, width) = purpose_of(model), model.input_shape
+    if head := purpose.solo:
         picture = as_picture(path)
         scaled = scaled_to_fit(picture, (width, height)) if head.keep_ratio else (width, height)
         return normalized(picture, head, scaled, (width, height))
-    fit: Fit = model.dialect.predict_fit
-    if model.heads or letter_box:
-        fit = "letterbox" if letter_box or model.letter_box else "stretch"
-    return fit_picture(as_picture(path, channels), width, height, fit)
+    return fit_picture(as_picture(path, channels), width, height, "letterbox" if letter_box else purpose.fit)
 
 
 def dump_path(folder: PathLike, index: int, form: str) -> Path:

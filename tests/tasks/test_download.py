@@ -11,7 +11,8 @@ import pytest
 from support.command_line import darknet
 
 from darknet_py.cli import main
-from darknet_py.formats.published import PUBLISHED, Published, download
+from darknet_py.formats.published import PUBLISHED, Published
+from darknet_py.tasks.download import download
 
 REAL = dict(PUBLISHED)
 BODY = bytes(range(256)) * 4096
@@ -109,11 +110,11 @@ def test_a_url_without_a_scheme_is_reported():
     assert "unknown url type" in run.err
 
 
-def test_nothing_has_a_name_until_it_is_checked(tmp_path):
+def test_the_file_gets_its_name_only_when_it_is_checked(tmp_path):
     listings = []
 
     def interrupt(_):
-        listings.append(list(tmp_path.iterdir()))
+        listings.append(list(tmp_path.glob("toy*")))
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

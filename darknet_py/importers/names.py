@@ -60,6 +60,14 @@ def class_ids(wanted: Iterable[str | int], names: Sequence[str]) -> list[int]:
     return ids
 
 
+def reported_classes(names: Sequence[str], wanted: Iterable[str | int] | None) -> list[bool]:
+    """Whether each class is among those wanted. By default all are, but for those named dont_show."""
+    if wanted is None:
+        return [not name.startswith("dont_show") for name in names]
+    ids = set(class_ids([wanted] if isinstance(wanted, str) else wanted, names))
+    return [at in ids for at in range(len(names))]
+
+
 def _default_file(cfg: Path | None, classes: int) -> Path | None:
     if cfg and os.path.isfile(beside := Path(cfg).with_suffix(".names")):
         return beside

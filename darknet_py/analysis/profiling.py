@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import Size
 from ..formats.files import PathLike
-from ..importers.loading import Size
+from ..importers.purpose import purpose_of
 from ..layers.base import Layer
-from ..layers.solo import Solo
 from ..network import Network, load_network, model_of
+from ..tasks.classifier import Classifier
+from ..tasks.detector import Detector
+from ..tasks.segmenter import Segmenter, network_and_input
 from ..timing import Span, record
-from .classifier import Classifier
-from .detector import Detector
 
 _FORWARD = "forward_network"
 # With no number of runs given, there are as many as fit in this time, within these bounds.
@@ -117,27 +118,19 @@ class _Use(NamedTuple):
 
 
 def _whole_use(network: Network, picture: PathLike, thresh: float | None, size: Size | None) -> _Use:
-    model = model_of(network)
-    last = model.layers[model.default_outputs[-1]]
-    if model.heads:
-        detector = Detector(network, names=_numbers(max(head.classes for head in model.heads)), thresh=thresh)
+    purpose = purpose_of(model_of(network))
+    numbers = [str(number) for number in range(purpose.classes)] if purpose.has_names else []  # need no file
+    if purpose.command == "detect":
+        detector = Detector(network, names=numbers, thresh=thresh)
         return _Use(network, lambda out: detector(picture).save(out))
-    if isinstance(solo := model.layers[-1], Solo):
-        from .segmenter import Segmenter
-
-        segmenter = Segmenter(network, names=_numbers(solo.classes), thresh=thresh, size=size)
-        _, height, width = segmenter._prepare(picture).input.shape
-        return _Use(segmenter._network_for((width, height)), lambda out: segmenter(picture).save(out))
-    if last.type == "softmax" and len(network.input_shape) == 3 and network.input_shape[0] in (1, 3, 4):
-        classifier = Classifier(network, names=_numbers(last.outputs))
+    if purpose.command == "segment":
+        segmenter = Segmenter(network, names=numbers, thresh=thresh, size=size)
+        return _Use(network_and_input(segmenter, picture)[0], lambda out: segmenter(picture).save(out))
+    if purpose.has_names and network.input_shape[0] in (1, 3, 4):
+        classifier = Classifier(network, names=numbers)
         return _Use(network, lambda _: classifier(picture))
     noise = np.random.default_rng(0).random((1, *network.input_shape), np.float32)
     return _Use(network, lambda _: network.forward(noise))
-
-
-def _numbers(classes: int) -> list[str]:
-    """Names that need no file."""
-    return [str(number) for number in range(classes)]
 
 
 def _moved(span: Span, seconds: float) -> Span:

@@ -9,7 +9,7 @@ from ...formats.weights import VALUE_BYTES
 from ...layers.base import Layer, Shape
 from ...layers.convolutional import Convolutional
 from ...layers.model import Model
-from .memory_map import Region, lay_out
+from .memory_map import MemoryRegion, lay_out
 
 IMAGES = ("input", "parameters", "reference")  # the regions that are loaded from files
 
@@ -24,22 +24,22 @@ Key = tuple[int, str]  # a layer's index, and "output" or the name of a paramete
 
 
 @dataclass(frozen=True)
-class Plan:
+class Layout:
     """A region's tensors lie end to end. The reference is laid out as the output is."""
 
     model: Model
     layers: Sequence[Layer]
     tensors: dict[Key, Placed]
-    regions: dict[str, Region]
+    regions: dict[str, MemoryRegion]
 
     def keys_in(self, region: str) -> list[Key]:
         region = "output" if region == "reference" else region
         return [key for key, placed in self.tensors.items() if placed.region == region]
 
 
-def make_plan(
+def lay_out_tensors(
     model: Model, layers: Sequence[Layer], data_address: int, reference_address: int | None
-) -> Plan:
+) -> Layout:
     """`layers` are consecutive. Whatever they read of earlier layers becomes the input."""
     tensors: dict[Key, Placed] = {}
     sizes = dict.fromkeys(("input", "parameters", "output"), 0)
@@ -56,4 +56,4 @@ def make_plan(
             place("parameters", layer.index, spec.name, spec.shape)
         place("output", layer.index, "output", layer.output_shape)
     sizes["workspace"] = max(layer.workspace_bytes for layer in layers)
-    return Plan(model, layers, tensors, lay_out(sizes, sizes["output"], data_address, reference_address))
+    return Layout(model, layers, tensors, lay_out(sizes, sizes["output"], data_address, reference_address))

@@ -11,8 +11,8 @@ import numpy as np
 from ..errors import DarknetError
 from ..formats.files import PathLike, locate, wrap_os_errors
 from ..formats.weights import VALUE_BYTES, Header, WeightsFile
-from ..importers import Archive
-from ..importers.loading import describe_model, is_archive
+from ..importers import Archive, is_archive
+from ..importers.loading import describe_model
 from ..importers.size_mismatch import explain_size_mismatch, what_else
 from ..layers.base import Layer
 from ..layers.model import Model
@@ -107,22 +107,12 @@ def _of_archive(model: Model, archive: Archive, path: Path) -> Inventory:
     def read(layer: Layer, name: str) -> Tensor:
         return np.zeros(0, np.float32) if inventory.problem else read_layer(layer)[name]
 
-    for layer in (layer for layer in model.layers if layer.specs):
-        arrays = [Array(spec.name, spec.size, partial(read, layer, spec.name)) for spec in layer.specs]
-        inventory.layers[layer] = arrays
-    if path.suffix.lower() == ".gguf":
-        _add_gguf_places(inventory, model)
+    places = archive.places(model)
+    for layer in model.layers:
+        for spec in layer.specs:
+            array = Array(spec.name, spec.size, partial(read, layer, spec.name))
+            if at := places.get((layer.index, spec.name)):  # read directly, since the loader refuses NaN
+                values = array.read if inventory.problem else at.read
+                array = Array(spec.name, spec.size, values, at.start, at.start + at.size, at.name, at.type)
+            inventory.layers.setdefault(layer, []).append(array)
     return inventory
-
-
-def _add_gguf_places(inventory: Inventory, model: Model) -> None:
-    from ..formats.gguf import GgufFile
-    from ..importers.gguf import tensor_names
-
-    file, names = GgufFile(inventory.path), tensor_names(model)
-    for layer, arrays in inventory.layers.items():
-        for at, array in enumerate(arrays):
-            if found := file.tensors.get(names[layer.index, array.name]):
-                read = array.read if inventory.problem else partial(file.read, found.name)
-                end = found.start + found.size
-                arrays[at] = Array(array.name, array.count, read, found.start, end, found.name, found.type)

@@ -1,0 +1,27 @@
+"""What a model costs, from its cfg alone."""
+
+from typing import Any
+
+from ..layers.convolutional import Convolutional
+from ..layers.model import Model
+
+
+def totals(model: Model) -> dict[str, Any]:
+    return {
+        "bflops": sum(layer.flops for layer in model.layers) / 1e9,
+        "parameters": model.parameter_count,
+        "weights_bytes": model.stored_bytes + (model.header.size if model.header else 20),
+        "workspace_bytes": max(layer.workspace_bytes for layer in model.layers),
+        "peak_activation_bytes": model.peak_activation_bytes(),
+    }
+
+
+def operations(model: Model) -> int:
+    """As the C programs count them."""
+    count = 0
+    for layer in model.layers:
+        if isinstance(layer, Convolutional):
+            count += layer.flops * (1 if model.dialect.ops_counts_groups else layer.groups)
+        elif layer.type in ("connected", "rnn", "gru", "lstm"):
+            count += layer.flops
+    return count

@@ -1,0 +1,77 @@
+"""What the results of every task share: a row for each named class, and a picture to draw them on."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import DarknetError
+from ..formats.files import PathLike, refuse_to_replace
+from ..timing import span
+from ..vision.pictures import Picture, as_picture, encode, save_picture
+
+Self = TypeVar("Self", bound="PictureResult")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PictureResult:
+    class_id: NDArray[np.intp]
+    class_names: Sequence[str]  # the model's, by class number
+    path: str | None = None
+    image: Picture | None = None  # if None, it is read from `path` when needed
+    seconds: float = 0.0  # in the network
+
+    _PER_ROW: ClassVar[tuple[str, ...]] = ("class_id",)
+
+    if TYPE_CHECKING:
+
+        @property
+        def confidence(self) -> NDArray[np.float32]: ...
+
+    @property
+    def names(self) -> list[str]:
+        """Each row's class name."""
+        return [self.class_names[class_id] for class_id in self.class_id.tolist()]
+
+    def __len__(self) -> int:
+        return len(self.class_id)
+
+    def __getitem__(self: Self, index: slice | ArrayLike) -> Self:
+        rows = np.atleast_1d(np.arange(len(self))[index])  # type: ignore[index]
+        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in self._PER_ROW})
+
+    def __iter__(self: Self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        rows = [f"{name} {score:.0%}" for name, score in zip(self.names[:8], self.confidence, strict=False)]
+        more = [f"and {len(self) - 8} more"] * (len(self) > 8)
+        return f"<{type(self).__name__}: {', '.join(rows + more) or 'none'}>"
+
+    def draw(self, font: PathLike | None = None) -> Picture:
+        """A BGR copy of the picture with the rows drawn on it. `font` is a TrueType file, for any script."""
+        with span("draw_detections"):
+            canvas = self._picture().copy()
+            self._paint(canvas, font)
+        return canvas
+
+    def save(self, path: PathLike, font: PathLike | None = None) -> None:
+        """Write what `draw` gives, in the format that the name's suffix asks for."""
+        refuse_to_replace(path, self.path)
+        save_picture(path, self.draw(font))
+
+    def _repr_jpeg_(self) -> bytes:
+        """What a notebook shows."""
+        return encode(self.draw(), ".jpg")
+
+    def _picture(self) -> Picture:
+        source = self.path if self.image is None else self.image
+        if source is None:
+            raise DarknetError("this result has neither a picture nor a path to one")
+        return as_picture(source)
+
+    def _paint(self, canvas: Picture, font: PathLike | None) -> None:
+        raise NotImplementedError

@@ -1,0 +1,52 @@
+"""`convert`, from Python. The formats themselves are tested with their importers and in test_onnx.py."""
+
+from pathlib import Path
+
+import pytest
+from support import spots
+from support.command_line import darknet
+
+from darknet_py import DarknetError, Detector, convert
+
+
+@pytest.fixture
+def model():
+    return spots.write_model(".")
+
+
+@pytest.mark.parametrize(("suffix", "package"), [("gguf", "gguf"), ("onnx", "onnx"), ("weights", "numpy")])
+def test_it_writes_what_the_command_does(model, suffix, package):
+    pytest.importorskip(package)
+    written = convert(*model, out=f"called.{suffix}", size=(64, 64))
+    typed = darknet("convert", *model, f"typed.{suffix}", "-size", 64).out.split()
+    assert written[0] == Path(f"called.{suffix}")
+    assert [path.read_bytes() for path in written] == [Path(name).read_bytes() for name in typed]
+
+
+def test_names_may_be_a_list(model):
+    weights, cfg, _ = convert(*model, ["a", "b", "c"], out="copy.weights")
+    assert Detector(cfg, weights).class_names == ("a", "b", "c")
+
+
+def test_it_replaces_a_file_only_when_told_to_and_never_an_input(model):
+    Path("old.weights").write_text("mine")
+    with pytest.raises(DarknetError, match="exists"):
+        convert(*model, out="old.weights")
+    convert(*model, out="old.weights", overwrite=True)
+    assert Path("old.weights").read_bytes() == Path(model[1]).read_bytes()
+    with pytest.raises(DarknetError, match="also an input"):
+        convert(*model, out=model[1], overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"out": "a.bin"}, "which format"),
+        ({"out": "a.gguf", "dtype": "f64"}, "unknown dtype"),
+        ({"out": "a.onnx", "dtype": "f16"}, "is for .gguf"),
+        ({"out": "a.gguf", "decode": True}, "is for .onnx"),
+    ],
+)
+def test_a_wrong_request_fails_before_any_file_is_read(wrong, message):
+    with pytest.raises(DarknetError, match=message):
+        convert("absent.cfg", "absent.weights", **wrong)
