@@ -4,30 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .errors import DarknetError
-    from .export.conversion import convert
-    from .network import Network, load_network
-    from .tasks.classifier import Classification, Classifier
-    from .tasks.detections import Detections
-    from .tasks.detector import Detector
-    from .tasks.evaluation import evaluate
-    from .tasks.instances import Instances
-    from .tasks.segmenter import Segmenter
+    from .errors import DarknetError as DarknetError
+    from .export.conversion import convert as convert
+    from .network import Network as Network
+    from .network import load_network as load_network
+    from .tasks.classifier import Classification as Classification
+    from .tasks.classifier import Classifier as Classifier
+    from .tasks.detections import Detections as Detections
+    from .tasks.detector import Detector as Detector
+    from .tasks.evaluation import evaluate as evaluate
+    from .tasks.instances import Instances as Instances
+    from .tasks.segmenter import Segmenter as Segmenter
 
 __version__ = "0.1.0"
-__all__ = [
-    "Classification",
-    "Classifier",
-    "DarknetError",
-    "Detections",
-    "Detector",
-    "Instances",
-    "Network",
-    "Segmenter",
-    "convert",
-    "evaluate",
-    "load_network",
-]
 
 # Imported on first use, so that a program pays for NumPy and OpenCV only when it needs them.
 _HOMES = {
@@ -43,6 +32,7 @@ _HOMES = {
     "evaluate": "tasks.evaluation",
     "load_network": "network",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -112,25 +112,23 @@ class Profiler:
         return Profile(root, self._network.layers, self._network.backend, len(self._runs), self._warmed_up)
 
 
-class _Use(NamedTuple):
-    network: Network  # the one that runs; a segmenter's is made to suit the picture
-    run: Callable[[Path], object]  # given the file to save
-
-
-def _whole_use(network: Network, picture: PathLike, thresh: float | None, size: Size | None) -> _Use:
+def _whole_use(
+    network: Network, picture: PathLike, thresh: float | None, size: Size | None
+) -> tuple[Network, Callable[[Path], object]]:
+    """The network that runs, which a segmenter makes to suit the picture; and one use, given its output."""
     purpose = purpose_of(model_of(network))
     numbers = [str(number) for number in range(purpose.classes)] if purpose.has_names else []  # need no file
     if purpose.command == "detect":
         detector = Detector(network, names=numbers, thresh=thresh)
-        return _Use(network, lambda out: detector(picture).save(out))
+        return network, lambda out: detector(picture).save(out)
     if purpose.command == "segment":
         segmenter = Segmenter(network, names=numbers, thresh=thresh, size=size)
-        return _Use(network_and_input(segmenter, picture)[0], lambda out: segmenter(picture).save(out))
+        return network_and_input(segmenter, picture)[0], lambda out: segmenter(picture).save(out)
     if purpose.has_names and network.input_shape[0] in (1, 3, 4):
         classifier = Classifier(network, names=numbers)
-        return _Use(network, lambda _: classifier(picture))
+        return network, lambda _: classifier(picture)
     noise = np.random.default_rng(0).random((1, *network.input_shape), np.float32)
-    return _Use(network, lambda _: network.forward(noise))
+    return network, lambda _: network.forward(noise)
 
 
 def _moved(span: Span, seconds: float) -> Span:

@@ -1,7 +1,7 @@
 """The `darknet` command. This package is the only one that prints or exits.
 
 A command is a module here that exposes a click command named `command`, and has a row in
-commands.py. It declares each flag once, in Darknet's spelling (`@click.option("-thresh")`), and
+commands.py. It declares each flag once, in Darknet's spelling (see declare.py), and
 imports NumPy and OpenCV inside its function, so that `--help` stays quick. It fails by raising a
 DarknetError (exit status 1) or a click.UsageError (2), or calls `context.exit(1)` when it has
 reported failed items itself.

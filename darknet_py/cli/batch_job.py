@@ -12,8 +12,8 @@ from ..errors import DarknetError
 from ..formats import records
 from ..formats.files import PathLike, refuse_to_replace
 from ..formats.lists import is_picture_name
+from . import declare
 from .console import echo
-from .options import PATH, gathered
 from .runner import PictureRun, Workers
 
 if TYPE_CHECKING:
@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 
 Saver = Callable[["Detections"], None]
 
-font_option = click.option(
-    "-font", type=PATH, metavar="FILE", help="TrueType font, for labels in any script."
-)
+font_option = declare.option("-font FILE", declare.PATH, "TrueType font, for labels in any script.")
 
 
 @dataclass(frozen=True)
@@ -47,21 +45,16 @@ class Outputs:
         return self.out if is_picture_name(self.out) else f"{self.out}.jpg"
 
 
-output_options = gathered(
+output_options = declare.gathered(
     "outputs",
     Outputs,
-    click.option(
-        "-out",
-        type=PATH,
-        metavar="FILE",
-        help="Results as .json, .jsonl or .csv; or the drawn picture's name.",
+    declare.option(
+        "-out FILE", declare.PATH, "Results as .json, .jsonl or .csv; or the drawn picture's name."
     ),
-    click.option("-outdir", type=PATH, metavar="DIR", help="Save a drawn copy of each picture here."),
-    click.option(
-        "-crops", type=PATH, metavar="DIR", help="Save each object here, in a folder for its class."
-    ),
-    click.option("-save_labels", is_flag=True, help="Write a label file for each picture that has none."),
-    click.option("-overwrite", is_flag=True, help="Let -save_labels replace label files."),
+    declare.option("-outdir DIR", declare.PATH, "Save a drawn copy of each picture here."),
+    declare.option("-crops DIR", declare.PATH, "Save each object here, in a folder for its class."),
+    declare.flag("-save_labels", "Write a label file for each picture that has none."),
+    declare.flag("-overwrite", "Let -save_labels replace label files."),
     font_option,
 )
 

@@ -1,32 +1,30 @@
-from typing import Any
-
-import click
-
-from .classifying import top_option
+from . import declare
+from .arguments import Files, Keywords
 from .console import echo, load_and_report
-from .options import batch_option, files_argument, network_options
 from .runner import ValidationRun
 
 
-@click.command(epilog="\b\nExample:\n  darknet classifier valid cifar.data cifar.cfg cifar.weights")
-@files_argument("DATA CFG WEIGHTS")
-@top_option
-@batch_option
-@network_options
-def command(files: tuple[str, ...], *, top: int, batch: int, options: dict[str, Any]) -> None:
+@declare.command("DATA CFG WEIGHTS")
+@declare.top_option
+@declare.batch_option
+@declare.network_options
+def command(files: Files, top: int | None, batch: int, options: Keywords) -> None:
     """Measure top-1 and top-k accuracy on the pictures that `valid` in DATA lists.
 
     A picture's true class is the first line of `labels` that occurs in its path.
+
+    Examples:
+      darknet classifier valid cifar.data cifar.cfg cifar.weights
     """
     from ..tasks.evaluation import TopK
 
     with ValidationRun(files) as run:
         network = load_and_report(run.cfg, run.weights, **options)
         metric = TopK(run.valid, network, None, top)
+        tally = "{}: top 1: {top_1:f}, top {k}: {top_k:f}"
+        run.after_each = lambda: echo(tally.format(run.count - 1, **metric.report(run.count)))
         for number, best in run.results(metric.task, batch):
-            if best is not None:
-                metric.add(number, best)
-                if network.dialect == "pjreddie":
-                    leading = "".join(f"{score:f}, " for score in best.probabilities[:2])
-                    echo(f"{best.path}, {metric.truths[number]}, {leading}")
-            echo("{}: top 1: {top_1:f}, top {k}: {top_k:f}".format(number, **metric.report(run.count)))
+            metric.add(number, best)
+            if network.dialect == "pjreddie":
+                leading = "".join(f"{score:f}, " for score in best.probabilities[:2])
+                echo(f"{best.path}, {metric.truths[number]}, {leading}")

@@ -1,32 +1,35 @@
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from .classifying import classify_options, classify_pictures
-from .console import load_and_report
-from .options import files_argument, split_model
+from . import declare
+from .arguments import Files, Keywords, split_model
+from .console import echo, load_and_report, log
+from .runner import PictureRun, on_this_machine
 
 if TYPE_CHECKING:
     from ..network import Network
+    from ..tasks.classifier import Classification, Classifier
 
 _IMAGENET_DATA, _IMAGENET_CLASSES = "cfg/imagenet1k.data", 1000
 
-
-@click.command(
-    epilog="""\b
-Examples:
-  darknet classify darknet19.cfg darknet19.weights data/dog.jpg -names imagenet.shortnames.list
-  darknet classify mnist.cfg mnist.weights digits/ -t 1 -json
-"""
+classify_options = declare.stacked(
+    declare.top_option,
+    declare.names_option,
+    declare.flag("-json", "Print one line of JSON for each picture.", "as_json"),
+    declare.batch_option,
+    declare.network_options,
 )
-@files_argument("CFG WEIGHTS [INPUT]...")
+
+
+@declare.command("CFG WEIGHTS [INPUT]...")
 @classify_options
-def command(files: tuple[str, ...], top: int, names: str | None, options: dict[str, Any], **how: Any) -> None:
+def command(files: Files, top: int, names: str | None, options: Keywords, **how: Any) -> None:
     """Print the five likeliest classes of each picture.
 
-    An INPUT is a picture, a folder, a glob or a .txt list of paths. With none, paths are asked for on
-    standard input; `-` reads them without the prompt.
+    Examples:
+      darknet classify darknet19.cfg darknet19.weights data/dog.jpg -names imagenet.shortnames.list
+      darknet classify mnist.cfg mnist.weights digits/ -t 1 -json
     """
     from ..tasks.classifier import Classifier
 
@@ -44,3 +47,27 @@ def _imagenet_names(network: "Network") -> str | None:
     has_own = model.names or (model.cfg_path and model.cfg_path.with_suffix(".names").exists())
     suits = model.layers[model.default_outputs[-1]].outputs == _IMAGENET_CLASSES
     return _IMAGENET_DATA if suits and not has_own and os.path.isfile(_IMAGENET_DATA) else None
+
+
+def classify_pictures(classifier: "Classifier", arguments: Sequence[str], as_json: bool, batch: int) -> None:
+    with PictureRun(arguments, may_prompt=not as_json) as run:
+        for best in run.results(on_this_machine(classifier, batch)):
+            echo(best.to_json() if as_json else _text(classifier, best))
+
+
+def _text(classifier: "Classifier", best: "Classification") -> str:
+    from ..tasks.classifier import class_tree
+
+    rows = list(zip(best.class_id.tolist(), best.names, best.confidence.tolist(), strict=True))
+    if classifier.network.dialect == "pjreddie":
+        log.info("%s: Predicted in %f seconds.", best.path, best.seconds)
+        return "\n".join(f"{100 * score:5.2f}%: {name}" for _, name, score in rows)
+    _, height, width = classifier.network.input_shape
+    lines = [f"{width} {height}", f"{best.path}: Predicted in {1000 * best.seconds:f} milli-seconds."]
+    for class_id, name, score in rows:
+        if tree := class_tree(classifier.network):
+            parent = (*best.class_names, "Root")[tree.parents[class_id]]
+            lines.append(f"{class_id}, {name}: {score:f}, parent: {parent} ")
+        else:
+            lines.append(f"{name}: {score:f}")
+    return "\n".join(lines)

@@ -1,8 +1,9 @@
-"""What commands share of the terminal: the log, the progress bar, the prompt, the network's table."""
+"""What commands share of the terminal: the log, the progress bar, and reports as tables or JSON."""
 
+import json
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -35,14 +36,16 @@ def logging_to_stderr() -> Iterator[None]:
 
 
 @contextmanager
-def progress(total: int | None, unit: str = "picture", shown: bool = True) -> Iterator[Callable[[], object]]:
-    """A bar on standard error, if that is a terminal. Yields the function that counts one item."""
+def progress(
+    total: int | None, unit: str, shown: bool = True, **style: Any
+) -> Iterator[Callable[..., object]]:
+    """A bar on standard error, if that is a terminal. Yields the function that counts one item, or more."""
     if not (shown and sys.stderr.isatty()):
-        yield lambda: None
+        yield lambda items=1: None
         return
     from tqdm.contrib.logging import tqdm_logging_redirect
 
-    with tqdm_logging_redirect(total=total, unit=unit, dynamic_ncols=True, loggers=[log]) as bar:
+    with tqdm_logging_redirect(total=total, unit=unit, dynamic_ncols=True, loggers=[log], **style) as bar:
         yield bar.update
 
 
@@ -65,3 +68,26 @@ def load_and_report(cfg: str, weights: str | None, **options: Any) -> "Network":
         lines.append(f"Loading weights from {model.weights_path}...Done!{count}")
     click.echo("\n".join(lines), err=True)
     return network
+
+
+def print_json(report: object) -> None:
+    print(json.dumps(report, indent=1, allow_nan=False))
+
+
+def aligned(rows: Iterable[Sequence[object]], sides: str) -> str:
+    """`sides` has a < or > for each column. A row may stop short."""
+    cells = [[*map(str, row), *[""] * (len(sides) - len(row))] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def in_bytes(count: int) -> str:
+    """The exact count, which can be compared with a file's, and a rounded one to read."""
+    if count < 1 << 20:
+        return f"{count} bytes"
+    return f"{count} bytes ({count / 2**20:.1f} MiB)"

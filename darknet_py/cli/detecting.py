@@ -3,23 +3,15 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from ..importers.names import names_file_of
+from . import declare
+from .arguments import Keywords, reading
 from .batch_job import BatchJob, Outputs, output_options
 from .console import load_and_report, log
-from .options import (
-    FRACTION,
-    batch_option,
-    gathered,
-    letter_box_option,
-    names_option,
-    network_options,
-    reading,
-    stacked,
-)
 from .runner import on_this_machine
 
 if TYPE_CHECKING:
@@ -30,47 +22,42 @@ if TYPE_CHECKING:
 _ALEXEYAB_FLAGS = ("ext_output", "dont_show", "save_labels", "out_filename", "json_file_output")
 
 
-def _listed(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
-    if text is None:
-        return None
+def _listed(text: str) -> list[str]:
     if not (words := [word.strip() for word in text.split(",") if word.strip()]):
         raise click.BadParameter("give names or numbers, such as dog,cat")
     return words
 
 
-classes_option = click.option(
-    "-classes", metavar="A,B", callback=_listed, help="Report only these classes, by name or number."
-)
+classes_option = declare.option("-classes A,B", _listed, "Report only these classes, by name or number.")
 
-detector_options = gathered(
+detector_options = declare.gathered(
     "settings",  # keywords for Detector
     dict,
-    click.option("-thresh", type=FRACTION, help="Confidence to exceed.  [default: the dialect's]"),
-    click.option(
-        "-nms", type=FRACTION, help="Overlap that removes the weaker box; 0 for none.  [default: 0.45]"
+    declare.option("-thresh", declare.FRACTION, "Confidence to exceed.  [default: the dialect's]"),
+    declare.option(
+        "-nms", declare.FRACTION, "Overlap that removes the weaker box; 0 for none.  [default: 0.45]"
     ),
-    click.option("-hier", type=FRACTION, default=0.5, help="Threshold in a softmax tree.  [default: 0.5]"),
-    letter_box_option,
-    names_option,
+    declare.option("-hier", declare.FRACTION, "Threshold in a softmax tree.", default=0.5),
+    declare.letter_box_option,
+    declare.names_option,
     classes_option,
 )
 
-ext_output_option = click.option("-ext_output", is_flag=True, help="Print each box's position and size.")
+ext_output_option = declare.flag("-ext_output", "Print each box's position and size.")
+dont_show_option = declare.flag("-dont_show", "Accepted; no window is ever opened.")
 
-picture_options = stacked(
+picture_options = declare.stacked(
     detector_options,
     ext_output_option,
     output_options,
-    click.option("-dont_show", is_flag=True, help="Accepted; no window is ever opened."),
-    batch_option,
-    click.option("-cluster", metavar="ADDRESS|local", help="Spread the pictures over Dask workers."),
-    network_options,
+    dont_show_option,
+    declare.batch_option,
+    declare.option("-cluster ADDRESS|local", str, "Spread the pictures over Dask workers."),
+    declare.network_options,
 )
 
 
-def load_detector(
-    cfg: str, weights: str | None, settings: dict[str, Any], options: dict[str, Any]
-) -> "Detector":
+def load_detector(cfg: str, weights: str | None, settings: Keywords, options: Keywords) -> "Detector":
     from ..tasks.detector import Detector
 
     detector = Detector(load_and_report(cfg, weights, **options), **settings)
@@ -96,9 +83,9 @@ def detect_pictures(
     weights: str | None,
     arguments: Sequence[str],
     *,
-    settings: dict[str, Any],
+    settings: Keywords,
     outputs: Outputs,
-    options: dict[str, Any],
+    options: Keywords,
     ext_output: bool,
     dont_show: bool,
     batch: int,

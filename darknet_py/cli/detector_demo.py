@@ -3,7 +3,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -11,44 +11,33 @@ from ..errors import DarknetError
 from ..formats.files import make_folder, refuse_to_replace
 from ..formats.records import FrameWriter
 from ..importers.names import names_file_of
+from . import declare
+from .arguments import Files, Keywords, split_data
 from .batch_job import font_option
 from .console import echo, log
 from .detecting import detector_options, ext_output_option, load_detector, object_lines
-from .options import PATH, batch_option, files_argument, network_options, split_data
 from .runner import Run
 
 if TYPE_CHECKING:
     from ..vision.pictures import Picture
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  darknet detector demo cfg/coco.data cfg/yolov4-tiny.cfg yolov4-tiny.weights -c 0
-  darknet detector demo obj.data obj.cfg obj.weights in.mp4 -out_filename out.mp4 -dont_show
-  darknet detector demo obj.data obj.cfg obj.weights rtsp://camera/live -json_file_output found.jsonl
-"""
-)
-@files_argument("DATA CFG WEIGHTS [VIDEO]")
+@declare.command("DATA CFG WEIGHTS [VIDEO]")
 @detector_options
 @ext_output_option
-@click.option(
-    "-c", "camera", type=click.IntRange(0, 9999), default=0, metavar="N", help="Camera.  [default: 0]"
-)
-@click.option("-out_filename", type=PATH, metavar="FILE", help="Save the drawn video, at the source's rate.")
-@click.option("-json_file_output", type=PATH, metavar="FILE", help="Results as JSON; or .jsonl or .csv.")
-@click.option("-prefix", type=PATH, metavar="NAME", help="Save drawn frames as NAME_00000001.jpg and so on.")
-@click.option("-dont_show", is_flag=True, help="Open no window.")
-@click.option(
-    "-time_limit_sec", type=click.FloatRange(min=0), default=0, metavar="S", help="Stop after this."
-)
+@declare.option("-c N", click.IntRange(0, 9999), "Camera.", "camera", default=0)
+@declare.option("-out_filename FILE", declare.PATH, "Save the drawn video, at the source's rate.")
+@declare.option("-json_file_output FILE", declare.PATH, "Results as JSON; or .jsonl or .csv.")
+@declare.option("-prefix NAME", declare.PATH, "Save drawn frames as NAME_00000001.jpg and so on.")
+@declare.flag("-dont_show", "Open no window.")
+@declare.option("-time_limit_sec S", click.FloatRange(min=0), "Stop after this; 0 for never.", default=0)
 @font_option
-@batch_option
-@network_options
+@declare.batch_option
+@declare.network_options
 def command(
-    files: tuple[str, ...],
-    settings: dict[str, Any],
-    options: dict[str, Any],
+    files: Files,
+    settings: Keywords,
+    options: Keywords,
     ext_output: bool,
     camera: int,
     out_filename: str | None,
@@ -62,6 +51,11 @@ def command(
     """Find objects in a video file, a stream's URL or, with no VIDEO, a camera.
 
     A window opens where there is a display; Esc or q closes it.
+
+    Examples:
+      darknet detector demo cfg/coco.data cfg/yolov4-tiny.cfg yolov4-tiny.weights -c 0
+      darknet detector demo obj.data obj.cfg obj.weights in.mp4 -out_filename out.mp4 -dont_show
+      darknet detector demo obj.data obj.cfg obj.weights rtsp://camera/live -json_file_output found.jsonl
     """
     from ..tasks.detections import frame_of
     from ..tasks.saving import Background
@@ -104,7 +98,6 @@ def command(
         started = last = perf_counter()
         results = detector.stream(itertools.chain([first], frames), batch=batch)
         for found in run.each(results, source.length, "frame"):
-            assert found is not None  # `stream` raises, since one bad frame ends a video
             if records:
                 records.write(frame_of(found, run.count))
             if savers or show:

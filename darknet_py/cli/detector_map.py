@@ -4,19 +4,11 @@ from typing import Any
 import click
 
 from ..formats.files import refuse_to_replace
-from .console import load_and_report
+from . import declare
+from .arguments import Files, Keywords
+from .console import load_and_report, print_json
 from .detecting import hint_at_alexeyab
-from .options import (
-    FRACTION,
-    PATH,
-    batch_option,
-    files_argument,
-    letter_box_option,
-    names_option,
-    network_options,
-)
 from .runner import ValidationRun
-from .tables import json_option, print_json
 
 # AlexeyAB's, to the space.
 _CLASS_LINE = "class_id = {class_id}, name = {name}, ap = {ap:.2%}   \t (TP = {tp}, FP = {fp}) \n"
@@ -32,41 +24,31 @@ _TEXT = (
 )
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  darknet detector map obj.data obj.cfg obj.weights
-  darknet detector map obj.data obj.cfg obj.weights -iou_thresh 0.75 -points 101 -json
-  darknet detector map obj.data obj.cfg obj.weights -plot curves.png
-"""
-)
-@files_argument("DATA CFG WEIGHTS")
-@click.option(
-    "-thresh", type=FRACTION, default=0.25, help="Confidence for the TP and FP counts.  [default: 0.25]"
-)
-@click.option("-iou_thresh", type=FRACTION, default=0.5, help="Overlap that a match exceeds.  [default: 0.5]")
-@click.option(
-    "-points",
-    type=click.IntRange(0, 100_001),
+@declare.command("DATA CFG WEIGHTS")
+@declare.option("-thresh", declare.FRACTION, "Confidence for the TP and FP counts.", default=0.25)
+@declare.option("-iou_thresh", declare.FRACTION, "Overlap that a match exceeds.", default=0.5)
+@declare.option(
+    "-points N",
+    click.IntRange(0, 100_001),
+    "Recall points: COCO 101, VOC 2007 11; 0 for the area.",
     default=0,
-    metavar="N",
-    help="Recall points: 101 for COCO, 11 for VOC 2007, 0 for the area under the curve.  [default: 0]",
 )
-@letter_box_option
-@click.option("-plot", type=PATH, metavar="FILE", help="Draw the precision-recall curves (needs matplotlib).")
-@json_option
-@names_option
-@batch_option
-@network_options
+@declare.letter_box_option
+@declare.option("-plot FILE", declare.PATH, "Draw the precision-recall curves (needs matplotlib).")
+@declare.json_option
+@declare.names_option
+@declare.batch_option
+@declare.network_options
 def command(
-    files: tuple[str, ...],
-    plot: str | None,
-    as_json: bool,
-    batch: int,
-    options: dict[str, Any],
-    **settings: Any,
+    files: Files, plot: str | None, as_json: bool, batch: int, options: Keywords, **settings: Any
 ) -> None:
-    """Measure mean average precision on the labelled pictures that `valid` in DATA lists."""
+    """Measure mean average precision on the labelled pictures that `valid` in DATA lists.
+
+    Examples:
+      darknet detector map obj.data obj.cfg obj.weights
+      darknet detector map obj.data obj.cfg obj.weights -iou_thresh 0.75 -points 101 -json
+      darknet detector map obj.data obj.cfg obj.weights -plot curves.png
+    """
     from ..tasks.evaluation import MeanAveragePrecision
     from ..tasks.plots import check_plot, plot_curves
 
@@ -80,8 +62,7 @@ def command(
         metric = MeanAveragePrecision(run.valid, network, **settings)
         hint_at_alexeyab(network, "`detector map`")
         for number, found in run.results(metric.task, batch):
-            if found is not None:
-                metric.add(number, found)
+            metric.add(number, found)
         report = metric.report()
         if as_json:
             print_json(report)

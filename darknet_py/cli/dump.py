@@ -1,57 +1,46 @@
-"""`darknet dump`: save the tensors inside a forward pass, or compare another program's with them."""
-
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from ..formats.files import make_folder, refuse_to_replace
+from . import declare
+from .arguments import Files, Keywords, chosen_layers, model_and_picture, reading
 from .console import log
-from .options import PATH, files_argument, letter_box_option, network_options, reading
-from .tensors import LAYERS, chosen_layers, model_and_picture, tolerance_option
 
 if TYPE_CHECKING:
     from ..layers.model import Model
     from ..ops import Tensor
 
 
-@click.command(
-    "dump",
-    epilog="""\b
-Examples:
-  darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -outdir ours
-  darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -outdir ours -layer 0,4-6 -format raw
-  darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -against theirs
-""",
+@declare.command("CFG WEIGHTS IMAGE")
+@declare.option("-outdir DIR", declare.PATH, "Write input.npy, layer_000.npy and so on here.")
+@declare.option("-layer N,A-B", declare.layer_ranges, "Only these layers.  [default: all]", multiple=True)
+@declare.option(
+    "-format", ["npy", "raw"], "raw is little-endian float32, in .bin files.", "form", default="npy"
 )
-@files_argument("CFG WEIGHTS IMAGE")
-@click.option("-outdir", type=PATH, metavar="DIR", help="Write input.npy, layer_000.npy and so on here.")
-@click.option(
-    "-layer", type=LAYERS, multiple=True, metavar="N,A-B", help="Only these layers.  [default: all]"
-)
-@click.option(
-    "-format",
-    "form",
-    type=click.Choice(["npy", "raw"], case_sensitive=False),
-    default="npy",
-    help="raw is little-endian float32, in .bin files.  [default: npy]",
-)
-@click.option("-against", type=PATH, metavar="DIR", help="Name the first layer where these dumps differ.")
-@tolerance_option(1e-3)  # Winograd convolution, ours included, exceeds 1e-4 on trained models
-@letter_box_option
-@network_options
+@declare.option("-against DIR", declare.PATH, "Name the first layer where these dumps differ.")
+@declare.tolerance_option(1e-3)  # Winograd convolution, ours included, exceeds 1e-4 on trained models
+@declare.letter_box_option
+@declare.network_options
 def command(
-    files: tuple[str, ...],
+    files: Files,
     outdir: str | None,
     layer: tuple[list[range], ...],
     form: str,
     against: str | None,
     tolerance: float,
     letter_box: bool | None,
-    options: dict[str, Any],
+    options: Keywords,
 ) -> None:
-    """Save each layer's output for a picture, or find where another program's outputs depart from ours."""
+    """Save each layer's output for a picture, or find where another program's outputs depart from ours.
+
+    Examples:
+      darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -outdir ours
+      darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -outdir ours -layer 0,4-6 -format raw
+      darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -against theirs
+    """
     from ..analysis import dumps
     from ..importers.loading import open_model
     from ..layers.base import INPUT

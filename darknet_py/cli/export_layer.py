@@ -1,5 +1,3 @@
-"""`darknet export-layer`: layers as a self-checking test for bare-metal RISC-V."""
-
 import shlex
 from pathlib import Path
 from typing import Any
@@ -7,16 +5,16 @@ from typing import Any
 import click
 
 from ..formats.files import refuse_to_replace
+from . import declare
+from .arguments import Files, Keywords, chosen_layers, model_and_picture, reading
 from .console import log
-from .options import PATH, files_argument, letter_box_option, network_options, reading
-from .tensors import LAYERS, chosen_layers, model_and_picture, tolerance_option
 
 _FORMATS = ("bin", "pat", "lanes")
 
 
-def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+def _address(text: str) -> int:
     try:
-        return None if text is None else int(text, 0)
+        return int(text, 0)
     except ValueError:
         raise click.BadParameter(f"'{text}' is not an address such as 0x02000000") from None
 
@@ -28,45 +26,37 @@ def _formats(_context: click.Context, _option: click.Parameter, texts: tuple[str
     return (set(_FORMATS) if "all" in names else names) - {"bin", "raw"}
 
 
-@click.command(
-    "export-layer",
-    epilog="""\b
-Examples:
-  darknet export-layer cfg/qr.cfg data/qr.weights data/qr.jpg -layer 0 -outdir layer0
-  make -C layer0 run
-  darknet export-layer cfg/qr.cfg data/qr.weights data/qr.jpg -layer all -size 64x64 -format pat -outdir chain
-""",
-)
-@files_argument("CFG WEIGHTS IMAGE")
-@click.option("-layer", type=LAYERS, multiple=True, required=True, metavar="N|A-B|all", help="What to test.")
-@click.option("-outdir", type=PATH, required=True, metavar="DIR", help="A new folder, or an earlier export.")
-@click.option(
-    "-format",
+@declare.command("CFG WEIGHTS IMAGE")
+@declare.option("-layer N|A-B|all", declare.layer_ranges, "What to test.", multiple=True, required=True)
+@declare.option("-outdir DIR", declare.PATH, "A new folder, or an earlier export.", required=True)
+@declare.option(
+    "-format bin|pat|lanes|all",
+    str,
+    "Also write the images as openc910 .pat files or 16 byte lanes.  [default: bin]",
     "formats",
     multiple=True,
     callback=_formats,
-    metavar="bin|pat|lanes|all",
-    help="Also write the images as openc910 .pat files or 16 byte lanes.  [default: bin]",
 )
-@click.option("-data_address", callback=_address, metavar="ADDRESS", help="[default: 0x02000000]")
-@click.option(
-    "-reference_address",
-    callback=_address,
-    metavar="ADDRESS",
-    help="[default: 0x07000000, or the next free address]",
-)
-@tolerance_option(1e-4)
-@letter_box_option
-@network_options
+@declare.option("-data_address ADDRESS", _address, "[default: 0x02000000]")
+@declare.option("-reference_address ADDRESS", _address, "[default: 0x07000000, or the next free one]")
+@declare.tolerance_option(1e-4)
+@declare.letter_box_option
+@declare.network_options
 def command(
-    files: tuple[str, ...],
+    files: Files,
     layer: tuple[list[range], ...],
     outdir: str,
     letter_box: bool | None,
-    options: dict[str, Any],
+    options: Keywords,
     **settings: Any,
 ) -> None:
-    """Write a folder of freestanding C that runs layers on a picture's real values, and checks them."""
+    """Write a folder of freestanding C that runs layers on a picture's real values, and checks them.
+
+    Examples:
+      darknet export-layer cfg/qr.cfg data/qr.weights data/qr.jpg -layer 0 -outdir layer0
+      make -C layer0 run
+      darknet export-layer cfg/qr.cfg data/qr.weights data/qr.jpg -layer all -size 64 -format pat -outdir all
+    """
     from ..analysis.dumps import network_input
     from ..export.baremetal.bundle import write_bundle
     from ..export.baremetal.layout import IMAGES

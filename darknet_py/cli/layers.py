@@ -4,47 +4,38 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .options import dialect_option, files_argument, size_option, split_model
-from .tables import aligned, in_bytes, json_option, print_json
+from . import declare
+from .arguments import Files, refuse_surplus, split_model
+from .console import aligned, in_bytes, print_json
 
 if TYPE_CHECKING:
     from ..layers.base import Layer
     from ..layers.model import Model
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  darknet layers cfg/yolov3-tiny.cfg -gemm_shapes
-  darknet layers cfg/yolov4.cfg -size 320x320 -plan
-  darknet layers model.gguf -json
-"""
-)
-@files_argument("CFG [WEIGHTS]")
-@click.option("-gemm_shapes", is_flag=True, help="Add each matrix product's M, N and K, and its workspace.")
-@click.option("-plan", is_flag=True, help="Add the algorithm and fusions that the native backend picks.")
-@click.option("-threads", type=click.IntRange(1, 256), metavar="N", help="The threads to plan for.")
-@json_option
-@size_option
-@dialect_option
+@declare.command("CFG [WEIGHTS]")
+@declare.flag("-gemm_shapes", "Add each matrix product's M, N and K, and its workspace.")
+@declare.flag("-plan", "Add the algorithm and fusions that the native backend picks.")
+@declare.option("-threads N", click.IntRange(1, 256), "The threads to plan for.")
+@declare.json_option
+@declare.size_option
+@declare.dialect_option
 def command(
-    files: tuple[str, ...],
-    *,
-    gemm_shapes: bool,
-    plan: bool,
-    threads: int | None,
-    as_json: bool,
-    size: tuple[int, int] | None,
-    dialect: str,
+    files: Files, gemm_shapes: bool, plan: bool, threads: int | None, as_json: bool, **options: Any
 ) -> None:
-    """List a network's layers as Darknet does, then its costs. WEIGHTS only helps to choose the dialect."""
+    """List a network's layers as Darknet does, then its costs. WEIGHTS only helps to choose the dialect.
+
+    Examples:
+      darknet layers cfg/yolov3-tiny.cfg -gemm_shapes
+      darknet layers cfg/yolov4.cfg -size 320x320 -plan
+      darknet layers model.gguf -json
+    """
     from ..analysis.costs import totals
     from ..importers.loading import describe_model, log_dialect
 
     cfg, weights, rest = split_model(files, needs_weights=False)
-    if rest:
-        raise click.UsageError(f"unexpected argument {rest[0]}")
-    model, _ = describe_model(cfg, weights, dialect=dialect, size=size)
+    refuse_surplus(rest)
+    model, _ = describe_model(cfg, weights, **options)
     log_dialect(model)
     steps = None
     if plan:

@@ -2,15 +2,19 @@ from typing import Any
 
 import click
 
-from .options import PATH, dialect_option, size_option
+from . import declare
 
 
-@click.command(epilog="\b\nExample:\n  darknet ops cfg/yolov3.cfg -size 320x320")
-@click.argument("cfg", type=PATH)
-@size_option
-@dialect_option
+@declare.command()
+@click.argument("cfg", type=declare.PATH)
+@declare.size_option
+@declare.dialect_option
 def command(cfg: str, **options: Any) -> None:
-    """Count floating-point operations as the C programs do. `darknet layers` counts every layer."""
+    """Count floating-point operations as the C programs do. `darknet layers` counts every layer.
+
+    Examples:
+      darknet ops cfg/yolov3.cfg -size 320x320
+    """
     from ..analysis.costs import operations
     from ..importers.loading import describe_model
 

@@ -2,17 +2,19 @@ from typing import Any
 
 import click
 
-from .options import dialect_option, files_argument, split_model
+from . import declare
+from .arguments import Files, split_model
 
 
-@click.command(
-    epilog="\b\nExample:\n  darknet partial cfg/yolov3-tiny.cfg yolov3-tiny.weights yolov3-tiny.conv.15 15"
-)
-@files_argument("CFG WEIGHTS OUT N")
-@click.option("-force", is_flag=True, help="Accept any weights file that is long enough for those layers.")
-@dialect_option
-def command(files: tuple[str, ...], force: bool, **options: Any) -> None:
-    """Write the weights of layers 0 to N-1 to OUT, as a start for training."""
+@declare.command("CFG WEIGHTS OUT N")
+@declare.flag("-force", "Accept any weights file that is long enough for those layers.")
+@declare.dialect_option
+def command(files: Files, force: bool, **options: Any) -> None:
+    """Write the weights of layers 0 to N-1 to OUT, as a start for training.
+
+    Examples:
+      darknet partial cfg/yolov3-tiny.cfg yolov3-tiny.weights yolov3-tiny.conv.15 15
+    """
     from ..export.weights import save_partial
 
     cfg, weights, rest = split_model(files)

@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..formats.files import atomic_write, refuse_to_replace
-from .console import log, progress
-from .options import FRACTION, PATH, files_argument, network_options, split_model
-from .tables import aligned, json_option, print_json
+from . import declare
+from .arguments import Files, Keywords, refuse_surplus, split_model
+from .console import aligned, log, print_json, progress
 
 if TYPE_CHECKING:
     from ..analysis.profiling import Profile
 
-Options = dict[str, Any]
 Report = dict[str, Any]
 
 _SAMPLE_CFG, _SAMPLE_PICTURE = "cfg/yolov3-tiny.cfg", "data/dog.jpg"
@@ -20,44 +19,37 @@ _PLAIN_PATH = "im2col+"  # before a gemm's name
 _BAR_WIDTH = 30
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  darknet profile
-  darknet profile cfg/yolov3.cfg -gemm naive
-  darknet profile cfg/yolov4-tiny.cfg yolov4-tiny.weights photo.jpg -runs 20 -trace trace.json
-  darknet profile cfg/yolov3-tiny.cfg -compare naive,blas,native,my_module:my_gemm
-"""
-)
-@files_argument("[CFG [WEIGHTS [IMAGE]]]")
-@click.option(
-    "-runs", type=click.IntRange(1, 10_000), metavar="N", help="Report the median of N runs, after a warm-up."
-)
-@click.option("-compare", metavar="A,B", help="Gemms or backends to show side by side.")
-@click.option("-trace", type=PATH, metavar="FILE", help="Write a timeline for ui.perfetto.dev.")
-@click.option("-thresh", type=FRACTION, help="Confidence to exceed.  [default: the dialect's]")
-@json_option
-@network_options
+@declare.command("[CFG [WEIGHTS [IMAGE]]]")
+@declare.option("-runs N", click.IntRange(1, 10_000), "Report the median of N runs, after a warm-up.")
+@declare.option("-compare A,B", str, "Gemms or backends to show side by side.")
+@declare.option("-trace FILE", declare.PATH, "Write a timeline for ui.perfetto.dev.")
+@declare.option("-thresh", declare.FRACTION, "Confidence to exceed.  [default: the dialect's]")
+@declare.json_option
+@declare.network_options
 def command(
-    files: tuple[str, ...],
-    *,
+    files: Files,
     runs: int | None,
     compare: str | None,
     trace: str | None,
     thresh: float | None,
     as_json: bool,
-    options: Options,
+    options: Keywords,
 ) -> None:
     """Show where the time goes in one whole detection, by function and by layer.
 
     Without WEIGHTS they are random. With no arguments at all, yolov3-tiny runs on the sample photo,
     through im2col and BLAS and then on the native backend.
+
+    Examples:
+      darknet profile
+      darknet profile cfg/yolov3.cfg -gemm naive
+      darknet profile cfg/yolov4-tiny.cfg yolov4-tiny.weights photo.jpg -runs 20 -trace trace.json
+      darknet profile cfg/yolov3-tiny.cfg -compare naive,blas,native,my_module:my_gemm
     """
     from ..analysis import profiling
 
     cfg, weights, rest = split_model(files or [_SAMPLE_CFG], needs_weights=False)
-    if len(rest) > 1:
-        raise click.UsageError(f"unexpected argument {rest[1]}; a profile is of one picture")
+    refuse_surplus(rest[1:], "a profile is of one picture")
     picture = rest[0] if rest else _SAMPLE_PICTURE
     if trace:
         refuse_to_replace(trace, cfg, weights, picture)
@@ -86,7 +78,7 @@ def command(
             temporary.write_text(json.dumps(profiling.trace(profiles)))
 
 
-def _variants(compare: str | None, options: Options, is_sample: bool) -> list[Options]:
+def _variants(compare: str | None, options: Keywords, is_sample: bool) -> list[Keywords]:
     """The keywords of `load_network` for each column."""
     from .. import kernels
     from ..ops.gemm import resolve_gemm

@@ -1,5 +1,3 @@
-"""`darknet pull`: download published weights."""
-
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,36 +6,31 @@ import click
 from ..errors import suggestion
 from ..formats.files import make_folder
 from ..formats.published import PUBLISHED
-from .console import log
-from .options import PATH
+from . import declare
+from .console import progress
 
 
-@click.command(
-    "pull",
-    epilog="""\b
-Examples:
-  darknet pull
-  darknet pull yolov4-tiny
-  darknet pull yolov3 -outdir models
-""",
-)
+@declare.command()
 @click.argument(
     "name", required=False, shell_complete=lambda _, __, start: [n for n in PUBLISHED if n.startswith(start)]
 )
-@click.option("-outdir", type=PATH, default=".", metavar="DIR", help="Where to save.  [default: here]")
-@click.option("-url", metavar="URL", help="Download from here instead. The checksum must still match.")
-@click.option(
-    "-timeout",
-    type=click.IntRange(1, 86400),
+@declare.option("-outdir DIR", declare.PATH, "Where to save.  [default: here]", default=".")
+@declare.option("-url URL", str, "Download from here instead. The checksum must still match.")
+@declare.option(
+    "-timeout SECONDS",
+    click.IntRange(1, 86400),
+    "Give up on a server that is silent for this long.",
     default=30,
-    metavar="SECONDS",
-    help="Give up on a server that is silent for this long.  [default: 30]",
 )
-@click.option("-overwrite", is_flag=True, help="Replace a different file of the same name.")
+@declare.flag("-overwrite", "Replace a different file of the same name.")
 def command(name: str | None, outdir: str, url: str | None, timeout: int, overwrite: bool) -> None:
-    """Download NAME.weights, check its SHA-256 and print its path. With no NAME, list the models."""
-    from tqdm.contrib.logging import tqdm_logging_redirect
+    """Download NAME.weights, check its SHA-256 and print its path. With no NAME, list the models.
 
+    Examples:
+      darknet pull
+      darknet pull yolov4-tiny
+      darknet pull yolov3 -outdir models
+    """
     from ..tasks.download import download
 
     if name is None:
@@ -51,9 +44,6 @@ def command(name: str | None, outdir: str, url: str | None, timeout: int, overwr
 
     path = Path(outdir, f"{name}.weights")
     make_folder(outdir)
-    style = {"unit": "B", "unit_scale": True, "leave": False, "disable": None}  # shown only on a terminal
-    with tqdm_logging_redirect(total=published.size, loggers=[log], **style) as bar:
-        download(
-            published, path, timeout=timeout, overwrite=overwrite, progress=lambda n: bar.update(n - bar.n)
-        )
+    with progress(published.size, "B", unit_scale=True, leave=False) as advance:
+        download(published, path, timeout=timeout, overwrite=overwrite, progress=advance)
     click.echo(path)

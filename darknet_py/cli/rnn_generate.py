@@ -1,55 +1,41 @@
 import itertools
 import os
-from typing import Any
 
 import click
 
 from ..errors import DarknetError
 from ..formats.files import read_text
 from ..formats.lists import MAX_NAMES_BYTES, split_lines
+from . import declare
+from .arguments import Files, Keywords, refuse_surplus, split_model
 from .console import load_and_report
-from .options import PATH, files_argument, network_options, split_model
 
 
-@click.command(
-    epilog="\b\nExample:\n  darknet rnn generate rnn.cfg shakespeare.weights -seed 'ROMEO:' -len 500 -srand 0"
-)
-@files_argument("CFG WEIGHTS")
-@click.option("-seed", default="\n\n", metavar="TEXT", help="The text to continue.  [default: two newlines]")
-@click.option(
-    "-len",
-    "length",
-    type=click.IntRange(0, 2**31),
-    default=1000,
-    metavar="N",
-    help="Symbols to add.  [default: 1000]",
-)
-@click.option(
-    "-temp",
-    type=click.FloatRange(1e-6, 1e6),
-    default=0.7,
-    metavar="T",
-    help="Lower is more cautious.  [default: 0.7]",
-)
-@click.option("-srand", type=int, metavar="N", help="The same number gives the same text.")
-@click.option("-tokens", type=PATH, metavar="FILE", help="The word for each symbol, one a line.")
-@network_options
+@declare.command("CFG WEIGHTS")
+@declare.option("-seed TEXT", str, "The text to continue.  [default: two newlines]", default="\n\n")
+@declare.option("-len N", click.IntRange(0, 2**31), "Symbols to add.", "length", default=1000)
+@declare.option("-temp T", click.FloatRange(1e-6, 1e6), "Lower is more cautious.", default=0.7)
+@declare.option("-srand N", int, "The same number gives the same text.")
+@declare.option("-tokens FILE", declare.PATH, "The word for each symbol, one a line.")
+@declare.network_options
 def command(
-    files: tuple[str, ...],
-    *,
+    files: Files,
     seed: str,
     length: int,
     temp: float,
     srand: int | None,
     tokens: str | None,
-    options: dict[str, Any],
+    options: Keywords,
 ) -> None:
-    """Write text with a recurrent network. Its symbols are bytes, unless -tokens names them."""
+    """Write text with a recurrent network. Its symbols are bytes, unless -tokens names them.
+
+    Examples:
+      darknet rnn generate rnn.cfg shakespeare.weights -seed 'ROMEO:' -len 500 -srand 0
+    """
     from ..tasks.text import generate, symbol_count
 
     cfg, weights, rest = split_model(files)
-    if rest:
-        raise click.UsageError(f"unexpected argument {rest[0]}; give the text to continue with -seed")
+    refuse_surplus(rest, "give the text to continue with -seed")
     network = load_and_report(cfg, weights, **options)
     spellings = _spellings(symbol_count(network), tokens)
     start = os.fsencode(seed)

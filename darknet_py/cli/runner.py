@@ -11,8 +11,8 @@ import click
 
 from ..errors import DarknetError
 from ..formats.lists import expand, is_picture_name, is_video_name, label_path, resolve, unquoted
+from .arguments import Files, refuse_surplus, split_data
 from .console import log, progress
-from .options import split_data
 
 if TYPE_CHECKING:
     from ..tasks.pipeline import PictureTask
@@ -29,21 +29,24 @@ class Run(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.count = self._failures = 0
+        self.after_each: Callable[[], object] = lambda: None  # whether it failed or not
         self.push(self._finish)
 
     def each(
         self, outcomes: Outcomes[Result], total: int | None, unit: str = "picture", bar: bool = True
-    ) -> Iterator[Result | None]:
-        """Each input's result, or None once its failure has been reported."""
+    ) -> Iterator[Result]:
+        """The results. Meanwhile `count` says how many inputs there have been, with those that failed."""
 
-        def counted() -> Generator[Result | None, None, None]:
+        def counted() -> Generator[Result, None, None]:
             with closing(outcomes), progress(total, unit, bar) as advance:
                 for outcome in outcomes:
                     self.count += 1
                     if isinstance(outcome, DarknetError):
                         self.fail(outcome)
-                    yield None if isinstance(outcome, DarknetError) else outcome
+                    else:
+                        yield outcome
                     advance()
+                    self.after_each()
 
         return self.enter_context(closing(counted()))
 
@@ -72,11 +75,9 @@ class PictureRun(Run):
         total = None if self.paths is None else len(self.paths)
         prompts_a_person = bool(self._prompt) and sys.stdout.isatty()
         bar = (total or 0) > 1 or (self.piped and not prompts_a_person)
-        print(self._prompt, end="", flush=True)
-        for result in self.each(workers(self.paths or _stdin_paths(), self.ready), total, bar=bar):
-            if result is not None:
-                yield result
-            print(self._prompt, end="", flush=True)
+        self.after_each = lambda: print(self._prompt, end="", flush=True)
+        self.after_each()
+        yield from self.each(workers(self.paths or _stdin_paths(), self.ready), total, bar=bar)
         if prompts_a_person:
             print()
 
@@ -90,19 +91,19 @@ class PictureRun(Run):
 class ValidationRun(Run):
     """Over the pictures that `valid` lists, given `DATA CFG WEIGHTS`."""
 
-    def __init__(self, files: Sequence[str]) -> None:
+    def __init__(self, files: Files) -> None:
         from ..tasks.evaluation import ValidationSet
 
         super().__init__()
         data, self.cfg, self.weights, rest = split_data(files)
-        if rest:
-            raise click.UsageError(f"unexpected argument {rest[0]}; the pictures come from `valid` in {data}")
+        refuse_surplus(rest, f"the pictures come from `valid` in {data}")
         self.valid = ValidationSet(data)
 
-    def results(self, task: "PictureTask[Result]", batch: int) -> Iterator[tuple[int, Result | None]]:
+    def results(self, task: "PictureTask[Result]", batch: int) -> Iterator[tuple[int, Result]]:
         """With each picture's place in the list."""
         pictures = self.valid.pictures
-        return enumerate(self.each(on_this_machine(task, batch)(pictures, lambda: True), len(pictures)))
+        for result in self.each(on_this_machine(task, batch)(pictures, lambda: True), len(pictures)):
+            yield self.count - 1, result
 
 
 def on_this_machine(task: "PictureTask[Result]", batch: int = 1) -> Workers[Result]:

@@ -1,19 +1,22 @@
 from time import perf_counter
-from typing import Any
 
 import click
 
+from . import declare
+from .arguments import Files, Keywords, split_model
 from .console import load_and_report, progress
-from .options import files_argument, network_options, split_model
 
 _DEFAULT_PASSES = 1000
 
 
-@click.command(epilog="\b\nExample:\n  darknet speed cfg/yolov3-tiny.cfg 100 -threads 1")
-@files_argument("CFG [WEIGHTS] [PASSES]")
-@network_options
-def command(files: tuple[str, ...], options: dict[str, Any]) -> None:
-    """Time 1000 forward passes, or PASSES, after one to warm up. Without WEIGHTS, they are random."""
+@declare.command("CFG [WEIGHTS] [PASSES]")
+@declare.network_options
+def command(files: Files, options: Keywords) -> None:
+    """Time 1000 forward passes, or PASSES, after one to warm up. Without WEIGHTS, they are random.
+
+    Examples:
+      darknet speed cfg/yolov3-tiny.cfg 100 -threads 1
+    """
     import numpy as np
 
     from ..analysis.costs import operations

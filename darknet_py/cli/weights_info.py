@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import DarknetError
-from .options import dialect_option, files_argument, size_option
-from .tables import aligned, in_bytes, json_option, print_json
+from . import declare
+from .arguments import Files
+from .console import aligned, in_bytes, print_json
 
 if TYPE_CHECKING:
     from ..analysis.inventory import Array, Inventory
@@ -14,23 +15,20 @@ if TYPE_CHECKING:
 _STATISTICS = ("min", "max", "mean", "zeros", "nan", "inf")
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  darknet weights-info cfg/yolov3-tiny.cfg yolov3-tiny.weights -stats
-  darknet weights-info yolov3-tiny.weights
-  darknet weights-info model.gguf -json
-"""
-)
-@files_argument("[CFG] WEIGHTS")
-@click.option("-stats", is_flag=True, help="Read each array for its range, mean, zeros and NaN.")
-@json_option
-@size_option
-@dialect_option
-def command(files: tuple[str, ...], *, stats: bool, as_json: bool, **options: Any) -> None:
+@declare.command("[CFG] WEIGHTS")
+@declare.flag("-stats", "Read each array for its range, mean, zeros and NaN.")
+@declare.json_option
+@declare.size_option
+@declare.dialect_option
+def command(files: Files, stats: bool, as_json: bool, **options: Any) -> None:
     """Show a weights file's header and, given its cfg, where each array lies.
 
     If the file does not fit the cfg, the table marks where they part, and the exit status is 1.
+
+    Examples:
+      darknet weights-info cfg/yolov3-tiny.cfg yolov3-tiny.weights -stats
+      darknet weights-info yolov3-tiny.weights
+      darknet weights-info model.gguf -json
     """
     from ..analysis.inventory import take_inventory
 

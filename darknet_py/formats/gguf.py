@@ -1,8 +1,7 @@
 """The GGUF container: typed metadata, then named tensors. The `gguf` package knows the layout."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,17 +25,24 @@ class TensorInfo(NamedTuple):
     shape: tuple[int, ...]  # in NumPy's order, the reverse of ggml's
     start: int  # bytes into the file
     size: int  # bytes
-    read: Callable[[], NDArray[np.float32]]
+    file: WeightsFile
+
+    def check_type(self) -> None:
+        if self.type not in _DTYPES:
+            raise DarknetError(
+                f"{self.file.path}: tensor {self.name} has type {self.type}; only F16 and F32 can be read"
+            )
+
+    def read(self) -> NDArray[np.float32]:
+        return self.file.read(self.start, math.prod(self.shape), _DTYPES[self.type]).reshape(self.shape)
 
 
 class GgufFile:
     """The header is parsed at once, and tensors are read on demand. Nothing is held open."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = path
-        self._file = WeightsFile(path)
-        self.size = self._file.size
-        if not self._file.start.startswith(b"GGUF"):
+        self.path, file = path, WeightsFile(path)
+        if not file.start.startswith(b"GGUF"):
             raise DarknetError(f"{path} is not a GGUF file; check the path, or download it again")
         try:
             with wrap_os_errors(path), np.errstate(over="raise"):
@@ -46,28 +52,12 @@ class GgufFile:
             raise DarknetError(f"{path} is damaged ({error}); download or convert it again") from error
         if reader.endianess.name != "LITTLE":
             raise DarknetError(f"{path} is big-endian; only little-endian GGUF files can be read")
-        self.data_start = int(reader.data_offset)
-        self.tensors = {
-            t.name: TensorInfo(
-                t.name,
-                t.tensor_type.name,
-                (*t.shape.tolist()[::-1],),
-                t.data_offset,
-                t.n_bytes,
-                partial(self.read, t.name),
+        self.tensors: dict[str, TensorInfo] = {}
+        for t in reader.tensors:
+            shape = tuple(t.shape.tolist()[::-1])
+            self.tensors[t.name] = TensorInfo(
+                t.name, t.tensor_type.name, shape, t.data_offset, t.n_bytes, file
             )
-            for t in reader.tensors
-        }
-
-    def check_type(self, name: str) -> None:
-        if (kind := self.tensors[name].type) not in _DTYPES:
-            raise DarknetError(f"{self.path}: tensor {name} has type {kind}; only F16 and F32 can be read")
-
-    def read(self, name: str) -> NDArray[np.float32]:
-        tensor = self.tensors[name]
-        return self._file.read(tensor.start, math.prod(tensor.shape), _DTYPES[tensor.type]).reshape(
-            tensor.shape
-        )
 
 
 def _bounded_reader(path: PathLike) -> Any:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # the command line asks `is_archive` before it has any need o
     from ..layers.base import Layer, Parameters
     from ..layers.model import Model
 
-_MODULES = {".gguf": ".gguf", ".pth": ".solov2"}  # by suffix; each has an `open_archive`
+_MODULES = {".gguf": "gguf", ".pth": "solov2"}  # by suffix; each has an `open_archive`
 
 
 @dataclass(frozen=True)
@@ -36,4 +36,4 @@ def is_archive(path: PathLike) -> bool:
 
 
 def open_archive(path: Path) -> Archive:
-    return import_module(_MODULES[path.suffix.lower()], __name__).open_archive(path)
+    return import_module(f"{__name__}.{_MODULES[path.suffix.lower()]}").open_archive(path)

@@ -14,7 +14,7 @@ from ..dialects import DIALECTS, PJREDDIE
 from ..errors import DarknetError
 from ..formats.cfg import MAX_CFG_BYTES, parse_cfg, read_cfg_text
 from ..formats.files import BUNDLED, PathLike
-from ..formats.gguf import MAX_DIMENSIONS, MAX_HEADER_VALUES, GgufFile, write_gguf
+from ..formats.gguf import MAX_DIMENSIONS, MAX_HEADER_VALUES, GgufFile, TensorInfo, write_gguf
 from ..formats.weights import Header
 from ..layers.base import Layer, Parameter, Parameters, Shape
 from ..layers.convolutional import Convolutional
@@ -32,19 +32,17 @@ _GGML_ARCHITECTURE = "yolov3-tiny"
 _GGML_CFG = BUNDLED / "cfg/yolov3-tiny.cfg"
 
 
-def _tensor_names(model: Model) -> dict[tuple[int, str], str]:
-    """The tensor that holds each (layer index, parameter name)."""
+def _tensors(model: Model) -> Iterator[tuple[str, Layer, Parameter]]:
+    """Each parameter, with the name of the tensor that holds it."""
     convolutions = count()
-    names: dict[tuple[int, str], str] = {}
     for layer in model.layers:
         prefix = f"l{next(convolutions)}" if isinstance(layer, Convolutional) else f"layer{layer.index}"
-        names |= {(layer.index, spec.name): f"{prefix}_{spec.name}" for spec in layer.specs}
-    return names
+        yield from ((f"{prefix}_{spec.name}", layer, spec) for spec in layer.specs)
 
 
-def _tensors(model: Model) -> Iterator[tuple[str, Layer, Parameter]]:
-    names = _tensor_names(model)
-    return ((names[layer.index, spec.name], layer, spec) for layer in model.layers for spec in layer.specs)
+def _places(file: GgufFile, model: Model) -> dict[tuple[int, str], TensorInfo]:
+    held = file.tensors
+    return {(layer.index, spec.name): held[name] for name, layer, spec in _tensors(model) if name in held}
 
 
 def _stored_shape(layer: Layer, spec: Parameter) -> Shape:
@@ -71,9 +69,7 @@ def open_archive(path: PathLike) -> Archive:
         dialect=_value(file, "dialect", str, DIALECTS.__contains__),
         header=_header(file),
         attached=_trees(file),
-        places=lambda model: {
-            key: file.tensors[name] for key, name in _tensor_names(model).items() if name in file.tensors
-        },
+        places=partial(_places, file),
     )
 
 
@@ -106,11 +102,11 @@ def _header(file: GgufFile) -> Header | None:
 
 def _reader(file: GgufFile, model: Model) -> Callable[[Layer], Parameters]:
     _check_fit(file, model)
-    names = _tensor_names(model)
+    places = _places(file, model)
 
     def read(layer: Layer) -> Parameters:
         parameters = {
-            spec.name: file.read(names[layer.index, spec.name]).reshape(spec.shape) for spec in layer.specs
+            spec.name: places[layer.index, spec.name].read().reshape(spec.shape) for spec in layer.specs
         }
         check_values(layer, parameters, str(file.path))
         return parameters
@@ -130,7 +126,7 @@ def _check_fit(file: GgufFile, model: Model) -> None:
                 f"{file.path}: tensor {name} has shape {list(tensor.shape)}, but {user} needs {list(shape)}; "
                 + remedy
             )
-        file.check_type(name)
+        tensor.check_type()
     prefixes = {name.partition("_")[0] for name in file.tensors.keys() - unused.keys()}
     for name in unused:
         if name.partition("_")[0] in prefixes:  # batch norm that the cfg lacks, say

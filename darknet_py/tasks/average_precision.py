@@ -1,5 +1,6 @@
 """Mean average precision, counted as AlexeyAB's `detector map` counts it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,17 +32,15 @@ class Curve(NamedTuple):
 class Matches:
     """Gathers the verdict on each detection, a picture at a time."""
 
-    def __init__(self, classes: int, iou_thresh: float = 0.5, thresh: float = 0.25) -> None:
+    def __init__(self, classes: int, truths: Sequence[Truths], iou_thresh: float, thresh: float) -> None:
+        """`truths` are every picture's. They count as missed until `add` finds them."""
         self.classes, self.iou_thresh, self.thresh = classes, iou_thresh, thresh
-        self._truths, self._tp, self._fp = np.zeros((3, classes), np.int64)
+        self._truths = np.bincount(np.concatenate([each.class_id for each in truths]), minlength=classes)
+        self._tp, self._fp = np.zeros((2, classes), np.int64)
         self._iou_sums = np.zeros(classes)
         self._class_ids = [np.zeros(0, np.intp)]
         self._confidences = [np.zeros(0, np.float32)]
         self._hits = [np.zeros(0, bool)]
-
-    def expect(self, truths: Truths) -> None:
-        """Count a picture's truths, as missed until `add` finds them."""
-        np.add.at(self._truths, truths.class_id, 1)
 
     def add(self, found: Detections, truths: Truths, difficult: Truths = NO_TRUTHS) -> None:
         boxes, class_ids, confidences = found.xywhn, found.class_id, found.confidence

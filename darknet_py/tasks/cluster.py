@@ -8,7 +8,7 @@ import tempfile
 import threading
 import uuid
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from ..formats.files import locate, wrap_os_errors
 from ..network import model_of
 from .detections import Detections
 from .detector import Detector
-from .pipeline import Ready, run_task
+from .pipeline import Outcomes, Ready, run_task
 
 log = logging.getLogger(__name__)
 
@@ -113,13 +113,8 @@ def _detect(model: str, paths: list[str], batch: int) -> list[Outcome]:
 
 
 def spread(
-    client: Any,
-    detector: Detector,
-    keywords: dict[str, Any],
-    batch: int,
-    paths: Iterable[str],
-    ready: Ready = lambda: True,
-) -> Generator[Outcome, None, None]:
+    client: Any, detector: Detector, keywords: dict[str, Any], batch: int, paths: Iterable[str], ready: Ready
+) -> Outcomes[Detections]:
     """What `run_task` gives, from workers that each load `detector`'s files with `keywords`."""
     model = _Model(detector, keywords)
     waiting: deque[tuple[list[str], Any]] = deque()

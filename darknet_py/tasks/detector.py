@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Size, checked_fraction
+from ..errors import checked_fraction
 from ..formats.files import PathLike
 from ..importers.names import Names, class_names, reported_classes
 from ..importers.purpose import purpose_of
 from ..layers.heads import Candidates
 from ..network import Network, as_network, find_candidates, model_of
 from ..timing import span
-from ..vision.boxes import Boxes, undo_letterbox
+from ..vision.boxes import undo_letterbox
 from ..vision.nms import suppress
 from ..vision.pictures import Source
 from .detections import Detections
@@ -60,6 +60,7 @@ class Detector(PictureTask[Detections]):
         self.letter_box = purpose.fit == "letterbox" if letter_box is None else letter_box
         self.class_names = class_names(model, purpose.classes, names)
         self._reported = np.array(reported_classes(self.class_names, classes))
+        self._nms_in_pixels = False
 
     def _prepare(self, source: Source) -> Prepared:
         return prepared(source, self.network, "letterbox" if self.letter_box else "stretch")
@@ -82,7 +83,8 @@ class Detector(PictureTask[Detections]):
                 boxes = undo_letterbox(boxes, size, (input_width, input_height))
         if self.nms:
             with span("do_nms_sort"):
-                order = suppress(self._for_nms(boxes, size), scores, self.nms, head.nms_exponent)
+                measured = boxes * np.array(size * 2, np.float32) if self._nms_in_pixels else boxes
+                order = suppress(measured, scores, self.nms, head.nms_exponent)
                 boxes, scores = boxes[order], scores[order]
         rows, classes = np.logical_and(scores, self._reported).nonzero()
         return Detections(
@@ -96,9 +98,6 @@ class Detector(PictureTask[Detections]):
             seconds=seconds,
         )
 
-    def _for_nms(self, boxes: Boxes, size: Size) -> Boxes:
-        return boxes
-
 
 class BenchmarkDetector(Detector):
     """Reports every class, even those named dont_show.
@@ -108,7 +107,4 @@ class BenchmarkDetector(Detector):
 
     def __init__(self, network: Network, in_pixels: bool = False, **settings: Any) -> None:
         super().__init__(network, **settings)
-        self._reported[:], self._in_pixels = True, in_pixels
-
-    def _for_nms(self, boxes: Boxes, size: Size) -> Boxes:
-        return boxes * np.array(size * 2, np.float32) if self._in_pixels else boxes
+        self._reported[:], self._nms_in_pixels = True, in_pixels

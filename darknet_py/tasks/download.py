@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 1 << 18
 
-Progress = Callable[[int], object]  # told how many of the file's bytes have arrived
+Progress = Callable[[int], object]  # told of each gain in bytes, and of their loss when an address fails
 
 
 class _AddressError(Exception):
@@ -39,14 +39,16 @@ def download(
     faults = []
     for url in published.urls:
         log.info("Downloading %s", url)
+        received = 0
         try:
             with atomic_write(path) as temporary, temporary.open("wb") as file:
                 for chunk in _checked_chunks(published, url, timeout):
-                    file.write(chunk)
-                    progress(file.tell())
+                    received += file.write(chunk)
+                    progress(len(chunk))
             return
         except _AddressError as fault:
             faults.append(f"{url}: {fault}")
+            progress(-received)
     raise DarknetError(
         f"cannot download {'; '.join(faults)}\nTry again, or name another copy with -url; nothing was saved."
     )

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from .average_precision import Matches
 from .classifier import Classification, Classifier
 from .detections import Detections
 from .detector import BenchmarkDetector
-from .pipeline import run_task
+from .pipeline import OnError, run_task, successes
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ def evaluate(
     letter_box: bool | None = None,
     top: int | None = None,
     batch: int = 1,
-    on_error: Callable[[DarknetError], object] | None = None,
+    on_error: OnError | None = None,
     **network_options: Any,
 ) -> dict[str, Any]:
     """For a detector, what `detector map -json` prints. For a classifier, its top-1 and top-k accuracy.
@@ -51,22 +50,18 @@ def evaluate(
     top         a classifier's k; by default the .data file's
     on_error    hears of each unreadable picture, which then counts as missed; without it, that raises
 
-    Other keywords are those of `Detector` and `load_network`.
+    `letter_box` is as for `Detector`, `batch` as for its `stream`, and the rest as for `load_network`.
     """
     valid, network = ValidationSet(data), as_network(cfg, weights, network_options)
-    metric: Any
+    metric: Any  # each kind takes the results of its own task
     if purpose_of(model_of(network)).command == "classify":
         metric = TopK(valid, network, names, top)
     else:
-        metric = MeanAveragePrecision(valid, network, names, thresh, iou_thresh, points, letter_box)
-    with closing(run_task(metric.task, valid.pictures, batch)) as results:
-        for number, result in enumerate(results):
-            if not isinstance(result, DarknetError):
-                metric.add(number, result)
-            elif on_error is None:
-                raise result
-            else:
-                on_error(result)
+        metric = MeanAveragePrecision(
+            valid, network, thresh, iou_thresh, points, names=names, letter_box=letter_box
+        )
+    for number, result in successes(run_task(metric.task, valid.pictures, batch), on_error):
+        metric.add(number, result)
     return metric.report()
 
 
@@ -84,22 +79,18 @@ class MeanAveragePrecision:
         self,
         valid: ValidationSet,
         network: Network,
-        names: Names | None,
         thresh: float,
         iou_thresh: float,
         points: int,
-        letter_box: bool | None,
+        **given: Any,
     ) -> None:
+        """`given` are Detector's `names` and `letter_box`."""
         if not is_whole(points, 0) or points == 1:
             raise DarknetError(f"points must be 0, or a whole number from 2 up, not {points!r}")
-        self._points, names = int(points), names or names_file_of(valid.data.path)
-        self.task = BenchmarkDetector(
-            network, names=names, thresh=_MAP_THRESH, nms=_MAP_NMS, hier=0, letter_box=letter_box
-        )
+        iou_thresh, thresh = checked_fraction("iou_thresh", iou_thresh), checked_fraction("thresh", thresh)
+        self._points, given["names"] = int(points), given["names"] or names_file_of(valid.data.path)
+        self.task = BenchmarkDetector(network, thresh=_MAP_THRESH, nms=_MAP_NMS, hier=0, **given)
         data, classes = valid.data, len(self.task.class_names)
-        self.matches = Matches(
-            classes, checked_fraction("iou_thresh", iou_thresh), checked_fraction("thresh", thresh)
-        )
         self._truths = _true_boxes(valid.pictures, classes)
         self._difficult = [NO_TRUTHS] * len(self._truths)
         if data.get("difficult"):
@@ -109,8 +100,7 @@ class MeanAveragePrecision:
                 f"{data.place('difficult')}: this list has {len(self._difficult)} lines, "
                 f"but needs one for each of the {len(self._truths)} pictures in `valid`"
             )
-        for truths in self._truths:
-            self.matches.expect(truths)
+        self.matches = Matches(classes, self._truths, iou_thresh, thresh)
 
     def add(self, number: int, found: Detections) -> None:
         self.matches.add(found, self._truths[number], self._difficult[number])

@@ -20,7 +20,10 @@ from ..vision.resize import fit_picture
 from ..vision.video import Video
 
 Result = TypeVar("Result")
+Outcomes = Generator[Result | DarknetError, None, None]
+OnError = Callable[[DarknetError], object]
 Ready = Callable[[], bool]  # whether the next source can be had without waiting
+Sources = Iterable[Source | DarknetError]  # an error stands for one that could not be listed
 
 _MOST_READERS = 8
 _MOST_AHEAD, _MOST_BYTES_AHEAD = 16, 256 << 20  # pictures that wait for the network, beyond one batch
@@ -53,11 +56,7 @@ class PictureTask(ABC, Generic[Result]):
         return self._infer([self._prepare(image)])[0]
 
     def stream(
-        self,
-        sources: Source | Iterable[Source],
-        *,
-        batch: int = 1,
-        on_error: Callable[[DarknetError], object] | None = None,
+        self, sources: Source | Iterable[Source], *, batch: int = 1, on_error: OnError | None = None
     ) -> Generator[Result, None, None]:
         """A result for each picture, in order. A path may also be a folder, glob, list file or video.
 
@@ -66,14 +65,8 @@ class PictureTask(ABC, Generic[Result]):
         if isinstance(sources, str | np.ndarray) or not isinstance(sources, Iterable):
             stacked = isinstance(sources, np.ndarray) and sources.ndim == 4
             sources = list(sources) if stacked else [sources]  # type: ignore[arg-type]
-        with closing(run_task(self, _pictures_in(sources), batch)) as results:
-            for result in results:
-                if not isinstance(result, DarknetError):
-                    yield result
-                elif on_error is None:
-                    raise result
-                else:
-                    on_error(result)
+        for _, result in successes(run_task(self, _pictures_in(sources), batch), on_error):
+            yield result
 
 
 def prepared(source: Source, network: Network, fit: Fit) -> Prepared:
@@ -89,21 +82,30 @@ def stacked_inputs(batch: Sequence[Prepared]) -> NDArray[np.float32]:
 
 
 def run_task(
-    task: PictureTask[Result],
-    sources: Iterable[Source | DarknetError],
-    batch: int = 1,
-    ready: Ready = lambda: True,
-) -> Generator[Result | DarknetError, None, None]:
+    task: PictureTask[Result], sources: Sources, batch: int = 1, ready: Ready = lambda: True
+) -> Outcomes[Result]:
     return run(task._prepare, task._infer, sources, batch, ready)
+
+
+def successes(outcomes: Outcomes[Result], on_error: OnError | None) -> Iterator[tuple[int, Result]]:
+    """Each with its place among the outcomes. An error is raised, unless `on_error` is there to hear it."""
+    with closing(outcomes):
+        for number, outcome in enumerate(outcomes):
+            if not isinstance(outcome, DarknetError):
+                yield number, outcome
+            elif on_error is None:
+                raise outcome
+            else:
+                on_error(outcome)
 
 
 def run(
     prepare: Callable[[Source], Prepared],
     infer: Callable[[Sequence[Prepared]], Sequence[Result]],
-    sources: Iterable[Source | DarknetError],
+    sources: Sources,
     batch: int = 1,
     ready: Ready = lambda: True,
-) -> Generator[Result | DarknetError, None, None]:
+) -> Outcomes[Result]:
     """For each source in turn, its result, or the error that reading it raised.
 
     `sources` is advanced only on the caller's thread, and ahead of need only while `ready()` says
@@ -113,17 +115,18 @@ def run(
     if batch < 1:
         raise DarknetError(f"batch must be at least 1, not {batch}")
     remaining = iter(sources)
-    waiting: deque[Future[Prepared]] = deque()
+    waiting: deque[Future[Prepared | DarknetError]] = deque()
     ahead, largest = 1, 1
     readers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS), "darknet-read")
 
     def refill() -> None:
         for source in remaining:
             if isinstance(source, DarknetError) or path_of(source) is None:
-                waiting.append(_done(prepare, source))
+                waiting.append(Future())
+                waiting[-1].set_result(_attempt(prepare, source))
                 wanted = batch
             else:
-                waiting.append(readers.submit(prepare, source))
+                waiting.append(readers.submit(_attempt, prepare, source))
                 wanted = batch + max(ahead, batch - 1)
             if len(waiting) >= wanted or not ready():
                 return
@@ -135,7 +138,7 @@ def run(
                 refill()
             if not waiting:
                 return
-            items = [_outcome(waiting.popleft()) for _ in range(min(batch, len(waiting)))]
+            items = [waiting.popleft().result() for _ in range(min(batch, len(waiting)))]
             good = [item for item in items if not isinstance(item, DarknetError)]
             largest = max([largest, *(item.picture.nbytes + item.input.nbytes for item in good)])
             ahead = max(min(2 * ahead, _MOST_AHEAD, _MOST_BYTES_AHEAD // largest), 1)
@@ -146,20 +149,9 @@ def run(
         readers.shutdown(cancel_futures=True)
 
 
-def _done(prepare: Callable[[Source], Prepared], source: Source | DarknetError) -> Future[Prepared]:
-    future: Future[Prepared] = Future()
+def _attempt(prepare: Callable[[Source], Prepared], source: Source | DarknetError) -> Prepared | DarknetError:
     try:
-        if isinstance(source, DarknetError):
-            raise source
-        future.set_result(prepare(source))
-    except DarknetError as error:
-        future.set_exception(error)
-    return future
-
-
-def _outcome(future: Future[Prepared]) -> Prepared | DarknetError:
-    try:
-        return future.result()
+        return source if isinstance(source, DarknetError) else prepare(source)
     except DarknetError as error:
         return DarknetError(*error.args)  # without the traceback, whose frames hold the file's bytes
 

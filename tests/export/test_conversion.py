@@ -1,4 +1,4 @@
-"""`convert`, from Python. The formats themselves are tested with their importers and in test_onnx.py."""
+"""`convert`, and its command. The formats themselves are tested with their importers and in test_onnx.py."""
 
 from pathlib import Path
 
@@ -50,3 +50,19 @@ def test_it_replaces_a_file_only_when_told_to_and_never_an_input(model):
 def test_a_wrong_request_fails_before_any_file_is_read(wrong, message):
     with pytest.raises(DarknetError, match=message):
         convert("absent.cfg", "absent.weights", **wrong)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("a.gguf", "give the model, and then the file to write"),
+        ("a.cfg a.weights", "a.cfg alone holds no weights"),
+        ("a.cfg a.weights a.tflite", "end it in .gguf, .onnx, .weights"),
+        ("a.gguf b.gguf c.gguf", "unexpected argument 'b.gguf'"),
+        ("a.gguf a.onnx -dtype f16", "-dtype f16 is for .gguf files"),
+        ("a.gguf b.gguf -decode", "-decode is for .onnx files"),
+    ],
+)
+def test_a_wrong_command_line(line, message):
+    run = darknet("convert", *line.split())
+    assert run.status == 2 and message in run.err

@@ -279,22 +279,6 @@ def test_an_input_is_never_replaced(tmp_path, spots_gguf):
         assert run.status == 1 and "is also an input" in run.err
 
 
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("a.gguf", "give the model, and then the file to write"),
-        ("a.cfg a.weights", "a.cfg alone holds no weights"),
-        ("a.cfg a.weights a.tflite", "end it in .gguf, .onnx, .weights"),
-        ("a.gguf b.gguf c.gguf", "unexpected argument 'b.gguf'"),
-        ("a.gguf a.onnx -dtype f16", "-dtype f16 is for .gguf files"),
-        ("a.gguf b.gguf -decode", "-decode is for .onnx files"),
-    ],
-)
-def test_a_wrong_command_line(line, message):
-    run = darknet("convert", *line.split())
-    assert run.status == 2 and message in run.err
-
-
 def test_a_missing_package_gives_the_install_command(tmp_path, spots_gguf, monkeypatch):
     monkeypatch.setitem(sys.modules, "gguf", None)
     for args in ([spots_gguf, tmp_path / "a.weights"], [*spots.write_model(tmp_path), tmp_path / "a.gguf"]):

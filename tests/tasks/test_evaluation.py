@@ -26,8 +26,7 @@ def truths(*boxes):
 def evaluated(found, *labelled):
     boxes, scores = (np.array(column, np.float32) for column in zip(*found, strict=True))
     class_id = np.zeros(len(found), np.intp)
-    matches = Matches(1)
-    matches.expect(labelled[0])
+    matches = Matches(1, labelled[:1], iou_thresh=0.5, thresh=0.25)
     matches.add(
         Detections(xywhn=boxes, confidence=scores, class_id=class_id, class_names=["a"], size=(1, 1)),
         *labelled,

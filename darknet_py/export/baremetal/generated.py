@@ -13,7 +13,6 @@ from ...layers.routing import Joining, Route, Shortcut
 from ...layers.yolo import Yolo
 from ...ops.window import Window
 from .layout import IMAGES, Key, Layout
-from .memory_map import end_of
 
 _ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "tanh", "swish", "mish")
 _PARAMETER_FIELDS = {"rolling_mean": "means", "rolling_variance": "variances"}
@@ -138,14 +137,12 @@ def memory_map_h(layout: Layout) -> str:
     for name, region in layout.regions.items():
         lines.append(f"#define {name.upper() + '_ADDRESS':18} {region.address:#010x}ull")
         lines.append(f"#define {name.upper() + '_BYTES':18} {region.size}")
-    return "\n".join(
-        [*lines, "", f"#define {'MEMORY_END':18} {end_of(layout.regions.values()):#010x}ull", ""]
-    )
+    return "\n".join([*lines, "", f"#define {'MEMORY_END':18} {layout.end:#010x}ull", ""])
 
 
 def memory_map_mk(layout: Layout) -> str:
     lines = [f"{name.upper()}_ADDRESS = {layout.regions[name].address:#010x}" for name in IMAGES]
-    return "\n".join([*lines, f"MEMORY_MIB = {-(-end_of(layout.regions.values()) >> 20)}", ""])
+    return "\n".join([*lines, f"MEMORY_MIB = {-(-layout.end >> 20)}", ""])
 
 
 def memory_map_json(layout: Layout, tolerance: float) -> str:

@@ -32,6 +32,10 @@ class Layout:
     tensors: dict[Key, Placed]
     regions: dict[str, MemoryRegion]
 
+    @property
+    def end(self) -> int:
+        return max(region.end for region in self.regions.values())
+
     def keys_in(self, region: str) -> list[Key]:
         region = "output" if region == "reference" else region
         return [key for key, placed in self.tensors.items() if placed.region == region]

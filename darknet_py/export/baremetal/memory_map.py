@@ -1,6 +1,5 @@
 """Where everything lies in the target's memory."""
 
-from collections.abc import Iterable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -59,10 +58,6 @@ def lay_out(
 
     _check(regions)
     return {region.name: region for region in sorted(regions, key=lambda region: region.address)}
-
-
-def end_of(regions: Iterable[MemoryRegion]) -> int:
-    return max(region.end for region in regions)
 
 
 def _aligned(address: int) -> int:

@@ -1,0 +1,62 @@
+"""Dividing a command's positional arguments, and what else needs more than a flag's type to read."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from ..formats.lists import is_picture_name
+from ..importers import is_archive
+
+Files = Sequence[str]  # the positional arguments
+Keywords = dict[str, Any]  # gathered flags, such as those for `load_network`
+
+
+def split_model(files: Files, needs_weights: bool = True) -> tuple[str, str | None, list[str]]:
+    """Take `CFG WEIGHTS`, or one file that is both, off the front: (cfg, weights, the rest).
+
+    Unless `needs_weights`, they may be left out before a number, a picture or the end of the line.
+    """
+    if not files:
+        raise click.UsageError("missing the model: give a .pth or .gguf file, or CFG and WEIGHTS")
+    cfg, *rest = files
+    if is_archive(cfg):
+        return cfg, None, rest
+    if rest and not is_picture_name(rest[0]) and (os.path.isfile(rest[0]) or not rest[0].isdigit()):
+        return cfg, rest[0], rest[1:]
+    if needs_weights:
+        raise click.UsageError(f"missing the WEIGHTS file after {cfg}")
+    return cfg, None, rest
+
+
+def split_data(files: Files) -> tuple[str, str, str | None, list[str]]:
+    """As `split_model`, after a .data file: (data, cfg, weights, the rest)."""
+    if not files or files[0].lower().endswith(".cfg") or is_archive(files[0]):
+        raise click.UsageError("missing the .data file, which comes before the model")
+    return files[0], *split_model(files[1:])
+
+
+def reading(options: Keywords) -> Keywords:
+    """Those of a network's options that are for `open_model`."""
+    return {name: options[name] for name in ("dialect", "size", "force")}
+
+
+def refuse_surplus(rest: Sequence[str], hint: str = "") -> None:
+    if rest:
+        raise click.UsageError(f"unexpected argument '{rest[0]}'{hint and '; '}{hint}")
+
+
+def chosen_layers(choices: Sequence[list[range]], count: int) -> list[int]:
+    """The indices that the -layer flags name, in order. No flag names them all."""
+    spans = [span for choice in choices for span in choice or [range(count)]] or [range(count)]
+    if (last := max(span[-1] for span in spans)) >= count:
+        raise click.UsageError(f"there is no layer {last}; this network has layers 0 to {count - 1}")
+    return sorted({index for span in spans for index in span})
+
+
+def model_and_picture(files: Files) -> tuple[str, str | None, str]:
+    cfg, weights, rest = split_model(files)
+    if len(rest) != 1:
+        raise click.UsageError(f"give one IMAGE after the model, not {len(rest)}")
+    return cfg, weights, rest[0]

@@ -1,0 +1,153 @@
+"""Declaring commands and their flags, and the flags that several commands share."""
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from ..dialects import DIALECTS
+from ..errors import Size
+from .console import log
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+_INPUTS = """An INPUT is a picture, a folder, a glob or a .txt list of paths. With none, paths are asked for
+on standard input; `-` reads them without the prompt."""
+
+
+class _Fraction(click.FloatRange):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number from 0 to 1", param, ctx)
+        return number
+
+
+FRACTION = _Fraction(0, 1)
+PATH = click.Path(readable=False)  # completes in the shell; the code that opens it reports faults
+
+
+def _size(text: str) -> Size:
+    if not (match := re.fullmatch(r"([1-9]\d{0,8})(?:[xX]([1-9]\d{0,8}))?", text)):
+        raise click.BadParameter(f"'{text}' is not a width and a height, such as 416x416")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def layer_ranges(text: str) -> list[range]:
+    """`all` is the empty list."""
+    ranges = []
+    for item in text.split(",") if text.strip().lower() != "all" else ():
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", item)
+        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise click.BadParameter(f"'{item}' is not a layer's number, a rising range such as 3-7, or all")
+        ranges.append(span)
+    return ranges
+
+
+def command(usage: str = "") -> Callable[[Command], click.Command]:
+    """A command whose docstring ends in examples. With `usage`, its positional arguments are `files`."""
+
+    def decorate(function: Command) -> click.Command:
+        text, heading, examples = (inspect.getdoc(function) or "").partition("Examples:")
+        if usage:
+            click.argument("files", nargs=-1, type=PATH, metavar=usage)(function)
+        return click.command(help=text + _INPUTS * ("[INPUT]" in usage), epilog=f"\b\n{heading}{examples}")(
+            function
+        )
+
+    return decorate
+
+
+def flag(spelling: str, meaning: str, *names: str, **more: Any) -> Decorator:
+    return click.option(spelling, *names, help=meaning, is_flag=True, **more)
+
+
+def option(usage: str, kind: Any, meaning: str, *names: str, **more: Any) -> Decorator:
+    """A flag with a value. `usage` is as --help shows it, "-outdir DIR".
+
+    `kind` is a type, a function that parses the text, or the choices. `names` are as click takes them.
+    """
+    spelling, _, metavar = usage.partition(" ")
+    if isinstance(kind, list):
+        kind = click.Choice(kind, case_sensitive=False)
+    if "default" in more and "[default" not in meaning:
+        meaning += f"  [default: {more['default']}]"
+    return click.option(spelling, *names, type=kind, metavar=metavar or None, help=meaning, **more)
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    """Several click decorators as one, listed in the order that --help shows them."""
+    return lambda function: functools.reduce(lambda inner, outer: outer(inner), decorators[::-1], function)
+
+
+def gathered(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
+    """Add some flags. The command receives them as one argument, `name`, which `build` makes of them."""
+    keys = [str(each.name) for each in click.command(name)(stacked(*options)(lambda: None)).params]
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def wrapper(**flags: Any) -> Any:
+            built = build(**{key: flags.pop(key) for key in keys})
+            return function(**flags, **{name: built})
+
+        return stacked(*options)(wrapper)
+
+    return decorate
+
+
+def tolerance_option(default: float) -> Decorator:
+    meaning = "A value may be off by this times the sum of its size and its layer's RMS."
+    return option("-tolerance", FRACTION, meaning, default=default)
+
+
+def _network_keywords(gpu: int | None, nogpu: bool, **options: Any) -> dict[str, Any]:
+    if gpu is not None and gpu >= 0 and not nogpu and options["device"] is None:
+        from ..backends.torch import has_cuda
+
+        if has_cuda():
+            options["device"] = f"cuda:{gpu}"
+        else:
+            log.warning("-i %d: no CUDA device (or no torch) was found, so this runs on the CPU", gpu)
+            options["half"] = False
+    return options
+
+
+json_option = flag("-json", "Print the report as JSON.", "as_json")
+top_option = option("-t N", click.IntRange(min=0), "How many classes count.", "-top", "top")
+names_option = option("-names FILE", PATH, "Class names, one a line.")
+batch_option = option("-batch N", click.IntRange(1, 1024), "Pictures in each forward pass.", default=1)
+letter_box_option = flag(
+    "-letter_box",
+    "Pad pictures to the network's shape; do not stretch them.",
+    callback=lambda _context, _option, given: given or None,  # without it, the model decides
+)
+dialect_option = option(
+    "-dialect",
+    [*DIALECTS, "auto"],
+    "Which C program's maths, defaults and text to follow.",
+    default="auto",
+    envvar="DARKNET_DIALECT",
+)
+size_option = option("-size WxH", _size, "Input size, in place of the cfg's.")
+force_option = flag("-force", "Accept a weights file with surplus bytes.")
+
+network_options = gathered(
+    "options",  # keywords for `load_network`
+    _network_keywords,
+    dialect_option,
+    option("-backend", ["auto", "native", "reference", "torch"], "What runs the network.", default="auto"),
+    option("-gemm NAME", str, "Matrix multiplication for the reference backend."),
+    option("-threads N", click.IntRange(min=1), "Default: one for each core."),
+    size_option,
+    force_option,
+    option("-device cuda[:N]|mps|cpu", str, "Run on this device, through torch."),
+    option("-i N", int, "Run on GPU N if there is one, else on the CPU.", "gpu"),
+    flag("-half", "Compute in float16 on the device."),
+    click.option("-nogpu", is_flag=True, hidden=True),
+)
