@@ -3,7 +3,7 @@
     make bench
     make bench ARGS="yolov4-tiny path/to/obj.cfg --part compare --engines darknet ncnn --rounds 8"
 
-docs/performance.md has the method. The exit status is 1 if any engine gives a wrong answer.
+docs/reference/performance.md has the method. The exit status is 1 if any engine gives a wrong answer.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from darknet_py import DarknetError, kernels
 LARGE_MODELS = ["yolov3", "yolov4"]
 SMALL_MODELS = ["yolov3-tiny", "yolov4-tiny", "yolo-fastest-1.1"]  # the last is not bundled
 
-PAGE = models.ROOT / "docs" / "performance.md"
+PAGE = models.ROOT / "docs" / "reference" / "performance.md"
 CHART = models.ROOT / "docs" / "images" / "performance.svg"
 README = models.ROOT / "README.md"
 

@@ -1,6 +1,7 @@
 """Train the demo's QR-code detector on generated scenes, for a fixed time. Needs torch 2.9 or later.
 
-Writes cfg/qr.cfg, cfg/qr.names and data/qr.weights under the output folder. See docs/demo.md.
+Writes cfg/qr.cfg, cfg/qr.names and data/qr.weights under the output folder.
+See docs/reference/qr-model.md.
 """
 
 import argparse

@@ -24,7 +24,7 @@ from . import Archive
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # of the darknet.* keys and the tensors' names; docs/reference/gguf.md describes it
+FORMAT_VERSION = 1  # of the darknet.* keys and the tensors' names; docs/reference/files.md describes it
 MAX_NAMES = MAX_HEADER_VALUES // 4
 
 # ggml's example has this one network built in, so its files do not describe it.

@@ -14,7 +14,7 @@ from darknet_py.timing import Span
 
 MODEL = "spots.cfg", "spots.weights", "red.png"
 SMALL_YOLO = "cfg/yolov3-tiny.cfg", "-size", 64
-GEMM_PAGE = ROOT / "docs/gemm.md"
+GEMM_PAGE = ROOT / "docs/hardware.md"
 
 
 @pytest.fixture(autouse=True)
@@ -126,7 +126,7 @@ def test_wrong_flags(flags, status, words):
 
 
 def test_the_gemm_page_works_as_written(monkeypatch):
-    module, check = re.findall(r"```python\n(.*?)```", GEMM_PAGE.read_text(), re.DOTALL)
+    *_, module, check = re.findall(r"```python\n(.*?)```", GEMM_PAGE.read_text(), re.DOTALL)
     Path("blocked.py").write_text(module)
     monkeypatch.syspath_prepend(Path.cwd())
     exec(check, {})
