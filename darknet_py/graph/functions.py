@@ -7,7 +7,7 @@ import numpy as np
 from ..formats.tree import Tree
 from ..ops import Tensor
 from ..ops.pooling import LOWEST
-from ..ops.window import Axis, Window
+from ..window import Window
 from .values import Value, concat
 
 
@@ -61,16 +61,9 @@ def activate(x: Value, name: str) -> Value:
     return ACTIVATIONS[name](x)
 
 
-def _margins(axis: Axis) -> tuple[int, int]:
-    """The padding, as even as can be, with which an ordinary window gives Darknet's number of outputs."""
-    reach = (axis.outputs - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1
-    least = reach - axis.before - axis.inputs
-    return axis.before, min(max(axis.before, least), least + axis.stride - 1)
-
-
 def _slide(op: str, x: Value, window: Window, fill: float, own_padding: int, *constants: Tensor) -> Value:
     """A window operation, which can pad by up to `own_padding` itself. More is added beforehand."""
-    margins = [_margins(axis) for axis in window]
+    margins = window.margins
     if not 0 <= np.min(margins) <= np.max(margins) <= own_padding:
         x, margins = x.pad((0, 0), *margins, fill=fill), [(0, 0), (0, 0)]
     shape = len(constants[0] if constants else x), *window.output_size

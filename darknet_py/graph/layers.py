@@ -15,7 +15,7 @@ from ..layers.softmax import Softmax
 from ..layers.solo import Solo
 from ..ops.im2col import im2col
 from ..ops.pooling import LOWEST
-from ..ops.window import Axis
+from ..window import Axis
 from .functions import activate, convolve, logistic, max_pool, padded_mean_pool, softmax_by_group
 from .tracing import Trace, traces
 from .values import Value, concat
@@ -131,12 +131,12 @@ def _max_pool(layer: pooling.MaxPool, trace: Trace, x: Value) -> Value:
 
 @traces(pooling.LocalAvgPool)
 def _local_avg_pool(layer: pooling.LocalAvgPool, trace: Trace, x: Value) -> Value:
-    def cells_inside(axis: Axis) -> np.ndarray:
-        first = np.arange(axis.outputs) * axis.stride - axis.before
-        return (first + axis.size).clip(0, axis.inputs) - first.clip(0, axis.inputs)
+    def cells_inside(axis: Axis, inputs: int, outputs: int) -> np.ndarray:
+        first = np.arange(outputs) * axis.stride - axis.before
+        return (first + axis.size).clip(0, inputs) - first.clip(0, inputs)
 
     with np.errstate(divide="ignore"):
-        gain = layer.size**2 / np.outer(*map(cells_inside, layer.window))
+        gain = layer.size**2 / np.outer(*map(cells_inside, layer.window[:2], *layer.window[2:]))
     return padded_mean_pool(x, layer.window).scaled(gain)
 
 
@@ -234,8 +234,8 @@ def _crop(layer: reshaping.Crop, trace: Trace, x: Value) -> Value:
 # Each value alone, and constants
 
 
-@traces(pointwise.Activation)
-def _activation(layer: pointwise.Activation, trace: Trace, x: Value) -> Value:
+@traces(pointwise.ActivationLayer)
+def _activation(layer: pointwise.ActivationLayer, trace: Trace, x: Value) -> Value:
     return activate(x, layer.activation)
 
 

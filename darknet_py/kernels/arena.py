@@ -9,7 +9,7 @@ from .views import LINE, Buffer, round_up
 def lay_out(uses: Iterable[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
     """Offsets for the buffers that each step in turn touches, and the arena's size.
 
-    The largest go first, each into the lowest gap that is free throughout its life.
+    The largest go first, each into the lowest gap that is free throughout its storage.
     """
     lives: dict[Buffer, tuple[int, int]] = {}
     for time, buffers in enumerate(uses):

@@ -7,7 +7,7 @@ AVX-512, inside whole networks, since a layer looped alone keeps its weights in 
 from collections.abc import Iterator
 
 from . import Isa, isas
-from .convolution import VARIANTS, Algorithm, Convolution, Depthwise, Direct, Stem, Winograd
+from .convolution import VARIANTS, Algorithm, Convolution, Depthwise, Im2colGemm, Stem, Winograd
 from .machine import l2_bytes
 from .operations import rows_per_task
 from .steps import Cores
@@ -40,7 +40,7 @@ def stem(conv: Convolution, cores: Cores) -> Stem:
     return Stem(isa, 1 if conv.target.channels <= isa.lanes else 2, _STEM_ROWS)
 
 
-def direct(conv: Convolution, cores: Cores) -> Direct:
+def im2col_gemm(conv: Convolution, cores: Cores) -> Im2colGemm:
     isa = _fitting_isa(cores.isa, conv)
     needed = ceil_div(conv.target.channels, isa.lanes)
     widths = [vectors for vectors, rows in enumerate(isa.tile_rows, 1) if rows]
@@ -50,13 +50,13 @@ def direct(conv: Convolution, cores: Cores) -> Direct:
     fitting = max(4 * rows, l2_bytes() // 4 // (4 * conv.taps * conv.source.channels))  # a quarter of L2
     for_balance = ceil_div(_TASKS_PER_THREAD * cores.threads, ceil_div(needed, vectors))
     blocks = round_up(max(ceil_div(pixels, fitting), for_balance), cores.threads)
-    return Direct(isa, vectors, round_up(ceil_div(pixels, blocks), rows))
+    return Im2colGemm(isa, vectors, round_up(ceil_div(pixels, blocks), rows))
 
 
 def dense(conv: Convolution, cores: Cores, stored_bytes: int) -> Algorithm:
     """The cheapest way. `stored_bytes` is what earlier layers' transformed weights already take."""
     room = min(_STORED_LAYER_BYTES, _STORED_NETWORK_BYTES - stored_bytes)
-    costs: dict[Algorithm, float] = {(plain := direct(conv, cores)): _direct_cost(conv, plain)}
+    costs: dict[Algorithm, float] = {(plain := im2col_gemm(conv, cores)): _gemm_cost(conv, plain)}
     costs |= {way: _winograd_cost(conv, way, cores.threads) for way in _winograds(conv, cores, room)}
     outputs = conv.size[0] * conv.size[1] * ceil_div(conv.target.channels, cores.isa.lanes)
     return min(costs, key=lambda way: costs[way] + (conv.pooled and not way.can_pool) * _POOLING * outputs)
@@ -80,7 +80,7 @@ def _winograds(conv: Convolution, cores: Cores, room: int) -> Iterator[Winograd]
             yield Winograd(cores.isa, variant, min(tiles, split * ceil_div(tiles, fitting)), depth)
 
 
-def _direct_cost(conv: Convolution, way: Direct) -> float:
+def _gemm_cost(conv: Convolution, way: Im2colGemm) -> float:
     channels, lanes = conv.source.channels, way.isa.lanes
     each_tap = channels * way.panels(conv) * way.vectors + _GATHER * ceil_div(channels, lanes)
     return conv.size[0] * conv.size[1] * conv.taps * each_tap

@@ -5,11 +5,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ..window import Axis
 from . import Isa
 from .machine import l2_bytes
 from .program import Floats
-from .steps import LINEAR, Activation, Kernel, Slide, Step, require, require_vectors
-from .views import LINE, Life, View, ceil_div, round_up
+from .steps import LINEAR, Activation, Kernel, Step, require, require_vectors
+from .views import LINE, Storage, View, ceil_div, round_up
 
 
 class Convolution(NamedTuple):
@@ -17,8 +18,8 @@ class Convolution(NamedTuple):
 
     source: View
     target: View
-    rows: Slide = Slide()
-    columns: Slide = Slide()
+    rows: Axis = Axis()
+    columns: Axis = Axis()
     activation: Activation = LINEAR
     shortcut: View | None = None
     final_slope: float = 1.0
@@ -45,7 +46,6 @@ class Algorithm:
 
     kernel: ClassVar[Kernel]
     taps_outermost: ClassVar[bool] = False  # in the reduction; otherwise channels are, as in the file
-    reads_planes: ClassVar[bool] = False
 
     @property
     def panel(self) -> int:
@@ -95,7 +95,7 @@ class Algorithm:
 
 
 @dataclass(frozen=True)
-class Direct(Algorithm):
+class Im2colGemm(Algorithm):
     """One matrix product, on patches gathered a block at a time unless the layer is 1x1."""
 
     vectors: int
@@ -128,17 +128,16 @@ class Direct(Algorithm):
 
 @dataclass(frozen=True)
 class Stem(Algorithm):
-    """Straight from planes, for a first layer."""
+    """Straight from NCHW, for a first layer."""
 
     vectors: int
     block: int  # rows, before pooling
 
-    kernel = Kernel.CONVOLVE_PLANES
-    reads_planes = True
+    kernel = Kernel.CONVOLVE_STEM
     _OVERHANG = 8  # MAX_STEM_COLUMNS
 
     @staticmethod
-    def suits(channels: int, rows: Slide, columns: Slide) -> bool:
+    def suits(channels: int, rows: Axis, columns: Axis) -> bool:
         """A picture's channels, since with more im2col repays its cost, and MAX_STEM_DEPTH taps at most."""
         return (
             channels <= 4 and rows == columns and rows.size <= 11 and rows.stride <= 2 and rows.dilation == 1
@@ -154,7 +153,7 @@ class Stem(Algorithm):
 
     def _schedule(self, conv: Convolution) -> dict[str, Any]:
         require(self.suits(conv.source.channels, conv.rows, conv.columns), "the stem cannot take this window")
-        require(conv.source.is_dense and conv.shortcut is None, "the stem takes planes, and adds no shortcut")
+        require(conv.source.is_dense and conv.shortcut is None, "the stem takes NCHW, and adds no shortcut")
         require(self.vectors in (1, 2) and self.block % 2 == 0, "there is no such register tile")
         (height, width), (size, stride, before, _) = conv.size, conv.rows
         pitch = (width + self._OVERHANG) * stride + size + before
@@ -231,7 +230,7 @@ class Winograd(Algorithm):
             return super().steps(conv, weights, biases)
         require(weights.size == self.weights_size(conv), "the weights must be packed for this algorithm")
         channels, panels = conv.source.channels, self.panels(conv)
-        stored = View.dense(panels * self.transformed_size(channels), life=Life.PROGRAM)
+        stored = View.dense(panels * self.transformed_size(channels), storage=Storage.CONSTANT)
         fields: dict[str, Any] = {"weights": weights, "variant": self.variant.number, "depth": channels}
         transform = Step(Kernel.TRANSFORM_WEIGHTS, self.isa, panels, stored, **fields)
         return [transform], super().steps(conv, stored, biases)[1]

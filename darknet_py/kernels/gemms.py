@@ -4,11 +4,11 @@ import numpy as np
 
 from ..errors import DarknetError
 from . import WHY_MISSING, _native, available, default_isa, default_threads
-from .choice import direct
+from .choice import im2col_gemm
 from .convolution import Convolution
 from .program import Floats, Layout, Pool, Program
 from .steps import Cores, require
-from .views import Life, View, round_up
+from .views import Storage, View, round_up
 
 
 def _sizes(a: Floats, b: Floats, out: Floats) -> tuple[int, int, int]:
@@ -42,8 +42,8 @@ class NativeGemm:
 
     def __call__(self, a: Floats, b: Floats, out: Floats) -> None:
         m, n, k = _sizes(a, b, out)
-        conv = Convolution(View.dense(k, 1, m, Life.CALLER), View.dense(n, 1, m))
-        algorithm = direct(conv, self._cores)
+        conv = Convolution(View.dense(k, 1, m, Storage.CALLER), View.dense(n, 1, m))
+        algorithm = im2col_gemm(conv, self._cores)
         weights, biases = View.dense(algorithm.weights_size(conv)), View.dense(round_up(n, algorithm.panel))
         _, steps = algorithm.steps(conv, weights, biases)
         program = Program(

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .steps import LINEAR, Activation, Cores, Kernel, Slide, Step, require, require_vectors
+from ..window import Axis
+from .steps import LINEAR, Activation, Cores, Kernel, Step, require, require_vectors
 from .views import LINE, View, ceil_div, round_up
 
 _TASKS_PER_THREAD = 4  # enough that a thread which falls behind can be helped
@@ -38,8 +39,8 @@ def add(
         all(part.size == target.channels for part in affine or ()), "each channel needs a scale and a bias"
     )
     scales, biases = affine or (None, None)
-    slide = Slide(stride=enlarge)
-    fields = {"other": other, "weights": scales, "biases": biases, "rows": slide, "columns": slide}
+    axis = Axis(stride=enlarge)
+    fields = {"other": other, "weights": scales, "biases": biases, "rows": axis, "columns": axis}
     return _by_rows(Kernel.ADD, cores, source, target, target, activation=activation, **fields)
 
 
@@ -48,7 +49,7 @@ def multiply(cores: Cores, source: View, other: View, target: View, activation: 
     return _by_rows(Kernel.MULTIPLY, cores, source, target, target, other=other, activation=activation)
 
 
-def pool(cores: Cores, source: View, target: View, rows: Slide, columns: Slide, mean: bool = False) -> Step:
+def pool(cores: Cores, source: View, target: View, rows: Axis, columns: Axis, mean: bool = False) -> Step:
     kernel = Kernel.MEAN_POOL if mean else Kernel.MAX_POOL
     return _by_rows(kernel, cores, source, target, target, rows=rows, columns=columns)
 
@@ -68,7 +69,7 @@ def normalize_groups(
 ) -> list[Step]:
     require(source.shape == target.shape and source.channels % groups == 0, "the groups must be equal")
     require(all(part.size == target.channels for part in affine), "each channel needs a scale and a bias")
-    moments = View.pixels(source.channels, source.height, 2)
+    moments = View.nhwc(source.channels, source.height, 2)
     fields = {
         "other": moments,
         "weights": affine[0],
@@ -92,30 +93,28 @@ def normalize_groups(
     ]
 
 
-def from_planes(cores: Cores, planes: View, pixels: View) -> Step:
-    return Step(Kernel.FROM_PLANES, cores.isa, source=planes, target=pixels, **_pixel_blocks(planes, pixels))
+def from_nchw(cores: Cores, nchw: View, nhwc: View) -> Step:
+    return Step(Kernel.FROM_NCHW, cores.isa, source=nchw, target=nhwc, **_pixel_blocks(nchw, nhwc))
 
 
-def to_planes(
+def to_nchw(
     cores: Cores,
-    pixels: View,
-    planes: View,
+    nhwc: View,
+    nchw: View,
     affine: tuple[View, View] | None = None,
     activation: Activation = LINEAR,
 ) -> Step:
     """With `affine`, each channel whose gain is not zero becomes gain * activation(x) + offset."""
     require(
-        all(part.size == pixels.channels for part in affine or ()), "each channel needs a gain and an offset"
+        all(part.size == nhwc.channels for part in affine or ()), "each channel needs a gain and an offset"
     )
     gains, offsets = affine or (None, None)
-    fields = {"weights": gains, "biases": offsets, "activation": activation, **_pixel_blocks(planes, pixels)}
-    return Step(Kernel.TO_PLANES, cores.isa, source=pixels, target=planes, **fields)
+    fields = {"weights": gains, "biases": offsets, "activation": activation, **_pixel_blocks(nchw, nhwc)}
+    return Step(Kernel.TO_NCHW, cores.isa, source=nhwc, target=nchw, **fields)
 
 
-def _pixel_blocks(planes: View, pixels: View) -> dict[str, Any]:
-    require(
-        planes.shape == pixels.shape and planes.is_dense and pixels.has_even_pixels, "the shapes must match"
-    )
-    require_vectors(pixels)
-    block = round_up(max(_TRANSPOSED_PIXELS, _LEAST_TASK // pixels.channels), LINE)
-    return {"block": block, "tasks": ceil_div(pixels.height * pixels.width, block)}
+def _pixel_blocks(nchw: View, nhwc: View) -> dict[str, Any]:
+    require(nchw.shape == nhwc.shape and nchw.is_dense and nhwc.has_even_pixels, "the shapes must match")
+    require_vectors(nhwc)
+    block = round_up(max(_TRANSPOSED_PIXELS, _LEAST_TASK // nhwc.channels), LINE)
+    return {"block": block, "tasks": ceil_div(nhwc.height * nhwc.width, block)}

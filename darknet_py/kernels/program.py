@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from . import MAX_THREADS, _native, isas
 from .arena import lay_out
 from .steps import STAGES, STEP_BYTES, Step, require
-from .views import LINE, Buffer, Life, View, round_up
+from .views import LINE, Buffer, Storage, View, round_up
 
 Floats = NDArray[np.float32]
 
@@ -35,13 +35,15 @@ class Layout:
 
     def __init__(self, steps: Sequence[Step], uses: Iterable[Iterable[View]], threads: int) -> None:
         buffers = [[view.buffer for view in views] for views in uses]
-        self.offsets, self.arena_size = lay_out([b for b in used if b.life == Life.PASS] for used in buffers)
+        self.offsets, self.arena_size = lay_out(
+            [b for b in used if b.storage == Storage.ARENA] for used in buffers
+        )
         self.spaces: dict[Buffer, int] = {}
         end = self.arena_size
         for buffer in dict.fromkeys(buffer for used in buffers for buffer in used):
-            if buffer.life == Life.CALLER:
+            if buffer.storage == Storage.CALLER:
                 self.spaces[buffer] = 1 + len(self.spaces)
-            elif buffer.life == Life.PROGRAM:
+            elif buffer.storage == Storage.CONSTANT:
                 self.offsets[buffer] = end
                 end += round_up(buffer.size, LINE)
         self.scratch_start = end + LINE  # after the spare vector
@@ -49,9 +51,9 @@ class Layout:
         self.size = self.scratch_start + threads * self.scratch_size
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
-        if buffer.life == Life.BAND:
+        if buffer.storage == Storage.SCRATCH:
             return _SCRATCH_SPACE, 0
-        return (self.spaces[buffer], 0) if buffer.life == Life.CALLER else (0, self.offsets[buffer])
+        return (self.spaces[buffer], 0) if buffer.storage == Storage.CALLER else (0, self.offsets[buffer])
 
 
 class Program:
@@ -66,8 +68,8 @@ class Program:
         self.memory = _aligned(layout.size)
         self._spaces = np.zeros(1 + len(layout.spaces), np.uintp)
         self._spaces[0] = self.memory.ctypes.data
-        self._needs = [{v.buffer for v in step.views if v.buffer.life == Life.CALLER} for step in steps]
-        self._inside_chains = {index for index, step in enumerate(steps) if not step.tasks}
+        self._needs = [{v.buffer for v in step.views if v.buffer.storage == Storage.CALLER} for step in steps]
+        self._inside_fusions = {index for index, step in enumerate(steps) if not step.tasks}
         self._written = {step.target.buffer for step in steps}
         self._needed: dict[range, set[Buffer]] = {}
         self._addresses = self.code.ctypes.data, self._spaces.ctypes.data, self.memory.ctypes.data
@@ -77,8 +79,8 @@ class Program:
         start = self.layout.offsets[view.buffer] + view.start
         return self.memory[start : start + view.size]
 
-    def pixels(self, view: View) -> Floats:
-        """A view of pixels as [channels, height, width], without copying."""
+    def nhwc(self, view: View) -> Floats:
+        """An NHWC view as [channels, height, width], without copying."""
         start = self.layout.offsets[view.buffer] + view.start
         strides = 4, 4 * view.row_stride, 4 * view.pixel_stride
         return np.ndarray(view.shape, np.float32, self.memory.data, 4 * start, strides)
@@ -92,7 +94,7 @@ class Program:
         """
         if steps not in self._needed:
             require(0 <= steps.start <= steps.stop <= self.step_count and steps.step == 1, "no such steps")
-            require(steps.start - 1 not in self._inside_chains, "a chain must be run from its start")
+            require(steps.start - 1 not in self._inside_fusions, "fused steps must be run from the first")
             self._needed[steps] = set().union(*self._needs[steps.start : steps.stop])
         for buffer in self._needed[steps]:
             array = arrays[buffer]

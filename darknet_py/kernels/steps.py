@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from ..window import Axis
 from . import Isa
-from .views import Buffer, Life, View
+from .views import Buffer, Storage, View
 
 Kernel = IntEnum(
     "Kernel",
-    """CONVOLVE CONVOLVE_PLANES CONVOLVE_DEPTHWISE CONVOLVE_WINOGRAD TRANSFORM_WEIGHTS MAX_POOL MEAN_POOL
-    ADD MULTIPLY RESIZE MEASURE_MOMENTS NORMALIZE_GROUPS FROM_PLANES TO_PLANES""",
+    """CONVOLVE CONVOLVE_STEM CONVOLVE_DEPTHWISE CONVOLVE_WINOGRAD TRANSFORM_WEIGHTS MAX_POOL MEAN_POOL
+    ADD MULTIPLY RESIZE MEASURE_MOMENTS NORMALIZE_GROUPS FROM_NCHW TO_NCHW""",
     start=0,
 )
 Function = IntEnum("Function", "LINEAR LEAKY RELU6 LOGISTIC SWISH MISH", start=0)
@@ -28,7 +29,7 @@ class Activation(NamedTuple):
         return self.function not in (Function.SWISH, Function.MISH)
 
     @property
-    def is_two_lines(self) -> bool:
+    def is_piecewise_linear(self) -> bool:
         return self.function in (Function.LINEAR, Function.LEAKY)
 
 
@@ -45,15 +46,6 @@ ACTIVATIONS = {
 }
 
 
-class Slide(NamedTuple):
-    """Along one axis, output i, at tap t, reads input i * stride + t * dilation - before."""
-
-    size: int = 1
-    stride: int = 1
-    before: int = 0
-    dilation: int = 1
-
-
 class Cores(NamedTuple):
     """What a program is planned for."""
 
@@ -61,8 +53,8 @@ class Cores(NamedTuple):
     threads: int
 
 
-_VIEW, _SLIDE = "7q", "4q"
-_LAYOUT = struct.Struct(f"=3q{_VIEW * 5}{_SLIDE * 2}qdd9qd2q")
+_VIEW, _AXIS = "7q", "4q"
+_LAYOUT = struct.Struct(f"=3q{_VIEW * 5}{_AXIS * 2}qdd9qd2q")
 STEP_BYTES = _LAYOUT.size
 
 
@@ -78,8 +70,8 @@ class Step:
     other: View | None = None
     weights: View | None = None
     biases: View | None = None
-    rows: Slide = Slide()  # noqa: RUF009 - immutable
-    columns: Slide = Slide()  # noqa: RUF009
+    rows: Axis = Axis()  # noqa: RUF009 - immutable
+    columns: Axis = Axis()  # noqa: RUF009
     activation: Activation = LINEAR
     final_slope: float = 1.0
     pooled: bool = False
@@ -90,7 +82,7 @@ class Step:
     variant: int = 0
     depth: int = 0
     groups: int = 0
-    chained: int = 0
+    fused: int = 0
     epsilon: float = 0.0
     scratch: tuple[int, int, int] = (0, 0, 0)  # each thread's floats for inputs, products and weights
 
@@ -113,7 +105,7 @@ class Step:
             space, offset = locate(view.buffer)
             fields += space, offset + view.start, *view[2:]
         window = *self.rows, *self.columns, *self.activation, self.final_slope, self.pooled, self.gathers
-        schedule = self.streams, self.block, self.vectors, self.variant, self.depth, self.groups, self.chained
+        schedule = self.streams, self.block, self.vectors, self.variant, self.depth, self.groups, self.fused
         scratch = self.scratch[0], self.scratch[0] + self.scratch[1]
         header = self.kernel, self.isa.number, self.tasks
         return _LAYOUT.pack(*header, *fields, *window, *schedule, self.epsilon, *scratch)
@@ -128,5 +120,6 @@ def require(condition: object, rule: str) -> None:
 def require_vectors(*views: View | None) -> None:
     """Kernels load whole vectors from these, so they must be in memory with a spare one at its end."""
     require(
-        all(view.buffer.life != Life.CALLER for view in views if view), "pixels must be the program's own"
+        all(view.buffer.storage != Storage.CALLER for view in views if view),
+        "an NHWC tensor must be the program's own",
     )

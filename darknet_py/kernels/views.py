@@ -7,21 +7,21 @@ from typing import NamedTuple
 LINE = 16  # floats in a cache line, and in the widest vector
 
 
-class Life(Enum):
-    PASS = "from the step that first touches it to the last; then its place in the arena is reused"
-    PROGRAM = "filled once, at load"
-    BAND = "a band of rows at a time, in a thread's scratch"
+class Storage(Enum):
+    ARENA = "from the step that first touches it to the last; then its place in the arena is reused"
+    CONSTANT = "filled once, at load"
+    SCRATCH = "a band of rows at a time, in a thread's scratch"
     CALLER = "an array that is attached before each run"
 
 
 @dataclass(eq=False)
 class Buffer:
     size: int
-    life: Life = Life.PASS
+    storage: Storage = Storage.ARENA
 
 
 class View(NamedTuple):
-    """Pixels within a buffer, each with its channels side by side."""
+    """An NHWC tensor within a buffer: each pixel has its channels side by side."""
 
     buffer: Buffer
     start: int
@@ -32,7 +32,7 @@ class View(NamedTuple):
     pixel_stride: int
 
     @classmethod
-    def pixels(cls, channels: int, height: int, width: int) -> "View":
+    def nhwc(cls, channels: int, height: int, width: int) -> "View":
         """A new tensor in the arena, with no vector of its channels astride two cache lines."""
         stride = round_up(channels, LINE) if channels > LINE // 2 else 1 << (channels - 1).bit_length()
         if stride % 256 == 0:  # such pixels would all compete for the same few sets of the cache
@@ -40,10 +40,12 @@ class View(NamedTuple):
         return cls(Buffer(height * width * stride), 0, height, width, channels, width * stride, stride)
 
     @classmethod
-    def dense(cls, channels: int, height: int = 1, width: int = 1, life: Life = Life.PASS) -> "View":
-        """A new buffer with no gaps. The kernels that convert layouts read it as planes."""
+    def dense(
+        cls, channels: int, height: int = 1, width: int = 1, storage: Storage = Storage.ARENA
+    ) -> "View":
+        """A new buffer with no gaps. The kernels that convert layouts read it as NCHW."""
         return cls(
-            Buffer(channels * height * width, life), 0, height, width, channels, width * channels, channels
+            Buffer(channels * height * width, storage), 0, height, width, channels, width * channels, channels
         )
 
     @property

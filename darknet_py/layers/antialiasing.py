@@ -8,7 +8,7 @@ from ..formats.cfg import Section
 from ..ops import Tensor
 from ..ops.gemm import Gemm
 from ..ops.im2col import convolve
-from ..ops.window import Window
+from ..window import Window
 from .base import MAX_STEP, Layer, Shape, shape_cell
 
 

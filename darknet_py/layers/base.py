@@ -12,7 +12,7 @@ from ..formats.cfg import Section
 from ..ops import Tensor
 from ..ops.activations import ACTIVATIONS, ALIASES
 from ..ops.gemm import Gemm, blas
-from ..ops.window import Window
+from ..window import Window
 
 Shape = tuple[int, ...]  # (channels, height, width), or (values,) for a flat vector
 Parameters = dict[str, Tensor]

@@ -9,8 +9,8 @@ from ..ops import Tensor
 from ..ops.activations import activate
 from ..ops.gemm import multiply
 from ..ops.im2col import col2im, im2col
-from ..ops.window import Window
 from ..timing import span
+from ..window import Window
 from .base import MAX_STEP, MAX_WINDOW, Context, GemmShape, Layer, Site, in_words, shape_cell
 from .convolutional import read_padding
 from .normalization import Normalized
@@ -53,8 +53,7 @@ class Local(Layer):
         stride = section.integer("stride", 1, high=MAX_STEP)
         pad = section.integer("pad", 0, low=0, high=MAX_STEP)
         # Any padding keeps the map's size, though it shifts the window by only `pad`.
-        rows, columns = self.slide(size, (stride, stride), size - 1 if pad else 0)
-        self.window = Window(rows._replace(before=pad), columns._replace(before=pad))
+        self.window = self.slide(size, (stride, stride), size - 1 if pad else 0).padded_by(pad)
         self.output_shape = self.filters, *self.window.output_size
         self.declare("biases", *self.output_shape)
         self.declare("weights", self.window.positions, self.filters, channels, size, size)

@@ -123,7 +123,7 @@ class Convolutional(Normalized):
 
     @property
     def scratch_values(self) -> int:
-        row_of_patches = self.input_shape[0] * self.size**2 * self.window.columns.outputs
+        row_of_patches = self.input_shape[0] * self.size**2 * self.window.output_size[1]
         return max(row_of_patches, self.filters * self.window.positions)
 
     @property

@@ -49,7 +49,7 @@ class Contrastive(Identity):
     for_training = True
 
 
-class Activation(Layer):
+class ActivationLayer(Layer):
     type = "activation"
 
     def configure(self, section: Section, site: Site) -> None:
@@ -62,7 +62,7 @@ class Activation(Layer):
         yield f"Activation Layer: {self.inputs} inputs"
 
 
-class Logistic(Activation):
+class Logistic(ActivationLayer):
     type = "logistic"
 
     def configure(self, section: Section, site: Site) -> None:

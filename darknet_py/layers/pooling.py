@@ -22,8 +22,8 @@ class _WindowPool(Layer):
 
     @property
     def scratch_values(self) -> int:
-        rows, columns = self.window
-        return self.input_shape[0] * rows.outputs * max(columns.inputs, columns.outputs)
+        height, width = self.window.output_size
+        return self.input_shape[0] * height * max(self.input_shape[2], width)
 
     @property
     def listed_flops(self) -> float:

@@ -25,7 +25,7 @@ LAYER_TYPES: tuple[type[Layer], ...] = (
     *(pooling.MaxPool, pooling.AvgPool, pooling.LocalAvgPool),
     *(routing.Route, routing.Shortcut, routing.ScaleChannels, routing.Sam),
     *(reshaping.Upsample, reshaping.Reorg, reshaping.Reorg3d, reshaping.Crop),
-    *(pointwise.Activation, pointwise.Logistic, pointwise.InstanceSegmentation, pointwise.Implicit),
+    *(pointwise.ActivationLayer, pointwise.Logistic, pointwise.InstanceSegmentation, pointwise.Implicit),
     *(pointwise.Dropout, pointwise.Empty, pointwise.Cost, pointwise.Contrastive),
     *(recurrent.Rnn, recurrent.Crnn, recurrent.Gru, recurrent.Lstm, recurrent.ConvLstm, recurrent.History),
     *(Softmax, Yolo, GaussianYolo, region.Region, region.Detection),

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..timing import span
+from ..window import Window
 from . import Tensor
 from .gemm import Gemm
-from .window import Window
 
 MAX_WORKSPACE_VALUES = 1 << 28  # a larger matrix of patches is built in bands of rows
 
@@ -16,8 +16,8 @@ def im2col(image: Tensor, window: Window, border: float = 0.0) -> Tensor:
         return image.reshape(len(image), -1)
     with span("im2col"):
         columns = np.full((len(image), window.size, window.size, *window.output_size), border, np.float32)
-        across = list(window.columns.taps())
-        for dy, out_rows, rows in window.rows.taps():
+        down, across = window.taps
+        for dy, out_rows, rows in down:
             for dx, out_columns, in_columns in across:
                 columns[:, dy, dx, out_rows, out_columns] = image[:, rows, in_columns]
         return columns.reshape(-1, window.positions)
@@ -27,9 +27,9 @@ def col2im(columns: Tensor, window: Window) -> Tensor:
     """The transpose of im2col: each patch is added back where it would have come from."""
     with span("col2im"):
         patches = columns.reshape(-1, window.size, window.size, *window.output_size)
-        image = np.zeros((len(patches), window.rows.inputs, window.columns.inputs), np.float32)
-        across = list(window.columns.taps())
-        for dy, out_rows, rows in window.rows.taps():
+        image = np.zeros((len(patches), *window.input_size), np.float32)
+        down, across = window.taps
+        for dy, out_rows, rows in down:
             for dx, out_columns, in_columns in across:
                 image[:, rows, in_columns] += patches[:, dy, dx, out_rows, out_columns]
         return image

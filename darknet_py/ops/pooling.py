@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..window import Window
 from . import Tensor
-from .window import Window
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -17,10 +17,11 @@ def mean_pool(image: Tensor, window: Window) -> Tensor:
 
 
 def _reduce(image: Tensor, window: Window, combine: np.ufunc, identity: float) -> Tensor:
-    by_row = np.full((len(image), window.rows.outputs, image.shape[2]), identity, np.float32)
-    for _, outputs, inputs in window.rows.taps():
+    down, across = window.taps
+    by_row = np.full((len(image), window.output_size[0], image.shape[2]), identity, np.float32)
+    for _, outputs, inputs in down:
         combine(by_row[:, outputs], image[:, inputs], out=by_row[:, outputs])
     pooled = np.full((len(image), *window.output_size), identity, np.float32)
-    for _, outputs, inputs in window.columns.taps():
+    for _, outputs, inputs in across:
         combine(pooled[..., outputs], by_row[..., inputs], out=pooled[..., outputs])
     return pooled

@@ -12,22 +12,23 @@ from support.networks import assert_close, uniform
 from darknet_py import DarknetError, kernels
 from darknet_py.kernels import operations
 from darknet_py.kernels.arena import lay_out
-from darknet_py.kernels.convolution import VARIANTS, Convolution, Depthwise, Direct, Stem, Winograd
+from darknet_py.kernels.convolution import VARIANTS, Convolution, Depthwise, Im2colGemm, Stem, Winograd
 from darknet_py.kernels.gemms import NaiveGemm, NativeGemm
 from darknet_py.kernels.pictures import resample
 from darknet_py.kernels.program import Layout, Pool, Program
-from darknet_py.kernels.steps import LINEAR, Cores, Slide
-from darknet_py.kernels.views import LINE, Buffer, Life, View
+from darknet_py.kernels.steps import LINEAR, Cores
+from darknet_py.kernels.views import LINE, Buffer, Storage, View
 from darknet_py.vision import resize
 from darknet_py.vision.resize import Taps
+from darknet_py.window import Axis
 
 if not kernels.available():
     pytest.skip(kernels.WHY_MISSING, allow_module_level=True)
 
 ISA = kernels.isas()[0]
 CORES = Cores(ISA, 1)
-PIXELS, PLANES = View.pixels(8, 4, 6), View.dense(8, 4, 6, Life.CALLER)
-THREE = Slide(3, 1, 1)
+NHWC, NCHW = View.nhwc(8, 4, 6), View.dense(8, 4, 6, Storage.CALLER)
+THREE = Axis(3, 1, 1)
 
 
 def floats(*shape):
@@ -75,29 +76,29 @@ def test_a_chain_of_layers_takes_two_buffers_of_room():
 
 
 def convolution_steps(algorithm, missing_weights=0, missing_biases=0, **changes):
-    source = View.dense(3, 4, 6, Life.CALLER) if isinstance(algorithm, Stem) else PIXELS
-    conv = Convolution(source, View.pixels(8, 4, 6), THREE, THREE)._replace(**changes)
+    source = View.dense(3, 4, 6, Storage.CALLER) if isinstance(algorithm, Stem) else NHWC
+    conv = Convolution(source, View.nhwc(8, 4, 6), THREE, THREE)._replace(**changes)
     weights = View.dense(algorithm.weights_size(conv) - missing_weights)
     return algorithm.steps(
         conv, weights, View.dense(algorithm.panels(conv) * algorithm.panel - missing_biases)
     )
 
 
-DIRECT, STEM, DEPTHWISE = Direct(ISA, 1, 8), Stem(ISA, 1, 2), Depthwise(ISA, 1)
+GEMM, STEM, DEPTHWISE = Im2colGemm(ISA, 1, 8), Stem(ISA, 1, 2), Depthwise(ISA, 1)
 WINOGRAD = Winograd(ISA, VARIANTS[0], 1, 0)
 
 
-@pytest.mark.parametrize("algorithm", [DIRECT, STEM, DEPTHWISE, WINOGRAD, replace(WINOGRAD, depth=LINE)])
+@pytest.mark.parametrize("algorithm", [GEMM, STEM, DEPTHWISE, WINOGRAD, replace(WINOGRAD, depth=LINE)])
 @pytest.mark.parametrize(
     "fault",
     [
         {"missing_weights": 1},
         {"missing_biases": 1},
-        {"shortcut": View.pixels(8, 4, 5)},
-        {"shortcut": PLANES},
-        {"target": PLANES},
-        {"rows": Slide(3, -1)},
-        {"shortcut": PIXELS, "pooled": True},
+        {"shortcut": View.nhwc(8, 4, 5)},
+        {"shortcut": NCHW},
+        {"target": NCHW},
+        {"rows": Axis(3, -1)},
+        {"shortcut": NHWC, "pooled": True},
     ],
 )
 def test_every_algorithm_refuses_views_that_do_not_fit(algorithm, fault):
@@ -109,21 +110,21 @@ def test_every_algorithm_refuses_views_that_do_not_fit(algorithm, fault):
 @pytest.mark.parametrize(
     ("algorithm", "fault"),
     [
-        (DIRECT, {"pooled": True}),
-        (DIRECT, {"source": PLANES}),
-        (DIRECT, {"target": View.pixels(8, 4, 7).sliced(*np.s_[:, :, :6])}),
-        (replace(DIRECT, isa=kernels.isas()[-1], vectors=4), {}),
-        (STEM, {"rows": Slide(3, 3), "columns": Slide(3, 3)}),
-        (STEM, {"source": View.pixels(3, 4, 6)}),
-        (STEM, {"source": PLANES}),
-        (STEM, {"rows": Slide(31), "columns": Slide(31)}),
+        (GEMM, {"pooled": True}),
+        (GEMM, {"source": NCHW}),
+        (GEMM, {"target": View.nhwc(8, 4, 7).sliced(*np.s_[:, :, :6])}),
+        (replace(GEMM, isa=kernels.isas()[-1], vectors=4), {}),
+        (STEM, {"rows": Axis(3, 3), "columns": Axis(3, 3)}),
+        (STEM, {"source": View.nhwc(3, 4, 6)}),
+        (STEM, {"source": NCHW}),
+        (STEM, {"rows": Axis(31), "columns": Axis(31)}),
         (replace(STEM, vectors=3), {}),
         (replace(STEM, block=3), {}),
-        (DEPTHWISE, {"source": View.pixels(7, 4, 6)}),
-        (DEPTHWISE, {"source": PLANES}),
-        (WINOGRAD, {"rows": Slide(5)}),
-        (WINOGRAD, {"columns": Slide(3, 2)}),
-        (WINOGRAD, {"source": PLANES}),
+        (DEPTHWISE, {"source": View.nhwc(7, 4, 6)}),
+        (DEPTHWISE, {"source": NCHW}),
+        (WINOGRAD, {"rows": Axis(5)}),
+        (WINOGRAD, {"columns": Axis(3, 2)}),
+        (WINOGRAD, {"source": NCHW}),
         (replace(WINOGRAD, blocks=0), {}),
         (replace(WINOGRAD, blocks=25), {}),
         (replace(WINOGRAD, depth=LINE + 1), {}),
@@ -134,27 +135,27 @@ def test_an_algorithm_refuses_what_its_kernel_cannot_do(algorithm, fault):
         convolution_steps(algorithm, **fault)
 
 
-NARROW, SHORT = View.pixels(7, 4, 6), View.pixels(8, 3, 6)
+NARROW, SHORT = View.nhwc(7, 4, 6), View.nhwc(8, 3, 6)
 EIGHT, SEVEN = (View.dense(8),) * 2, (View.dense(7),) * 2
 
 
 @pytest.mark.parametrize(
     ("operation", "arguments"),
     [
-        (operations.add, (NARROW, PIXELS)),
-        (operations.add, (SHORT, PIXELS)),
-        (operations.add, (PIXELS, PIXELS, SHORT)),
-        (operations.add, (PIXELS, PIXELS, PLANES)),
-        (operations.add, (PIXELS, PIXELS, None, SEVEN)),
-        (operations.add, (PLANES, PIXELS)),
-        (operations.multiply, (PIXELS, SHORT, PIXELS, LINEAR)),
-        (operations.pool, (NARROW, PIXELS, THREE, THREE)),
-        (operations.resize, (NARROW, PIXELS)),
-        (operations.normalize_groups, (PIXELS, PIXELS, EIGHT, 3, 1e-5, LINEAR)),
-        (operations.normalize_groups, (PIXELS, PIXELS, SEVEN, 2, 1e-5, LINEAR)),
-        (operations.from_planes, (PLANES, SHORT)),
-        (operations.to_planes, (PLANES, PLANES)),
-        (operations.to_planes, (PIXELS, PLANES, SEVEN)),
+        (operations.add, (NARROW, NHWC)),
+        (operations.add, (SHORT, NHWC)),
+        (operations.add, (NHWC, NHWC, SHORT)),
+        (operations.add, (NHWC, NHWC, NCHW)),
+        (operations.add, (NHWC, NHWC, None, SEVEN)),
+        (operations.add, (NCHW, NHWC)),
+        (operations.multiply, (NHWC, SHORT, NHWC, LINEAR)),
+        (operations.pool, (NARROW, NHWC, THREE, THREE)),
+        (operations.resize, (NARROW, NHWC)),
+        (operations.normalize_groups, (NHWC, NHWC, EIGHT, 3, 1e-5, LINEAR)),
+        (operations.normalize_groups, (NHWC, NHWC, SEVEN, 2, 1e-5, LINEAR)),
+        (operations.from_nchw, (NCHW, SHORT)),
+        (operations.to_nchw, (NCHW, NCHW)),
+        (operations.to_nchw, (NHWC, NCHW, SEVEN)),
     ],
 )
 def test_an_operation_refuses_views_that_do_not_fit(operation, arguments):
@@ -167,11 +168,11 @@ def test_an_operation_refuses_views_that_do_not_fit(operation, arguments):
 )
 def test_a_program_refuses_a_view_outside_its_buffer(change):
     with pytest.raises(ValueError, match="a view must"):
-        program_of(replace(operations.add(CORES, PIXELS, PIXELS), target=PIXELS._replace(**change)))
+        program_of(replace(operations.add(CORES, NHWC, NHWC), target=NHWC._replace(**change)))
 
 
 def test_a_program_refuses_other_instructions_or_another_layout():
-    copy, (gathering,) = operations.add(CORES, PIXELS, PIXELS), convolution_steps(DIRECT)[1]
+    copy, (gathering,) = operations.add(CORES, NHWC, NHWC), convolution_steps(GEMM)[1]
     with pytest.raises(ValueError, match="instructions"):
         program_of(replace(copy, isa=ISA._replace(number=7)))
     with pytest.raises(ValueError, match="layout"):
@@ -188,25 +189,25 @@ def test_a_pool_refuses_a_senseless_size(threads):
 
 @pytest.mark.parametrize("array", [floats(191), floats(193), np.zeros(192), floats(384)[::2], unaligned(192)])
 def test_a_run_refuses_an_array_unlike_its_buffer(array):
-    program = program_of(operations.from_planes(CORES, PLANES, PIXELS))
-    program.run(range(1), {PLANES.buffer: floats(192)})
+    program = program_of(operations.from_nchw(CORES, NCHW, NHWC))
+    program.run(range(1), {NCHW.buffer: floats(192)})
     with pytest.raises(ValueError, match="an array must"):
-        program.run(range(1), {PLANES.buffer: array})
+        program.run(range(1), {NCHW.buffer: array})
 
 
 def test_a_run_reads_a_read_only_array_but_will_not_write_one():
-    arrays = {PLANES.buffer: read_only(uniform(0)(8, 4, 6))}
-    program = program_of(operations.from_planes(CORES, PLANES, PIXELS))
+    arrays = {NCHW.buffer: read_only(uniform(0)(8, 4, 6))}
+    program = program_of(operations.from_nchw(CORES, NCHW, NHWC))
     program.run(range(1), arrays)
-    np.testing.assert_array_equal(program.pixels(PIXELS), arrays[PLANES.buffer])
+    np.testing.assert_array_equal(program.nhwc(NHWC), arrays[NCHW.buffer])
     with pytest.raises(ValueError, match="writeable"):
-        program_of(operations.to_planes(CORES, PIXELS, PLANES)).run(range(1), arrays)
+        program_of(operations.to_nchw(CORES, NHWC, NCHW)).run(range(1), arrays)
 
 
 @pytest.mark.parametrize("steps", [range(3), range(-1, 1), range(2, 1), range(0, 2, 2)])
 def test_a_run_refuses_steps_that_are_not_there(steps):
     with pytest.raises(ValueError, match="no such steps"):
-        program_of(*[operations.add(CORES, PIXELS, PIXELS)] * 2).run(steps, {})
+        program_of(*[operations.add(CORES, NHWC, NHWC)] * 2).run(steps, {})
 
 
 def assert_multiplies(gemm):

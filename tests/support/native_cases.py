@@ -7,7 +7,7 @@ import random
 from dataclasses import dataclass
 from itertools import cycle, product
 
-from darknet_py.kernels.convolution import VARIANTS, Direct, Variant, Winograd
+from darknet_py.kernels.convolution import VARIANTS, Im2colGemm, Variant, Winograd
 from darknet_py.kernels.steps import ACTIVATIONS, Kernel
 from darknet_py.kernels.views import LINE
 from darknet_py.ops import activations
@@ -20,12 +20,12 @@ YOLO = "yolo classes=3 num=2 anchors=2,3,5,4"  # takes 16 channels
 
 
 @dataclass
-class AsDirect:
+class AsGemm:
     vectors: int
     block: int
 
     def __call__(self, conv, isa):
-        return Direct(isa, self.vectors, self.block)
+        return Im2colGemm(isa, self.vectors, self.block)
 
 
 @dataclass
@@ -47,7 +47,7 @@ def widths(isa):
 def every_algorithm(isa):
     """Each, with the stride of the 3x3 convolution that it takes, and its kernel."""
     for vectors, rows in widths(isa):
-        yield AsDirect(vectors, 2 * rows), 1, Kernel.CONVOLVE
+        yield AsGemm(vectors, 2 * rows), 1, Kernel.CONVOLVE
     for variant, depth in product(VARIANTS, (0, LINE)):
         yield AsWinograd(variant, 2, depth), variant.stride, Kernel.CONVOLVE_WINOGRAD
 
@@ -86,7 +86,7 @@ def adds(in_place):
     )
 
 
-def direct_tiles(isa):
+def gemm_tiles(isa):
     for (vectors, rows), size in product(widths(isa), (1, 3)):
         filters = around(1, isa.lanes, vectors * isa.lanes, 2 * vectors * isa.lanes)
         sizes = around(1, isa.lanes, LINE), around(1, rows, 2 * rows), filters, [1, rows, 2 * rows + 1, 99]
@@ -94,7 +94,7 @@ def direct_tiles(isa):
             yield Case(
                 (channels, size, pixels),
                 [COPY, conv(count, size)],
-                algorithm=AsDirect(vectors, block),
+                algorithm=AsGemm(vectors, block),
                 planned=has(Kernel.CONVOLVE, vectors=vectors, gathers=size > 1),
             )
 
@@ -152,10 +152,10 @@ def stems(isa):
                 (width << pooled) * stride - (stride - 1) * (size == 3),
             )
             layers = [conv(count, size, f"stride={stride}"), *[HALVE] * pooled]
-            yield Case(shape, layers, planned=has(Kernel.CONVOLVE_PLANES, pooled=pooled))
+            yield Case(shape, layers, planned=has(Kernel.CONVOLVE_STEM, pooled=pooled))
     for size, stride, padding in product((2, 3, 6), (1, 2), (0, 7)):
         layer = conv(5, size, f"stride={stride} pad=0 padding={padding}")
-        yield Case((3, 9, 14), [layer], planned=has(Kernel.CONVOLVE_PLANES))
+        yield Case((3, 9, 14), [layer], planned=has(Kernel.CONVOLVE_STEM))
     for channels, size in product((4, 5), (9, 11, 12, 13)):  # about the most that it takes
         yield Case((channels, 9, 14), [conv(5, size)])
 
@@ -173,10 +173,10 @@ def depthwise(isa):
 
 
 def bands(isa):
-    """Depthwise layers chained with their neighbours."""
+    """Depthwise layers fused with their neighbours."""
 
-    def chained(steps):
-        return any(step.chained for step in steps)
+    def fused(steps):
+        return any(step.fused for step in steps)
 
     starts = cycle([[], [conv(6, 3, "stride=2")], [conv(6, 5), COPY]])
     windows = [f"size={size} stride={stride}" for size, stride in product((1, 2, 3, 5), (1, 2))]
@@ -184,7 +184,7 @@ def bands(isa):
     for window, l2_bytes in product(windows, (32 << 10, 1 << 20)):
         for count, height, width in mixed([isa.lanes - 1, 2 * isa.lanes + 1], (61, 64), (5, 11)):
             block = [conv(count, 1), f"conv {window} pad=1 filters={count} groups={count}", conv(6, 1)]
-            yield Case((3, height, width), [*next(starts), *block], planned=chained, l2_bytes=l2_bytes)
+            yield Case((3, height, width), [*next(starts), *block], planned=fused, l2_bytes=l2_bytes)
     count = isa.lanes + 2
     middle = conv(count, 3, f"groups={count}")
     for height, outer in product([*range(1, 9), 47], (5, 2 * count)):
@@ -346,7 +346,7 @@ def outputs(isa):
 
 
 FAMILIES = [
-    *(direct_tiles, windows, winograd_tiles, winograd_register_tiles, stems, depthwise, groups),
+    *(gemm_tiles, windows, winograd_tiles, winograd_register_tiles, stems, depthwise, groups),
     *(every_activation, fused_pooling, fused_shortcuts, shortcuts, routes, pooling, pixel_by_pixel),
     *(bands, large_for_the_cache, every_kind_of_layer, outputs),
 ]

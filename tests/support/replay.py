@@ -12,7 +12,7 @@ import pytest
 
 from darknet_py import kernels
 from darknet_py.kernels.steps import STAGES
-from darknet_py.kernels.views import LINE, Life
+from darknet_py.kernels.views import LINE, Storage
 from support import ROOT
 from support.native_harness import PoisonedProgram
 
@@ -77,7 +77,7 @@ class ReplayedProgram(PoisonedProgram):
         )
         if not chosen:
             return
-        views = [view for step in chosen for view in step.views if view.buffer.life != Life.BAND]
+        views = [view for step in chosen for view in step.views if view.buffer.storage != Storage.SCRATCH]
         buffers = list(dict.fromkeys(view.buffer for view in views))
 
         def locate(buffer):
@@ -85,7 +85,9 @@ class ReplayedProgram(PoisonedProgram):
 
         homes = {buffer: self._home(buffer, arrays) for buffer in buffers}
         # Only the program's own memory has a spare vector to read.
-        before = {b: np.concatenate([homes[b], _unwritten(LINE * (b.life != Life.CALLER))]) for b in buffers}
+        before = {
+            b: np.concatenate([homes[b], _unwritten(LINE * (b.storage != Storage.CALLER))]) for b in buffers
+        }
         code = b"".join(step.encode(locate) for step in chosen)
         _, _, _, *replies = self._driver.call(
             Command.RUN,
@@ -109,7 +111,7 @@ class ReplayedProgram(PoisonedProgram):
             )
 
     def _home(self, buffer, arrays):
-        if buffer.life == Life.CALLER:
+        if buffer.storage == Storage.CALLER:
             return arrays[buffer].reshape(-1)
         return self.memory[self.layout.offsets[buffer] :][: buffer.size]
 

@@ -56,4 +56,4 @@ def replay_on_the_cpu(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.cuda, "current_stream", mock.Mock())
     monkeypatch.setattr(runners, "_capture_stream", mock.Mock())
-    monkeypatch.setattr(backend, "Direct", lambda program, device, _: runners.Replayed(program, device))
+    monkeypatch.setattr(backend, "Eager", lambda program, device, _: runners.Replayed(program, device))

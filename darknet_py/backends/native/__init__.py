@@ -1,4 +1,4 @@
-"""The native backend: Python plans once, at load, and C then runs whole stretches of the network."""
+"""The native backend: Python plans once, at load, and C then runs whole segments of the network."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ import numpy as np
 from ... import kernels
 from ...kernels.program import Pool, Program
 from ...kernels.steps import Cores, Step
-from ...kernels.views import Buffer, Life, View
+from ...kernels.views import Buffer, Storage, View
 from ...layers.base import Context, Layer
 from ...layers.heads import Candidates
 from ...layers.model import Model
@@ -22,7 +22,7 @@ from .plan import Action, InNumPy
 from .spans import add_spans
 
 
-class _Stretch(NamedTuple):
+class _Segment(NamedTuple):
     """Steps that C runs in one call."""
 
     steps: range
@@ -53,12 +53,12 @@ class NativeBackend(Backend):
 
         self._input, self._results = plan.input.buffer, planned.results
         self._head_inputs = planned.head_inputs
-        self._whole = _stretches(plan.actions, len(plan.setup))
-        self._body = _stretches(plan.actions[: planned.body], len(plan.setup))
+        self._whole = _segments(plan.actions, len(plan.setup))
+        self._body = _segments(plan.actions[: planned.body], len(plan.setup))
 
     def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
         pairs = list(zip(self._results, results, strict=True))
-        arrays = {view.buffer: result for view, result in pairs if view.buffer.life == Life.CALLER}
+        arrays = {view.buffer: result for view, result in pairs if view.buffer.storage == Storage.CALLER}
         arrays[self._input] = image
         self._run(self._whole, context, arrays)
         for view, result in pairs:
@@ -77,7 +77,7 @@ class NativeBackend(Backend):
                 for head in self.heads:
                     view, is_pixels = self._head_inputs[head.index]
                     x = (
-                        self._program.pixels(view)
+                        self._program.nhwc(view)
                         if is_pixels
                         else self._planes(view, arrays).reshape(view.shape)
                     )
@@ -86,26 +86,26 @@ class NativeBackend(Backend):
         return found
 
     def _run(
-        self, stretches: list[_Stretch | InNumPy], context: Context, arrays: dict[Buffer, Tensor]
+        self, segments: list[_Segment | InNumPy], context: Context, arrays: dict[Buffer, Tensor]
     ) -> None:
         recording = current_span()
-        for stretch in stretches:
-            if isinstance(stretch, InNumPy):
-                result = stretch.function(context, *(self._planes(view, arrays) for view in stretch.sources))
-                self._program.values(stretch.target)[:] = np.ravel(result)
-            elif (times := self._program.run(stretch.steps, arrays, timed=bool(recording))) is not None:
-                add_spans(recording, stretch.layers, times)
+        for segment in segments:
+            if isinstance(segment, InNumPy):
+                result = segment.function(context, *(self._planes(view, arrays) for view in segment.sources))
+                self._program.values(segment.target)[:] = np.ravel(result)
+            elif (times := self._program.run(segment.steps, arrays, timed=bool(recording))) is not None:
+                add_spans(recording, segment.layers, times)
 
     def _planes(self, view: View, arrays: dict[Buffer, Tensor]) -> Tensor:
-        return arrays[view.buffer] if view.buffer.life == Life.CALLER else self._program.values(view)
+        return arrays[view.buffer] if view.buffer.storage == Storage.CALLER else self._program.values(view)
 
 
-def _stretches(actions: list[Action], first_step: int) -> list[_Stretch | InNumPy]:
-    stretches: list[_Stretch | InNumPy] = []
+def _segments(actions: list[Action], first_step: int) -> list[_Segment | InNumPy]:
+    segments: list[_Segment | InNumPy] = []
     for in_c, group in groupby(actions, lambda action: isinstance(action.work, Step)):
         if in_c:
             layers = [action.layer for action in group]
-            stretches.append(_Stretch(range(first_step, first_step := first_step + len(layers)), layers))
+            segments.append(_Segment(range(first_step, first_step := first_step + len(layers)), layers))
         else:
-            stretches += [action.work for action in group if isinstance(action.work, InNumPy)]
-    return stretches
+            segments += [action.work for action in group if isinstance(action.work, InNumPy)]
+    return segments

@@ -8,14 +8,14 @@ import numpy as np
 from ...kernels import choice
 from ...kernels.convolution import Algorithm, Convolution, Depthwise, Stem, Winograd
 from ...kernels.program import Floats, Program
-from ...kernels.steps import ACTIVATIONS, Activation, Slide
-from ...kernels.views import Life, View
+from ...kernels.steps import ACTIVATIONS, Activation
+from ...kernels.views import Storage, View
 from ...layers.base import INPUT, Layer
 from ...layers.connected import Connected
 from ...layers.convolutional import Convolutional
 from ...layers.pooling import MaxPool
 from ...layers.routing import Shortcut
-from ...ops.window import Window
+from ...window import Axis
 from .plan import Plan
 
 
@@ -29,31 +29,26 @@ class _Part(NamedTuple):
     biases: View
 
 
-def slides(window: Window) -> tuple[Slide, Slide]:
-    rows, columns = (Slide(axis.size, axis.stride, axis.before, axis.dilation) for axis in window)
-    return rows, columns
-
-
 def plan_connected(plan: Plan, layer: Connected, activation: Activation) -> View:
     conv = Convolution(plan.planes(layer.sources[0]).flat(), plan.produce(layer.index), activation=activation)
-    _emit(plan, layer, conv, choice.direct(conv, plan.cores))
+    _emit(plan, layer, conv, choice.im2col_gemm(conv, plan.cores))
     plan.note("gemm")
     return conv.target
 
 
 def plan_convolution(plan: Plan, layer: Convolutional, activation: Activation, may_fuse: bool) -> View:
     """Returns the pixels of the last layer that it takes in."""
-    rows, columns = slides(layer.window)
+    rows, columns = layer.window[:2]
     channels = layer.input_shape[0]
-    from_planes = plan.graph.origin(layer.sources[0]) == INPUT and layer.groups == 1
-    from_planes &= Stem.suits(channels, rows, columns)
-    source = plan.input if from_planes else plan.pixels(layer.sources[0])
+    from_nchw = plan.graph.origin(layer.sources[0]) == INPUT and layer.groups == 1
+    from_nchw &= Stem.suits(channels, rows, columns)
+    source = plan.input if from_nchw else plan.pixels(layer.sources[0])
     alone = Convolution(source, plan.home(layer.index), rows, columns, activation)
 
     follower = plan.graph.only_reader(layer.index) if may_fuse else None
-    conv = _fused(plan, alone, follower, from_planes) or alone
+    conv = _fused(plan, alone, follower, from_nchw) or alone
     merged = _groups_to_merge(layer, plan.cores.isa.lanes)
-    if from_planes:
+    if from_nchw:
         algorithm: Algorithm = choice.stem(conv, plan.cores)
     elif 1 < layer.groups == channels == layer.filters:
         algorithm, merged = choice.depthwise(conv, plan.cores), layer.groups
@@ -72,17 +67,17 @@ def plan_convolution(plan: Plan, layer: Convolutional, activation: Activation, m
     return plan.produce(follower.index, conv.target)
 
 
-def _fused(plan: Plan, conv: Convolution, follower: Layer | None, from_planes: bool) -> Convolution | None:
+def _fused(plan: Plan, conv: Convolution, follower: Layer | None, from_nchw: bool) -> Convolution | None:
     """The convolution with the layer that follows it, if its epilogue can do that layer's work."""
     if isinstance(follower, MaxPool) and not (follower.blur or follower.across_channels):
-        halves = slides(follower.window) == (Slide(2, 2),) * 2
+        halves = follower.window[:2] == (Axis(2, 2),) * 2
         halves &= tuple(2 * side for side in follower.window.output_size) == conv.size
         if halves and conv.activation.is_monotonic:  # so it may be applied after the maximum
             return conv._replace(target=plan.home(follower.index), pooled=True)
-    if isinstance(follower, Shortcut) and is_plain_sum(follower) and not from_planes:
+    if isinstance(follower, Shortcut) and is_plain_sum(follower) and not from_nchw:
         (other,) = (index for index in follower.sources if plan.graph.origin(index) != plan.layer.index)
         final = ACTIVATIONS.get(follower.activation)
-        if final and final.is_two_lines and plan.is_planned(other):
+        if final and final.is_piecewise_linear and plan.is_planned(other):
             shortcut = plan.pixels(other)
             target = shortcut if _in_place(plan, conv, other, follower) else plan.home(follower.index)
             return conv._replace(target=target, shortcut=shortcut, final_slope=final.slope)
@@ -131,8 +126,8 @@ def _emit(
         part = _group_range(conv, groups, first, count)
         packing = owner.index, getattr(layer, "binary", False), first, count, type(algorithm), algorithm.panel
         if packing not in plan.shared:
-            weights = View.dense(algorithm.weights_size(part), life=Life.PROGRAM)
-            biases = View.dense(algorithm.panels(part) * algorithm.panel, life=Life.PROGRAM)
+            weights = View.dense(algorithm.weights_size(part), storage=Storage.CONSTANT)
+            biases = View.dense(algorithm.panels(part) * algorithm.panel, storage=Storage.CONSTANT)
             plan.shared[packing] = weights, biases
             unpacked.append(
                 _Part(algorithm, slice(first * width, (first + count) * width), count, weights, biases)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...kernels import operations
-from ...kernels.steps import ACTIVATIONS, LINEAR, Activation, Cores, Slide
-from ...kernels.views import Life, View
+from ...kernels.steps import ACTIVATIONS, LINEAR, Activation, Cores
+from ...kernels.views import Storage, View
 from ...layers import pointwise
 from ...layers.base import Context, Layer
 from ...layers.connected import Connected
@@ -24,9 +24,10 @@ from ...layers.routing import Product, Route, Shortcut
 from ...layers.yolo import Yolo
 from ...ops import Tensor
 from ...ops.activations import activate
+from ...window import Axis
 from ..reference import run_layer
-from .chaining import chain_depthwise_blocks
-from .convolutions import plan_connected, plan_convolution, slides
+from .convolutions import plan_connected, plan_convolution
+from .depth_first import fuse_depthwise_blocks
 from .graph import is_slice
 from .plan import InNumPy, Plan
 
@@ -64,7 +65,7 @@ def plan_network(model: Model, outputs: Sequence[int], cores: Cores) -> Planned:
         head_inputs[head.index] = (plan.pixels(source) if is_pixels else plan.planes(source)), is_pixels
     body = len(plan.actions)
     planned = Planned(plan, body, [_result(plan, model.layers[index]) for index in outputs], head_inputs)
-    chain_depthwise_blocks(plan, planned.kept)
+    fuse_depthwise_blocks(plan, planned.kept)
     return planned
 
 
@@ -80,8 +81,8 @@ def _result(plan: Plan, layer: Layer) -> View:
     if not (affine or plan.has_pixels(index)):
         return plan.planes(index)
     pixels = plan.pixels(index)
-    result = View.dense(*pixels.shape, life=Life.CALLER)
-    plan.emit(operations.to_planes(plan.cores, pixels, result, affine, activation if affine else LINEAR))
+    result = View.dense(*pixels.shape, storage=Storage.CALLER)
+    plan.emit(operations.to_nchw(plan.cores, pixels, result, affine, activation if affine else LINEAR))
     return result
 
 
@@ -109,9 +110,9 @@ def _activated(plan: Plan, name: str, emit: Callable[[Activation], View]) -> boo
     if name not in ACTIVATIONS:
         planes = View.dense(*pixels.shape)
         plan.emit(
-            operations.to_planes(plan.cores, pixels, planes),
+            operations.to_nchw(plan.cores, pixels, planes),
             InNumPy(partial(_activate_planes, name, pixels.channels), [planes], planes),
-            operations.from_planes(plan.cores, planes, pixels),
+            operations.from_nchw(plan.cores, planes, pixels),
         )
         plan.note(f"{name} in NumPy")
     return True
@@ -221,7 +222,7 @@ def _map_pixels(plan: Plan, note: str, **options: object) -> bool:
 
 
 @_with_kernels.register
-def _activation(layer: pointwise.Activation, plan: Plan) -> bool:
+def _activation(layer: pointwise.ActivationLayer, plan: Plan) -> bool:
     name = layer.activation
     return name in ACTIVATIONS and _map_pixels(plan, name, activation=ACTIVATIONS[name])
 
@@ -241,13 +242,13 @@ def _upsample(layer: Upsample, plan: Plan) -> bool:
     return _map_pixels(plan, "copy", affine=affine, enlarge=layer.stride)
 
 
-def _pool(plan: Plan, rows: Slide, columns: Slide, mean: bool) -> bool:
+def _pool(plan: Plan, rows: Axis, columns: Axis, mean: bool) -> bool:
     source = plan.pixels(plan.layer.sources[0])
     target = plan.produce(plan.layer.index)
     if rows.size >= _SEPARABLE_FROM:
-        halfway = View.pixels(source.channels, source.height, target.width)
-        plan.emit(operations.pool(plan.cores, source, halfway, Slide(), columns, mean))
-        source, columns = halfway, Slide()
+        halfway = View.nhwc(source.channels, source.height, target.width)
+        plan.emit(operations.pool(plan.cores, source, halfway, Axis(), columns, mean))
+        source, columns = halfway, Axis()
     plan.emit(operations.pool(plan.cores, source, target, rows, columns, mean))
     plan.note("separable pooling" if rows.size >= _SEPARABLE_FROM else "pooling")
     return True
@@ -255,18 +256,18 @@ def _pool(plan: Plan, rows: Slide, columns: Slide, mean: bool) -> bool:
 
 @_with_kernels.register
 def _max_pool(layer: MaxPool, plan: Plan) -> bool:
-    return not (layer.blur or layer.across_channels) and _pool(plan, *slides(layer.window), mean=False)
+    return not (layer.blur or layer.across_channels) and _pool(plan, *layer.window[:2], mean=False)
 
 
 @_with_kernels.register
 def _local_avg_pool(layer: LocalAvgPool, plan: Plan) -> bool:
-    return _pool(plan, *slides(layer.window), mean=True)
+    return _pool(plan, *layer.window[:2], mean=True)
 
 
 @_with_kernels.register
 def _avg_pool(layer: AvgPool, plan: Plan) -> bool:
     _, height, width = layer.input_shape
-    return _pool(plan, Slide(height), Slide(width), mean=True)
+    return _pool(plan, Axis(height), Axis(width), mean=True)
 
 
 @_with_kernels.register
@@ -280,7 +281,7 @@ def _resize(layer: Resize, plan: Plan) -> bool:
 @_with_kernels.register
 def _coordinates(layer: Coordinates, plan: Plan) -> bool:
     source = plan.pixels(layer.sources[0])
-    target, grid = plan.produce(layer.index), View.dense(2, source.height, source.width, Life.PROGRAM)
+    target, grid = plan.produce(layer.index), View.dense(2, source.height, source.width, Storage.CONSTANT)
     plan.constants(lambda: [layer.planes().transpose(1, 2, 0)], grid)
     plan.emit(
         operations.add(plan.cores, source, target.channel_range(0, source.channels)),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...kernels import operations
 from ...kernels.program import Floats, Layout, Program
 from ...kernels.steps import Cores, Step
-from ...kernels.views import Life, View
+from ...kernels.views import Storage, View
 from ...layers.base import INPUT, Layer, as_image
 from ...layers.model import Model
 from .graph import Graph
@@ -36,7 +36,7 @@ class Plan:
     def __init__(self, model: Model, outputs: Sequence[int], cores: Cores) -> None:
         self.model, self.cores = model, cores
         self.graph = Graph(model, outputs)
-        self.input = View.dense(*as_image(model.input_shape), life=Life.CALLER)
+        self.input = View.dense(*as_image(model.input_shape), storage=Storage.CALLER)
         self.loaders: list[Callable[[Program], object]] = []  # independent; they fill the constants
         self.setup: list[Step] = []  # run once, after the loaders
         self.actions: list[Action] = []
@@ -65,7 +65,7 @@ class Plan:
 
     def channel_pair(self, channels: int, read: Callable[[], Iterable[Floats]]) -> tuple[View, View]:
         """Constants with a scale and a shift for each channel."""
-        scales, shifts = (View.dense(channels, life=Life.PROGRAM) for _ in range(2))
+        scales, shifts = (View.dense(channels, storage=Storage.CONSTANT) for _ in range(2))
         self.constants(read, scales, shifts)
         return scales, shifts
 
@@ -78,13 +78,13 @@ class Plan:
     def pixels(self, index: int) -> View:
         index = self.graph.origin(index)
         if index not in self._pixels:
-            self.emit(operations.from_planes(self.cores, self._planes[index], self.produce(index)))
+            self.emit(operations.from_nchw(self.cores, self._planes[index], self.produce(index)))
         return self._pixels[index]
 
     def planes(self, index: int) -> View:
         index = self.graph.origin(index)
         if index not in self._planes:
-            self.emit(operations.to_planes(self.cores, self._pixels[index], self.produce_planes(index)))
+            self.emit(operations.to_nchw(self.cores, self._pixels[index], self.produce_planes(index)))
         return self._planes[index]
 
     def home(self, index: int) -> View:
@@ -94,7 +94,7 @@ class Plan:
             chain.append(index)
             index = self.graph.places[index].route
         if index not in self._homes:
-            self._homes[index] = View.pixels(*as_image(self.model.shape_of(index)))
+            self._homes[index] = View.nhwc(*as_image(self.model.shape_of(index)))
         view = self._homes[index]
         for inner in reversed(chain):
             channels = self.model.shape_of(inner)[0]
@@ -118,6 +118,6 @@ class Plan:
         """`kept` are the views that Python reads when a pass is over."""
         uses = [step.views for step in self.setup]
         for _, work in self.actions:
-            chained = uses[len(uses) - work.chained :] if isinstance(work, Step) else []  # they run with it
-            uses.append([view for views in (*chained, work.views) for view in views])
+            fused = uses[len(uses) - work.fused :] if isinstance(work, Step) else []  # they run with it
+            uses.append([view for views in (*fused, work.views) for view in views])
         return Layout(self.steps, [*uses, kept], self.cores.threads)

@@ -22,7 +22,7 @@ def add_spans(parent: Span | None, layers: list[Layer], times: NDArray[np.int64]
 
 
 def _add(parent: Span, layers: list[Layer], times: NDArray[np.floating], now: float) -> None:
-    # A thread that missed the run has zeros, and so has a step that ran as part of a later one's chain.
+    # A thread that missed the run has zeros, and so has a step that was fused into a later one.
     clocks = np.ma.masked_equal(times[:, :, -2:], 0) + (now - times[0, -1, -1])
     start = float(clocks[0, :, 0].min())
     ends = clocks[:, :, 1].min(axis=0).filled(0).tolist()  # when the first thread saw that each was over

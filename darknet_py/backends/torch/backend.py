@@ -19,8 +19,8 @@ from ...ops import Tensor
 from ...timing import span
 from .. import Backend
 from .devices import reporting_exhaustion
-from .program import Constants, Program
-from .runners import Direct, Replayed
+from .program import Constants, TorchProgram
+from .runners import Eager, Replayed
 
 _Runner = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
 
@@ -45,10 +45,10 @@ class TorchBackend(Backend):
 
         def runner(results: list[Value]) -> _Runner:
             results += [state.after for state in traced.states]
-            program = Program(inputs, results, self.model.layers, constants, dtype)
+            program = TorchProgram(inputs, results, self.model.layers, constants, dtype)
             if self.device.type == "cuda":
                 return Replayed(program, self.device)
-            return Direct(program, self.device, self._threads)
+            return Eager(program, self.device, self._threads)
 
         with reporting_exhaustion(self.device, "for the weights"):
             self._forward = runner([traced.outputs[index] for index in self.outputs])

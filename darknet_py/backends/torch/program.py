@@ -58,7 +58,7 @@ class _Step(NamedTuple):
     last_reads: list[int]
 
 
-class Program:
+class TorchProgram:
     """A pure function from some batched tensors to others. It keeps nothing of the graph."""
 
     def __init__(

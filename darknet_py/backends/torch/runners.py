@@ -11,13 +11,13 @@ from ...layers.base import Layer
 from ...timing import Span, current_span, span
 from ..reference import layer_span_name
 from .devices import our_settings
-from .program import Program
+from .program import TorchProgram
 
 _MOST_GRAPHS = 2  # a run has full batches and one short one; each graph keeps the memory that it works in
 
 
-class Direct:
-    def __init__(self, program: Program, device: torch.device, threads: int | None) -> None:
+class Eager:
+    def __init__(self, program: TorchProgram, device: torch.device, threads: int | None) -> None:
         self._program, self._device, self._threads = program, device, threads
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -38,7 +38,7 @@ class Replayed:
     The results are the graph's own buffers, which the next call overwrites.
     """
 
-    def __init__(self, program: Program, device: torch.device) -> None:
+    def __init__(self, program: TorchProgram, device: torch.device) -> None:
         self._program, self._device = program, device
         self._graphs: dict[tuple[int, bool], _Graph] = {}  # the most recently used is last
 
@@ -57,7 +57,7 @@ class Replayed:
 
 
 class _Graph:
-    def __init__(self, program: Program, buffers: list[torch.Tensor], timed: bool) -> None:
+    def __init__(self, program: TorchProgram, buffers: list[torch.Tensor], timed: bool) -> None:
         self._buffers = buffers
         self._marks: list[tuple[Layer | None, torch.cuda.Event]] = []  # the start, then each layer's end
         self._graph = torch.cuda.CUDAGraph()

@@ -11,7 +11,7 @@ from ...layers.pooling import MaxPool
 from ...layers.reshaping import Upsample
 from ...layers.routing import Joining, Route, Shortcut
 from ...layers.yolo import Yolo
-from ...ops.window import Window
+from ...window import Window
 from .layout import IMAGES, Key, Layout
 
 _ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "tanh", "swish", "mish")

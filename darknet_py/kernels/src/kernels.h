@@ -1,8 +1,8 @@
 /* Every kernel, compiled once for each instruction set. */
 #include "depthwise.h"
-#include "direct.h"
 #include "group_norm.h"
-#include "planes.h"
+#include "im2col_gemm.h"
+#include "layouts.h"
 #include "pointwise.h"
 #include "pooling.h"
 #include "stem.h"
@@ -22,7 +22,7 @@ DEFINE_EXPANDED_ISA(ISA,
     .winograd_rows = WINOGRAD_ROWS,
     .kernels = {
         [CONVOLVE] = convolve,
-        [CONVOLVE_PLANES] = convolve_planes,
+        [CONVOLVE_STEM] = convolve_stem,
         [CONVOLVE_DEPTHWISE] = convolve_depthwise,
         [CONVOLVE_WINOGRAD] = convolve_winograd,
         [TRANSFORM_WEIGHTS] = transform_weights,
@@ -33,6 +33,6 @@ DEFINE_EXPANDED_ISA(ISA,
         [RESIZE] = resize,
         [MEASURE_MOMENTS] = measure_moments,
         [NORMALIZE_GROUPS] = normalize_groups,
-        [FROM_PLANES] = from_planes,
-        [TO_PLANES] = to_planes,
+        [FROM_NCHW] = from_nchw,
+        [TO_NCHW] = to_nchw,
     });

@@ -76,7 +76,7 @@ static dim run_tasks(struct pool *pool, int self, const struct step *step, dim b
         dim first = ceil_div(step->tasks * owner, pool->threads);
         dim length = ceil_div(step->tasks * (owner + 1), pool->threads) - first;
         for (dim place; (place = claim(&pool->members[owner].cursor, base, length)) >= 0; done++)
-            if (step->chained)
+            if (step->fused)
                 run_band(pool->isas, step, first + place, worker);
             else
                 kernel(step, first + place, worker);

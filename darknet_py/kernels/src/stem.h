@@ -1,4 +1,4 @@
-/* A network's first convolution, straight from the caller's planes.
+/* A network's first convolution, straight from the caller's NCHW.
  *
  * Its reduction is too short to repay im2col. A task copies a band of rows, with their padding,
  * into scratch as [channel][row][pitch], and computes two output rows at a time from it.
@@ -104,7 +104,7 @@ DEFINE_CONVOLVE_BAND(1, 2)
 DEFINE_CONVOLVE_BAND(2, 1)
 DEFINE_CONVOLVE_BAND(2, 2)
 
-static void convolve_planes(const struct step *step, dim task, struct worker *worker)
+static void convolve_stem(const struct step *step, dim task, struct worker *worker)
 {
     static void (*const by_vectors_and_stride[2][2])(const struct step *, const struct worker *,
                                                      const struct band *, dim) = {

@@ -12,7 +12,7 @@ typedef int64_t dim;
 
 enum kernel {
     CONVOLVE,
-    CONVOLVE_PLANES,
+    CONVOLVE_STEM,
     CONVOLVE_DEPTHWISE,
     CONVOLVE_WINOGRAD,
     TRANSFORM_WEIGHTS,
@@ -23,8 +23,8 @@ enum kernel {
     RESIZE,
     MEASURE_MOMENTS,
     NORMALIZE_GROUPS,
-    FROM_PLANES,
-    TO_PLANES,
+    FROM_NCHW,
+    TO_NCHW,
     KERNEL_COUNT
 };
 
@@ -68,7 +68,7 @@ struct step {
     dim variant;        /* of Winograd's algorithm */
     dim depth;          /* channels whose weights are transformed at a time; 0 if they come transformed */
     dim groups;
-    dim chained; /* how many of the steps before this one each task runs first, on a band of rows */
+    dim fused; /* how many of the steps before this one each task runs first, on a band of rows */
     double epsilon;
     dim scratch_products, scratch_weights; /* where those parts of a worker's scratch begin */
 };

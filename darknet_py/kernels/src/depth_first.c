@@ -1,5 +1,5 @@
-/* A chain of convolutions, run a band of rows at a time so that the tensors between them never
- * leave one thread's scratch. The chain's last step has the tasks; those before it have none. */
+/* Depth-first fusion: convolutions run a band of rows at a time, so that the tensors between them
+ * never leave one thread's scratch. The last step has the tasks; those before it have none. */
 #include "program.h"
 
 /* Where a band's rows of a tensor lie. Scratch holds nothing but the band. */
@@ -19,7 +19,7 @@ static void run_rows(const struct isa *const *isas, const struct step *step, dim
     const dim bottom = (end - 1) * rows.stride - rows.before + (rows.size - 1) * rows.dilation + 1;
     struct step part = *step;
     part.rows.before = -top;
-    if (step->kernel != CONVOLVE_PLANES) { /* planes cannot be narrowed, and need not be */
+    if (step->kernel != CONVOLVE_STEM) { /* NCHW cannot be narrowed, and need not be */
         const dim source_first = most(top, 0), source_end = least(bottom, step->source.height);
         narrow(&part.source, source_first, source_end);
         part.rows.before += source_first;
@@ -47,5 +47,5 @@ static void run_rows(const struct isa *const *isas, const struct step *step, dim
 void run_band(const struct isa *const *isas, const struct step *last, dim band, struct worker *worker)
 {
     const dim height = last->target.height;
-    run_rows(isas, last, last->chained, height * band / last->tasks, height * (band + 1) / last->tasks, worker);
+    run_rows(isas, last, last->fused, height * band / last->tasks, height * (band + 1) / last->tasks, worker);
 }

@@ -1,4 +1,4 @@
-"""Chains of convolutions that run a band of rows at a time, as src/band.c does it.
+"""Depth-first fusion: several convolutions run on one band of rows before the next (src/depth_first.c).
 
 A depthwise layer and the 1x1 layers on either side do little arithmetic on wide tensors. Kept in
 one thread's scratch, those tensors cost neither trips to L3 nor traffic between cores.
@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from .machine import l2_bytes
 from .steps import Kernel, Step, require
-from .views import LINE, Buffer, Life, View, ceil_div, round_up
+from .views import LINE, Buffer, Storage, View, ceil_div, round_up
 
 _LEAST_ROWS = 2  # in a band; with fewer, most of the work is the rows that neighbours both need
 
@@ -19,11 +19,11 @@ def is_pointwise(step: Step) -> bool:
     return step.kernel == Kernel.CONVOLVE and not step.gathers
 
 
-def can_chain(steps: Sequence[Step], threads: int) -> bool:
-    """Whether steps may be chained, given that nothing else reads the tensors between them."""
+def can_fuse(steps: Sequence[Step], threads: int) -> bool:
+    """Whether steps may be fused, given that nothing else reads the tensors between them."""
     last = steps[-1]
     linked = all(before.target == after.source for before, after in pairwise(steps))
-    # Bands read their neighbours' rows, so the chain must not write over anything that it reads there.
+    # Bands read their neighbours' rows, so the last step must not write over anything that it reads there.
     separate = all(
         view.buffer is not last.target.buffer for step in steps for view in _read_around(step, last)
     )
@@ -39,7 +39,7 @@ def _read_around(step: Step, last: Step) -> list[View]:
 
 
 def _runs_on_rows(step: Step) -> bool:
-    if step.kernel not in (Kernel.CONVOLVE_DEPTHWISE, Kernel.CONVOLVE_PLANES) or not step.source:
+    if step.kernel not in (Kernel.CONVOLVE_DEPTHWISE, Kernel.CONVOLVE_STEM) or not step.source:
         return is_pointwise(step)
     size, stride, before, dilation = step.rows
     reaches_image = (
@@ -48,8 +48,8 @@ def _runs_on_rows(step: Step) -> bool:
     return reaches_image and not step.pooled
 
 
-def chain(steps: Sequence[Step], threads: int) -> list[Step]:
-    require(can_chain(steps, threads), "these steps cannot run in bands")
+def fuse(steps: Sequence[Step], threads: int) -> list[Step]:
+    require(can_fuse(steps, threads), "these steps cannot be fused")
     height = steps[-1].target.height
     bands = threads
     while (
@@ -58,28 +58,30 @@ def chain(steps: Sequence[Step], threads: int) -> list[Step]:
     ):
         bands += threads
 
-    chained, source = [], steps[0].source
+    fused, source = [], steps[0].source
     used = round_up(sum(steps[0].scratch), LINE)
     for step, size in zip(steps[:-1], _band_sizes(steps, bands), strict=True):
         # The view keeps the whole tensor's height, from which C works out each band's rows.
-        target = step.target._replace(buffer=Buffer(used + step.target.buffer.size, Life.BAND), start=used)
-        chained.append(replace(step, source=source, target=target, tasks=0, streams=False))
+        target = step.target._replace(
+            buffer=Buffer(used + step.target.buffer.size, Storage.SCRATCH), start=used
+        )
+        fused.append(replace(step, source=source, target=target, tasks=0, streams=False))
         source, used = target, used + round_up(size, LINE)
     return [
-        *chained,
+        *fused,
         replace(
             steps[-1],
             source=source,
             streams=False,
             tasks=bands,
-            chained=len(chained),
+            fused=len(fused),
             scratch=(used + LINE, 0, 0),
         ),
     ]
 
 
 def _band_sizes(steps: Sequence[Step], bands: int) -> list[int]:
-    """The most floats that a band takes of each tensor inside the chain."""
+    """The most floats that a band takes of each tensor between the steps."""
     rows, sizes = ceil_div(steps[-1].target.height, bands), []
     for before, after in reversed(list(pairwise(steps))):
         size, stride, _, dilation = after.rows

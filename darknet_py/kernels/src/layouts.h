@@ -1,4 +1,4 @@
-/* Between our pixels and Darknet's planes, [channel][pixel]. A task is a block of pixels. */
+/* Between our NHWC and Darknet's NCHW. A task is a block of pixels. */
 #pragma once
 
 #include "epilogue.h"
@@ -29,8 +29,8 @@ INLINE void transpose(vec *square)
     }
 }
 
-/* The planes are the caller's, with no spare vector after them. */
-static void from_planes(const struct step *step, dim task, struct worker *worker)
+/* The source is the caller's, with no spare vector after it. */
+static void from_nchw(const struct step *step, dim task, struct worker *worker)
 {
     const struct view out = step->target;
     const dim plane = out.height * out.width, end = least((task + 1) * step->block, plane);
@@ -53,7 +53,7 @@ static void from_planes(const struct step *step, dim task, struct worker *worker
 
 /* With weights and biases this is also a YOLO head: a channel whose weight is not zero becomes
  * weight * activation(x) + bias, and the others pass through. */
-static void to_planes(const struct step *step, dim task, struct worker *worker)
+static void to_nchw(const struct step *step, dim task, struct worker *worker)
 {
     const struct view in = step->source;
     const struct epilogue epilogue = epilogue_of(step);
