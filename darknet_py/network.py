@@ -189,7 +189,7 @@ def backend_starter(
             if name == "native":
                 from .backends.native import NativeBackend
 
-                return NativeBackend(model, outputs, threads)
+                return NativeBackend(model, outputs, kernels.host_target(threads))
             if name == "torch":
                 from .backends import torch
 

@@ -108,7 +108,7 @@ def _show_version(context: click.Context, _option: click.Parameter, wanted: bool
 
     backend = "reference (NumPy): the C extension is not built"
     if kernels.available():
-        backend = f"native, {kernels.default_isa().name}, {kernels.default_threads()} threads"
+        backend = f"native, {kernels.host_target().isa.name}, {kernels.default_threads()} threads"
     click.echo(f"darknet_py {__version__}\nbackend: {backend}")
     context.exit()
 

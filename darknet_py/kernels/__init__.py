@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..errors import DarknetError
-from .machine import usable_cores
+from .machine import l2_bytes, usable_cores
 
 try:
     from . import _native
@@ -17,13 +17,26 @@ WHY_MISSING = "the C extension was not built; install gcc or clang and Python's 
 
 
 class Isa(NamedTuple):
-    """An instruction set, and the register tiles of its kernels."""
+    """A set of kernels, the CPU features that they need, and their register tiles."""
 
     number: int  # by which a step names it
     name: str
+    features: frozenset[str]
     lanes: int
     tile_rows: tuple[int, ...]  # for tiles 1, 2, ... vectors wide; 0 where there is none
     winograd_rows: int
+
+
+class Target(NamedTuple):
+    """The processor that a program is planned for."""
+
+    features: frozenset[str]
+    threads: int
+    l2_bytes: int
+
+    @property
+    def isa(self) -> Isa:
+        return isas(self.features)[0]
 
 
 def available() -> bool:
@@ -31,20 +44,26 @@ def available() -> bool:
 
 
 @cache
-def isas() -> tuple[Isa, ...]:
-    """Those that this CPU runs, the widest first."""
+def isas(features: frozenset[str] | None = None) -> tuple[Isa, ...]:
+    """Those that a processor with these features runs, the widest first. By default, this one."""
     if not available():
         raise DarknetError(WHY_MISSING)
-    return tuple(Isa(number, *row) for number, row in enumerate(_native.isas()))
+    if features is None:
+        features = frozenset(_native.cpu_features())
+    compiled = (
+        Isa(number, name, frozenset(needs.replace(",", " ").split()), lanes, rows, winograd)
+        for number, (name, needs, lanes, rows, winograd) in enumerate(_native.isas())
+    )
+    return tuple(isa for isa in compiled if isa.features <= features)
 
 
-def default_isa() -> Isa:
-    """The widest, unless DARKNET_ISA names another."""
-    by_name = {isa.name: isa for isa in isas()}
-    name = os.environ.get("DARKNET_ISA", "").lower() or isas()[0].name
-    if name not in by_name:
+def host_target(threads: int | None = None) -> Target:
+    """This processor, with only the features of one instruction set if DARKNET_ISA names it."""
+    by_name = {isa.name: isa.features for isa in isas()}
+    if (name := os.environ.get("DARKNET_ISA", "").lower()) and name not in by_name:
         raise DarknetError(f"DARKNET_ISA is '{name}', but this CPU runs only {', '.join(by_name)}")
-    return by_name[name]
+    features = by_name[name] if name else frozenset(_native.cpu_features())
+    return Target(features, int(threads or default_threads()), l2_bytes())
 
 
 def default_threads() -> int:

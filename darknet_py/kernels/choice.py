@@ -4,14 +4,14 @@ Costs are in the time of one vector multiply-add. The constants were measured on
 AVX-512, inside whole networks, since a layer looped alone keeps its weights in cache.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from . import Isa, isas
+from . import Isa, Target, isas
 from .convolution import VARIANTS, Algorithm, Convolution, Depthwise, Im2colGemm, Stem, Winograd
-from .machine import l2_bytes
 from .operations import rows_per_task
-from .steps import Cores
 from .views import ceil_div, round_up
+
+Choice = Callable[[Convolution, Target, int], Algorithm]  # as `dense` is
 
 # The cost of one vector...
 _GATHER = 3  # copied by im2col
@@ -31,53 +31,55 @@ _STORED_LAYER_BYTES = 5 << 20
 _STORED_NETWORK_BYTES = 16 << 20
 
 
-def depthwise(conv: Convolution, cores: Cores) -> Depthwise:
-    return Depthwise(_fitting_isa(cores.isa, conv), rows_per_task(cores, conv.target))
+def depthwise(conv: Convolution, cpu: Target) -> Depthwise:
+    return Depthwise(_fitting_isa(cpu, conv), rows_per_task(cpu, conv.target))
 
 
-def stem(conv: Convolution, cores: Cores) -> Stem:
-    isa = _fitting_isa(cores.isa, conv)
+def stem(conv: Convolution, cpu: Target) -> Stem:
+    isa = _fitting_isa(cpu, conv)
     return Stem(isa, 1 if conv.target.channels <= isa.lanes else 2, _STEM_ROWS)
 
 
-def im2col_gemm(conv: Convolution, cores: Cores) -> Im2colGemm:
-    isa = _fitting_isa(cores.isa, conv)
+def im2col_gemm(conv: Convolution, cpu: Target) -> Im2colGemm:
+    isa = _fitting_isa(cpu, conv)
     needed = ceil_div(conv.target.channels, isa.lanes)
     widths = [vectors for vectors, rows in enumerate(isa.tile_rows, 1) if rows]
     # A wider tile loads less for each multiply-add, unless its last panel is mostly padding.
     vectors = min(widths, key=lambda vectors: round_up(needed, vectors) * (1 + 0.2 / vectors))
     rows, pixels = isa.tile_rows[vectors - 1], conv.size[0] * conv.size[1]
-    fitting = max(4 * rows, l2_bytes() // 4 // (4 * conv.taps * conv.source.channels))  # a quarter of L2
-    for_balance = ceil_div(_TASKS_PER_THREAD * cores.threads, ceil_div(needed, vectors))
-    blocks = round_up(max(ceil_div(pixels, fitting), for_balance), cores.threads)
-    return Im2colGemm(isa, vectors, round_up(ceil_div(pixels, blocks), rows))
+    fitting = max(4 * rows, cpu.l2_bytes // 4 // (4 * conv.taps * conv.source.channels))  # a quarter of L2
+    for_balance = ceil_div(_TASKS_PER_THREAD * cpu.threads, ceil_div(needed, vectors))
+    blocks = round_up(max(ceil_div(pixels, fitting), for_balance), cpu.threads)
+    streams = 4 * (conv.source.size + conv.target.size) > cpu.l2_bytes
+    return Im2colGemm(isa, vectors, round_up(ceil_div(pixels, blocks), rows), streams)
 
 
-def dense(conv: Convolution, cores: Cores, stored_bytes: int) -> Algorithm:
+def dense(conv: Convolution, cpu: Target, stored_bytes: int) -> Algorithm:
     """The cheapest way. `stored_bytes` is what earlier layers' transformed weights already take."""
     room = min(_STORED_LAYER_BYTES, _STORED_NETWORK_BYTES - stored_bytes)
-    costs: dict[Algorithm, float] = {(plain := im2col_gemm(conv, cores)): _gemm_cost(conv, plain)}
-    costs |= {way: _winograd_cost(conv, way, cores.threads) for way in _winograds(conv, cores, room)}
-    outputs = conv.size[0] * conv.size[1] * ceil_div(conv.target.channels, cores.isa.lanes)
+    costs: dict[Algorithm, float] = {(plain := im2col_gemm(conv, cpu)): _gemm_cost(conv, plain)}
+    costs |= {way: _winograd_cost(conv, way, cpu.threads) for way in _winograds(conv, cpu, room)}
+    outputs = conv.size[0] * conv.size[1] * ceil_div(conv.target.channels, cpu.isa.lanes)
     return min(costs, key=lambda way: costs[way] + (conv.pooled and not way.can_pool) * _POOLING * outputs)
 
 
-def _fitting_isa(isa: Isa, conv: Convolution) -> Isa:
+def _fitting_isa(cpu: Target, conv: Convolution) -> Isa:
     """AVX2 for a layer so narrow that half of each AVX-512 vector would be empty."""
-    return isas()[isa.number + 1] if isa.name == "avx512" and conv.target.channels <= isa.lanes // 2 else isa
+    widest, *narrower = isas(cpu.features)
+    return narrower[0] if widest.lanes == 16 and conv.target.channels <= 8 else widest
 
 
-def _winograds(conv: Convolution, cores: Cores, room: int) -> Iterator[Winograd]:
+def _winograds(conv: Convolution, cpu: Target, room: int) -> Iterator[Winograd]:
     for variant in (variant for variant in VARIANTS if variant.suits(conv)):
         tiles = variant.tiles(conv)
-        stored = Winograd(cores.isa, variant, ceil_div(tiles, min(_STORED_TILES, cores.isa.winograd_rows)), 0)
+        stored = Winograd(cpu.isa, variant, ceil_div(tiles, min(_STORED_TILES, cpu.isa.winograd_rows)), 0)
         if 4 * stored.transformed_size(conv.source.channels) * stored.panels(conv) <= room:
             yield stored
         # A block's products take up to half of L2, and the weights transformed for them the rest.
-        fitting = max(1, l2_bytes() // 2 // (4 * variant.points**2 * 2 * max(cores.isa.lanes, 16)))
-        depth = 64 if l2_bytes() >= 64 * 1024 * cores.isa.lanes else 32
+        fitting = max(1, cpu.l2_bytes // 2 // (4 * variant.points**2 * 2 * max(cpu.isa.lanes, 16)))
+        depth = 64 if cpu.l2_bytes >= 64 * 1024 * cpu.isa.lanes else 32
         for split in (1, 2, 4, 8):
-            yield Winograd(cores.isa, variant, min(tiles, split * ceil_div(tiles, fitting)), depth)
+            yield Winograd(cpu.isa, variant, min(tiles, split * ceil_div(tiles, fitting)), depth)
 
 
 def _gemm_cost(conv: Convolution, way: Im2colGemm) -> float:

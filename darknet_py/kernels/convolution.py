@@ -7,7 +7,6 @@ import numpy as np
 
 from ..window import Axis
 from . import Isa
-from .machine import l2_bytes
 from .program import Floats
 from .steps import LINEAR, Activation, Kernel, Step, require, require_vectors
 from .views import LINE, Storage, View, ceil_div, round_up
@@ -100,6 +99,7 @@ class Im2colGemm(Algorithm):
 
     vectors: int
     block: int  # pixels
+    streams: bool = False  # through tensors too large for L2, which it must prefetch
 
     kernel = Kernel.CONVOLVE
     taps_outermost = True
@@ -121,7 +121,7 @@ class Im2colGemm(Algorithm):
             "block": self.block,
             "vectors": self.vectors,
             "gathers": gathers,
-            "streams": 4 * (conv.source.size + conv.target.size) > l2_bytes(),
+            "streams": self.streams,
             "scratch": (gathers * (self.block * conv.taps * conv.source.channels + LINE), 0, 0),
         }
 

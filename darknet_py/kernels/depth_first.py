@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from .machine import l2_bytes
+from . import Target
 from .steps import Kernel, Step, require
 from .views import LINE, Buffer, Storage, View, ceil_div, round_up
 
@@ -19,7 +19,7 @@ def is_pointwise(step: Step) -> bool:
     return step.kernel == Kernel.CONVOLVE and not step.gathers
 
 
-def can_fuse(steps: Sequence[Step], threads: int) -> bool:
+def can_fuse(steps: Sequence[Step], cpu: Target) -> bool:
     """Whether steps may be fused, given that nothing else reads the tensors between them."""
     last = steps[-1]
     linked = all(before.target == after.source for before, after in pairwise(steps))
@@ -27,8 +27,8 @@ def can_fuse(steps: Sequence[Step], threads: int) -> bool:
     separate = all(
         view.buffer is not last.target.buffer for step in steps for view in _read_around(step, last)
     )
-    cached_weights = 4 * sum(step.weights.size for step in steps if step.weights) <= l2_bytes() // 2
-    tall = last.target.height >= _LEAST_ROWS * threads
+    cached_weights = 4 * sum(step.weights.size for step in steps if step.weights) <= cpu.l2_bytes // 2
+    tall = last.target.height >= _LEAST_ROWS * cpu.threads
     return (
         len(steps) > 1 and linked and separate and cached_weights and tall and all(map(_runs_on_rows, steps))
     )
@@ -48,15 +48,15 @@ def _runs_on_rows(step: Step) -> bool:
     return reaches_image and not step.pooled
 
 
-def fuse(steps: Sequence[Step], threads: int) -> list[Step]:
-    require(can_fuse(steps, threads), "these steps cannot be fused")
+def fuse(steps: Sequence[Step], cpu: Target) -> list[Step]:
+    require(can_fuse(steps, cpu), "these steps cannot be fused")
     height = steps[-1].target.height
-    bands = threads
+    bands = cpu.threads
     while (
-        4 * sum(_band_sizes(steps, bands)) > l2_bytes() // 3
-        and height // (bands + threads) >= 2 * _LEAST_ROWS
+        4 * sum(_band_sizes(steps, bands)) > cpu.l2_bytes // 3
+        and height // (bands + cpu.threads) >= 2 * _LEAST_ROWS
     ):
-        bands += threads
+        bands += cpu.threads
 
     fused, source = [], steps[0].source
     used = round_up(sum(steps[0].scratch), LINE)

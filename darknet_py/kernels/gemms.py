@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..errors import DarknetError
-from . import WHY_MISSING, _native, available, default_isa, default_threads
+from . import WHY_MISSING, _native, available, host_target
 from .choice import im2col_gemm
 from .convolution import Convolution
 from .program import Floats, Layout, Pool, Program
-from .steps import Cores, require
+from .steps import require
 from .views import Storage, View, round_up
 
 
@@ -37,18 +37,16 @@ class NativeGemm:
     """Our register-tiled kernel, as a 1x1 convolution in which a's rows are pixels and b is the weights."""
 
     def __init__(self, threads: int | None = None) -> None:
-        self._cores = Cores(default_isa(), threads or default_threads())
-        self._pool = Pool(self._cores.threads)
+        self._cpu = host_target(threads)
+        self._pool = Pool(self._cpu.threads)
 
     def __call__(self, a: Floats, b: Floats, out: Floats) -> None:
         m, n, k = _sizes(a, b, out)
         conv = Convolution(View.dense(k, 1, m, Storage.CALLER), View.dense(n, 1, m))
-        algorithm = im2col_gemm(conv, self._cores)
+        algorithm = im2col_gemm(conv, self._cpu)
         weights, biases = View.dense(algorithm.weights_size(conv)), View.dense(round_up(n, algorithm.panel))
         _, steps = algorithm.steps(conv, weights, biases)
-        program = Program(
-            steps, Layout(steps, [step.views for step in steps], self._cores.threads), self._pool
-        )
+        program = Program(steps, Layout(steps, [step.views for step in steps], self._cpu.threads), self._pool)
         algorithm.pack(b.T, np.ones(n, np.float32), program.values(weights))
         program.values(biases)[:] = 0
         program.run(range(len(steps)), {conv.source.buffer: a})

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ..window import Axis
-from .steps import LINEAR, Activation, Cores, Kernel, Step, require, require_vectors
+from . import Target
+from .steps import LINEAR, Activation, Kernel, Step, require, require_vectors
 from .views import LINE, View, ceil_div, round_up
 
 _TASKS_PER_THREAD = 4  # enough that a thread which falls behind can be helped
@@ -11,20 +12,20 @@ _LEAST_TASK = 4096  # floats: handing out less costs more than it saves
 _TRANSPOSED_PIXELS = 128  # of a wide tensor, these still fit L2 while their channels are swept
 
 
-def rows_per_task(cores: Cores, view: View) -> int:
-    even_share = ceil_div(view.height, cores.threads * _TASKS_PER_THREAD)
+def rows_per_task(cpu: Target, view: View) -> int:
+    even_share = ceil_div(view.height, cpu.threads * _TASKS_PER_THREAD)
     return min(view.height, max(even_share, _LEAST_TASK // (view.width * view.channels)))
 
 
-def _by_rows(kernel: Kernel, cores: Cores, source: View, target: View, swept: View, **fields: Any) -> Step:
+def _by_rows(kernel: Kernel, cpu: Target, source: View, target: View, swept: View, **fields: Any) -> Step:
     require(source.channels == target.channels, "the channels must match")
     require_vectors(source, target, *(field for field in fields.values() if isinstance(field, View)))
-    block = rows_per_task(cores, swept)
-    return Step(kernel, cores.isa, ceil_div(swept.height, block), target, source, block=block, **fields)
+    block = rows_per_task(cpu, swept)
+    return Step(kernel, cpu.isa, ceil_div(swept.height, block), target, source, block=block, **fields)
 
 
 def add(
-    cores: Cores,
+    cpu: Target,
     source: View,
     target: View,
     other: View | None = None,
@@ -41,25 +42,25 @@ def add(
     scales, biases = affine or (None, None)
     axis = Axis(stride=enlarge)
     fields = {"other": other, "weights": scales, "biases": biases, "rows": axis, "columns": axis}
-    return _by_rows(Kernel.ADD, cores, source, target, target, activation=activation, **fields)
+    return _by_rows(Kernel.ADD, cpu, source, target, target, activation=activation, **fields)
 
 
-def multiply(cores: Cores, source: View, other: View, target: View, activation: Activation) -> Step:
+def multiply(cpu: Target, source: View, other: View, target: View, activation: Activation) -> Step:
     require(source.shape == other.shape == target.shape, "the shapes must match")
-    return _by_rows(Kernel.MULTIPLY, cores, source, target, target, other=other, activation=activation)
+    return _by_rows(Kernel.MULTIPLY, cpu, source, target, target, other=other, activation=activation)
 
 
-def pool(cores: Cores, source: View, target: View, rows: Axis, columns: Axis, mean: bool = False) -> Step:
+def pool(cpu: Target, source: View, target: View, rows: Axis, columns: Axis, mean: bool = False) -> Step:
     kernel = Kernel.MEAN_POOL if mean else Kernel.MAX_POOL
-    return _by_rows(kernel, cores, source, target, target, rows=rows, columns=columns)
+    return _by_rows(kernel, cpu, source, target, target, rows=rows, columns=columns)
 
 
-def resize(cores: Cores, source: View, target: View) -> Step:
-    return _by_rows(Kernel.RESIZE, cores, source, target, target)
+def resize(cpu: Target, source: View, target: View) -> Step:
+    return _by_rows(Kernel.RESIZE, cpu, source, target, target)
 
 
 def normalize_groups(
-    cores: Cores,
+    cpu: Target,
     source: View,
     target: View,
     affine: tuple[View, View],
@@ -79,10 +80,10 @@ def normalize_groups(
     }
     scratch = 2 * source.channels + LINE, 0, 0
     return [
-        _by_rows(Kernel.MEASURE_MOMENTS, cores, source, moments, source),
+        _by_rows(Kernel.MEASURE_MOMENTS, cpu, source, moments, source),
         _by_rows(
             Kernel.NORMALIZE_GROUPS,
-            cores,
+            cpu,
             source,
             target,
             target,
@@ -93,12 +94,12 @@ def normalize_groups(
     ]
 
 
-def from_nchw(cores: Cores, nchw: View, nhwc: View) -> Step:
-    return Step(Kernel.FROM_NCHW, cores.isa, source=nchw, target=nhwc, **_pixel_blocks(nchw, nhwc))
+def from_nchw(cpu: Target, nchw: View, nhwc: View) -> Step:
+    return Step(Kernel.FROM_NCHW, cpu.isa, source=nchw, target=nhwc, **_pixel_blocks(nchw, nhwc))
 
 
 def to_nchw(
-    cores: Cores,
+    cpu: Target,
     nhwc: View,
     nchw: View,
     affine: tuple[View, View] | None = None,
@@ -110,7 +111,7 @@ def to_nchw(
     )
     gains, offsets = affine or (None, None)
     fields = {"weights": gains, "biases": offsets, "activation": activation, **_pixel_blocks(nchw, nhwc)}
-    return Step(Kernel.TO_NCHW, cores.isa, source=nhwc, target=nchw, **fields)
+    return Step(Kernel.TO_NCHW, cpu.isa, source=nhwc, target=nchw, **fields)
 
 
 def _pixel_blocks(nchw: View, nhwc: View) -> dict[str, Any]:

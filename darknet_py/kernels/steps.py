@@ -46,13 +46,6 @@ ACTIVATIONS = {
 }
 
 
-class Cores(NamedTuple):
-    """What a program is planned for."""
-
-    isa: Isa
-    threads: int
-
-
 _VIEW, _AXIS = "7q", "4q"
 _LAYOUT = struct.Struct(f"=3q{_VIEW * 5}{_AXIS * 2}qdd9qd2q")
 STEP_BYTES = _LAYOUT.size

@@ -96,7 +96,7 @@ def _setting(contests: Sequence[Contest], each_model: Sequence[Contest], rounds:
     seeded = [contest.model.name for contest in each_model if not contest.model.is_trained]
     error = max(result.error for contest in contests for result in contest.results.values())
     facts = {
-        "Processor": f"{named[1] if named else platform.machine()}, {kernels.default_isa().name}",
+        "Processor": f"{named[1] if named else platform.machine()}, {kernels.host_target().isa.name}",
         "Python": platform.python_version(),
         "Other engines": ", ".join(f"{peer.title} {version(peer.distribution)}" for peer in peers) or "none",
         "Rounds": str(rounds),

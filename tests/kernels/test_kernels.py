@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from support.networks import assert_close, uniform
 
 from darknet_py import DarknetError, kernels
-from darknet_py.kernels import operations
+from darknet_py.kernels import Target, operations
 from darknet_py.kernels.arena import lay_out
 from darknet_py.kernels.convolution import VARIANTS, Convolution, Depthwise, Im2colGemm, Stem, Winograd
 from darknet_py.kernels.gemms import NaiveGemm, NativeGemm
 from darknet_py.kernels.pictures import resample
 from darknet_py.kernels.program import Layout, Pool, Program
-from darknet_py.kernels.steps import LINEAR, Cores
+from darknet_py.kernels.steps import LINEAR
 from darknet_py.kernels.views import LINE, Buffer, Storage, View
 from darknet_py.vision import resize
 from darknet_py.vision.resize import Taps
@@ -26,7 +26,7 @@ if not kernels.available():
     pytest.skip(kernels.WHY_MISSING, allow_module_level=True)
 
 ISA = kernels.isas()[0]
-CORES = Cores(ISA, 1)
+CPU = Target(ISA.features, 1, 1 << 20)
 NHWC, NCHW = View.nhwc(8, 4, 6), View.dense(8, 4, 6, Storage.CALLER)
 THREE = Axis(3, 1, 1)
 
@@ -49,12 +49,12 @@ def program_of(*steps, threads=1):
 
 
 def test_the_environment_chooses_among_the_instruction_sets(monkeypatch):
-    assert kernels.default_isa() == max(kernels.isas(), key=lambda isa: isa.lanes)
+    assert kernels.host_target().isa == max(kernels.isas(), key=lambda isa: isa.lanes)
     monkeypatch.setenv("DARKNET_ISA", "Portable")
-    assert kernels.default_isa().name == "portable"
+    assert kernels.host_target().isa.name == "portable"
     monkeypatch.setenv("DARKNET_ISA", "mmx")
     with pytest.raises(DarknetError, match=r"'mmx', but this CPU runs only .*portable"):
-        kernels.default_isa()
+        kernels.host_target()
 
 
 @given(
@@ -160,7 +160,7 @@ EIGHT, SEVEN = (View.dense(8),) * 2, (View.dense(7),) * 2
 )
 def test_an_operation_refuses_views_that_do_not_fit(operation, arguments):
     with pytest.raises(ValueError):
-        operation(CORES, *arguments)
+        operation(CPU, *arguments)
 
 
 @pytest.mark.parametrize(
@@ -168,11 +168,11 @@ def test_an_operation_refuses_views_that_do_not_fit(operation, arguments):
 )
 def test_a_program_refuses_a_view_outside_its_buffer(change):
     with pytest.raises(ValueError, match="a view must"):
-        program_of(replace(operations.add(CORES, NHWC, NHWC), target=NHWC._replace(**change)))
+        program_of(replace(operations.add(CPU, NHWC, NHWC), target=NHWC._replace(**change)))
 
 
 def test_a_program_refuses_other_instructions_or_another_layout():
-    copy, (gathering,) = operations.add(CORES, NHWC, NHWC), convolution_steps(GEMM)[1]
+    copy, (gathering,) = operations.add(CPU, NHWC, NHWC), convolution_steps(GEMM)[1]
     with pytest.raises(ValueError, match="instructions"):
         program_of(replace(copy, isa=ISA._replace(number=7)))
     with pytest.raises(ValueError, match="layout"):
@@ -189,7 +189,7 @@ def test_a_pool_refuses_a_senseless_size(threads):
 
 @pytest.mark.parametrize("array", [floats(191), floats(193), np.zeros(192), floats(384)[::2], unaligned(192)])
 def test_a_run_refuses_an_array_unlike_its_buffer(array):
-    program = program_of(operations.from_nchw(CORES, NCHW, NHWC))
+    program = program_of(operations.from_nchw(CPU, NCHW, NHWC))
     program.run(range(1), {NCHW.buffer: floats(192)})
     with pytest.raises(ValueError, match="an array must"):
         program.run(range(1), {NCHW.buffer: array})
@@ -197,17 +197,17 @@ def test_a_run_refuses_an_array_unlike_its_buffer(array):
 
 def test_a_run_reads_a_read_only_array_but_will_not_write_one():
     arrays = {NCHW.buffer: read_only(uniform(0)(8, 4, 6))}
-    program = program_of(operations.from_nchw(CORES, NCHW, NHWC))
+    program = program_of(operations.from_nchw(CPU, NCHW, NHWC))
     program.run(range(1), arrays)
     np.testing.assert_array_equal(program.nhwc(NHWC), arrays[NCHW.buffer])
     with pytest.raises(ValueError, match="writeable"):
-        program_of(operations.to_nchw(CORES, NHWC, NCHW)).run(range(1), arrays)
+        program_of(operations.to_nchw(CPU, NHWC, NCHW)).run(range(1), arrays)
 
 
 @pytest.mark.parametrize("steps", [range(3), range(-1, 1), range(2, 1), range(0, 2, 2)])
 def test_a_run_refuses_steps_that_are_not_there(steps):
     with pytest.raises(ValueError, match="no such steps"):
-        program_of(*[operations.add(CORES, NHWC, NHWC)] * 2).run(steps, {})
+        program_of(*[operations.add(CPU, NHWC, NHWC)] * 2).run(steps, {})
 
 
 def assert_multiplies(gemm):

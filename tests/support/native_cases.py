@@ -25,7 +25,7 @@ class AsGemm:
     block: int
 
     def __call__(self, conv, isa):
-        return Im2colGemm(isa, self.vectors, self.block)
+        return Im2colGemm(isa, self.vectors, self.block, streams=self.vectors % 2 == 0)
 
 
 @dataclass

@@ -1,17 +1,15 @@
 """The one comparison of the native backend with the reference, whatever runs its kernels."""
 
-import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import pytest
 
-from darknet_py.backends import native
+from darknet_py.backends.native import NativeBackend
 from darknet_py.backends.reference import ReferenceBackend
 from darknet_py.dialects import DIALECTS
 from darknet_py.formats.cfg import parse_cfg
-from darknet_py.kernels import Isa, choice
+from darknet_py.kernels import Isa, Target, choice
 from darknet_py.kernels.program import Program
 from darknet_py.kernels.steps import Kernel
 from darknet_py.layers.model import build_model
@@ -70,18 +68,11 @@ def compare_all(cases, isa, program=PoisonedProgram):
 def _compare(case, isa, threads, program):
     model = model_of(case.shape, case.layers, case.dialect)
     outputs = case.outputs or model.default_outputs
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DARKNET_ISA", isa.name)
-        patch.setattr(native, "Program", program)
-        for name, module in list(sys.modules.items()):
-            if name.startswith("darknet_py.") and "l2_bytes" in vars(module):
-                patch.setattr(module, "l2_bytes", lambda: case.l2_bytes)
-        if case.algorithm:
-            usual = choice.dense
-            patch.setattr(
-                choice, "dense", lambda conv, *more: case.algorithm(conv, isa) or usual(conv, *more)
-            )
-        backend = native.NativeBackend(model, outputs, threads)
+
+    def choose(conv, *more):
+        return (case.algorithm and case.algorithm(conv, isa)) or choice.dense(conv, *more)
+
+    backend = NativeBackend(model, outputs, Target(isa.features, threads, case.l2_bytes), choose, program)
     reference, steps = ReferenceBackend(model, outputs), backend._program.steps
     assert not case.planned or case.planned(steps), "the plan is not the one that this case tests"
     tolerance = WINOGRAD_TOLERANCE if any(s.kernel == Kernel.CONVOLVE_WINOGRAD for s in steps) else TOLERANCE

@@ -1,7 +1,8 @@
 /* The C core with no Python round it, so that it can run under a sanitizer or an emulator.
  *
- * It prints its instruction sets as a line of JSON, then serves requests. A request is a count and
- * that many blocks, each a length and its bytes; the first block holds a command and its numbers.
+ * It prints a line of the CPU's features and a line of JSON for its instruction sets, then serves
+ * requests. A request is a count and that many blocks, each a length and its bytes; the first block
+ * holds a command and its numbers.
  * The reply is the same blocks' bytes afterwards. Each block is an allocation of exactly its length. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,13 +12,15 @@
 
 enum command { RUN, RESAMPLE, NAIVE_GEMM };
 
-static void print_isas(void)
+static void print_cpu(void)
 {
-    const struct isa *isas[MAX_ISAS];
-    const int count = supported_isas(isas);
-    for (int index = 0; index < count; index++) {
+    const char *features[MAX_FEATURES];
+    for (int index = 0, count = cpu_features(features); index < count; index++)
+        printf("%s ", features[index]);
+    puts("");
+    for (int index = 0; isas[index]; index++) {
         const struct isa *isa = isas[index];
-        printf("%c[\"%s\", %d, ", index ? ',' : '[', isa->name, isa->lanes);
+        printf("%c[\"%s\", \"%s\", %d, ", index ? ',' : '[', isa->name, isa->features, isa->lanes);
         for (int vectors = 0; vectors < MAX_VECTORS; vectors++)
             printf("%c%d", vectors ? ',' : '[', isa->tile_rows[vectors]);
         printf("], %d]", isa->winograd_rows);
@@ -76,7 +79,7 @@ static void serve(dim count)
 
 int main(void)
 {
-    print_isas();
+    print_cpu();
     for (dim count; fflush(stdout) == 0 && fread(&count, sizeof count, 1, stdin) == 1 && count > 1;)
         serve(count);
     return 0;

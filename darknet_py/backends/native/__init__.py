@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import kernels
+from ...kernels import Target, choice
 from ...kernels.program import Pool, Program
-from ...kernels.steps import Cores, Step
+from ...kernels.steps import Step
 from ...kernels.views import Buffer, Storage, View
 from ...layers.base import Context, Layer
 from ...layers.heads import Candidates
@@ -29,25 +30,28 @@ class _Segment(NamedTuple):
     layers: list[Layer]  # of each step
 
 
-def _cores(threads: int | None) -> Cores:
-    return Cores(kernels.default_isa(), int(threads or kernels.default_threads()))
-
-
 def describe_plan(model: Model, threads: int | None = None) -> dict[int, str]:
     """Each layer's algorithm and fusions. No weights are read."""
-    notes = plan_network(model, model.default_outputs, _cores(threads)).plan.notes
+    notes = plan_network(model, model.default_outputs, kernels.host_target(threads)).plan.notes
     return {layer.index: " + ".join(notes.get(layer.index, ["not needed"])) for layer in model.layers}
 
 
 class NativeBackend(Backend):
     name = "native"
 
-    def __init__(self, model: Model, outputs: Sequence[int], threads: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        outputs: Sequence[int],
+        cpu: Target,
+        choose: choice.Choice = choice.dense,
+        program_type: type[Program] = Program,
+    ) -> None:
         super().__init__(model, outputs)
-        planned = plan_network(model, outputs, cores := _cores(threads))
+        planned = plan_network(model, outputs, cpu, choose)
         plan = planned.plan
-        self._program = program = Program(plan.steps, plan.layout(planned.kept), Pool(cores.threads))
-        with ThreadPoolExecutor(cores.threads) as loading:
+        self._program = program = program_type(plan.steps, plan.layout(planned.kept), Pool(cpu.threads))
+        with ThreadPoolExecutor(cpu.threads) as loading:
             list(loading.map(lambda load: load(program), plan.loaders))
         program.run(range(len(plan.setup)), {})
 

@@ -31,7 +31,7 @@ class _Part(NamedTuple):
 
 def plan_connected(plan: Plan, layer: Connected, activation: Activation) -> View:
     conv = Convolution(plan.planes(layer.sources[0]).flat(), plan.produce(layer.index), activation=activation)
-    _emit(plan, layer, conv, choice.im2col_gemm(conv, plan.cores))
+    _emit(plan, layer, conv, choice.im2col_gemm(conv, plan.cpu))
     plan.note("gemm")
     return conv.target
 
@@ -47,14 +47,14 @@ def plan_convolution(plan: Plan, layer: Convolutional, activation: Activation, m
 
     follower = plan.graph.only_reader(layer.index) if may_fuse else None
     conv = _fused(plan, alone, follower, from_nchw) or alone
-    merged = _groups_to_merge(layer, plan.cores.isa.lanes)
+    merged = _groups_to_merge(layer, plan.cpu.isa.lanes)
     if from_nchw:
-        algorithm: Algorithm = choice.stem(conv, plan.cores)
+        algorithm: Algorithm = choice.stem(conv, plan.cpu)
     elif 1 < layer.groups == channels == layer.filters:
-        algorithm, merged = choice.depthwise(conv, plan.cores), layer.groups
+        algorithm, merged = choice.depthwise(conv, plan.cpu), layer.groups
     else:
         part = _group_range(conv, layer.groups, 0, merged)
-        algorithm = choice.dense(part, plan.cores, plan.stored_winograd_bytes)
+        algorithm = plan.choose(part, plan.cpu, plan.stored_winograd_bytes)
     if conv.pooled and not algorithm.can_pool:
         conv = alone
 

@@ -25,9 +25,9 @@ def fuse_depthwise_blocks(plan: Plan, kept: Iterable[View]) -> None:
         first -= feeds_next(first - 1) and steps[first - 1].kernel == Kernel.CONVOLVE_STEM
         last = middle + (feeds_next(middle) and depth_first.is_pointwise(steps[middle + 1]))
         places = range(first, last + 1)
-        if depth_first.can_fuse([steps[at] for at in places], plan.cores.threads):
+        if depth_first.can_fuse([steps[at] for at in places], plan.cpu):
             layers = [plan.actions[at].layer for at in places]
-            fused = depth_first.fuse([steps.pop(at) for at in places], plan.cores.threads)
+            fused = depth_first.fuse([steps.pop(at) for at in places], plan.cpu)
             plan.actions[first : last + 1] = map(Action, layers, fused)
             for layer in layers:
                 plan.note(f"in bands with {layers[0].index}-{layers[-1].index}", layer)

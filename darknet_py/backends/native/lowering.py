@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels import operations
-from ...kernels.steps import ACTIVATIONS, LINEAR, Activation, Cores
+from ...kernels import Target, choice, operations
+from ...kernels.steps import ACTIVATIONS, LINEAR, Activation
 from ...kernels.views import Storage, View
 from ...layers import pointwise
 from ...layers.base import Context, Layer
@@ -45,8 +45,11 @@ class Planned(NamedTuple):
         return [self.plan.input, *self.results, *(view for view, _ in self.head_inputs.values())]
 
 
-def plan_network(model: Model, outputs: Sequence[int], cores: Cores) -> Planned:
-    plan = Plan(model, outputs, cores)
+def plan_network(
+    model: Model, outputs: Sequence[int], cpu: Target, choose: choice.Choice = choice.dense
+) -> Planned:
+    plan = Plan(model, outputs, cpu)
+    plan.choose = choose
     for layer in plan.graph.passers:
         plan.note("passes its input on", layer)
     final_heads = [
@@ -82,7 +85,7 @@ def _result(plan: Plan, layer: Layer) -> View:
         return plan.planes(index)
     pixels = plan.pixels(index)
     result = View.dense(*pixels.shape, storage=Storage.CALLER)
-    plan.emit(operations.to_nchw(plan.cores, pixels, result, affine, activation if affine else LINEAR))
+    plan.emit(operations.to_nchw(plan.cpu, pixels, result, affine, activation if affine else LINEAR))
     return result
 
 
@@ -110,9 +113,9 @@ def _activated(plan: Plan, name: str, emit: Callable[[Activation], View]) -> boo
     if name not in ACTIVATIONS:
         planes = View.dense(*pixels.shape)
         plan.emit(
-            operations.to_nchw(plan.cores, pixels, planes),
+            operations.to_nchw(plan.cpu, pixels, planes),
             InNumPy(partial(_activate_planes, name, pixels.channels), [planes], planes),
-            operations.from_nchw(plan.cores, planes, pixels),
+            operations.from_nchw(plan.cpu, planes, pixels),
         )
         plan.note(f"{name} in NumPy")
     return True
@@ -158,7 +161,7 @@ def _route(layer: Route, plan: Plan) -> bool:
     target, channel, copied = plan.produce(layer.index), 0, []
     for source, part in zip(layer.sources, parts, strict=True):
         if part != (place := target.channel_range(channel, part.channels)):
-            plan.emit(operations.add(plan.cores, part, place))
+            plan.emit(operations.add(plan.cpu, part, place))
             copied.append(str(source))
         channel += part.channels
     plan.note(f"copies {', '.join(copied)}" if copied else "view")
@@ -177,7 +180,7 @@ def _shortcut(layer: Shortcut, plan: Plan) -> bool:
         )
 
     def emit(activation: Activation) -> View:
-        add, target = partial(operations.add, plan.cores), plan.produce(layer.index)
+        add, target = partial(operations.add, plan.cpu), plan.produce(layer.index)
         total, scaled = own, np.s_[:, :, :] if layer.weights_type else layer.overlaps[0][0]
         whole = all(target.sliced(*here) == target for here, _ in layer.overlaps)
         if not whole:
@@ -207,7 +210,7 @@ def _product(layer: Product, plan: Plan) -> bool:
         factors = factors.broadcast(source.height, source.width)
 
     def emit(activation: Activation) -> View:
-        plan.emit(operations.multiply(plan.cores, source, factors, plan.produce(layer.index), activation))
+        plan.emit(operations.multiply(plan.cpu, source, factors, plan.produce(layer.index), activation))
         return plan.pixels(layer.index)
 
     plan.note("multiply")
@@ -216,7 +219,7 @@ def _product(layer: Product, plan: Plan) -> bool:
 
 def _map_pixels(plan: Plan, note: str, **options: object) -> bool:
     source = plan.pixels(plan.layer.sources[0])
-    plan.emit(operations.add(plan.cores, source, plan.produce(plan.layer.index), **options))  # type: ignore[arg-type]
+    plan.emit(operations.add(plan.cpu, source, plan.produce(plan.layer.index), **options))  # type: ignore[arg-type]
     plan.note(note)
     return True
 
@@ -247,9 +250,9 @@ def _pool(plan: Plan, rows: Axis, columns: Axis, mean: bool) -> bool:
     target = plan.produce(plan.layer.index)
     if rows.size >= _SEPARABLE_FROM:
         halfway = View.nhwc(source.channels, source.height, target.width)
-        plan.emit(operations.pool(plan.cores, source, halfway, Axis(), columns, mean))
+        plan.emit(operations.pool(plan.cpu, source, halfway, Axis(), columns, mean))
         source, columns = halfway, Axis()
-    plan.emit(operations.pool(plan.cores, source, target, rows, columns, mean))
+    plan.emit(operations.pool(plan.cpu, source, target, rows, columns, mean))
     plan.note("separable pooling" if rows.size >= _SEPARABLE_FROM else "pooling")
     return True
 
@@ -273,7 +276,7 @@ def _avg_pool(layer: AvgPool, plan: Plan) -> bool:
 @_with_kernels.register
 def _resize(layer: Resize, plan: Plan) -> bool:
     source = plan.pixels(layer.sources[0])
-    plan.emit(operations.resize(plan.cores, source, plan.produce(layer.index)))
+    plan.emit(operations.resize(plan.cpu, source, plan.produce(layer.index)))
     plan.note("bilinear")
     return True
 
@@ -284,8 +287,8 @@ def _coordinates(layer: Coordinates, plan: Plan) -> bool:
     target, grid = plan.produce(layer.index), View.dense(2, source.height, source.width, Storage.CONSTANT)
     plan.constants(lambda: [layer.planes().transpose(1, 2, 0)], grid)
     plan.emit(
-        operations.add(plan.cores, source, target.channel_range(0, source.channels)),
-        operations.add(plan.cores, grid, target.channel_range(source.channels, 2)),
+        operations.add(plan.cpu, source, target.channel_range(0, source.channels)),
+        operations.add(plan.cpu, grid, target.channel_range(source.channels, 2)),
     )
     plan.note("copy")
     return True
@@ -302,7 +305,7 @@ def _group_norm(layer: GroupNorm, plan: Plan) -> bool:
         target = plan.produce(layer.index)
         plan.emit(
             *operations.normalize_groups(
-                plan.cores, source, target, affine, layer.groups, layer.epsilon, activation
+                plan.cpu, source, target, affine, layer.groups, layer.epsilon, activation
             )
         )
         return target

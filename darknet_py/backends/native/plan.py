@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ...kernels import operations
+from ...kernels import Target, choice, operations
 from ...kernels.program import Floats, Layout, Program
-from ...kernels.steps import Cores, Step
+from ...kernels.steps import Step
 from ...kernels.views import Storage, View
 from ...layers.base import INPUT, Layer, as_image
 from ...layers.model import Model
@@ -33,8 +33,9 @@ class Action(NamedTuple):
 class Plan:
     """A tensor may exist as pixels, as planes or as both. It is converted when first asked for."""
 
-    def __init__(self, model: Model, outputs: Sequence[int], cores: Cores) -> None:
-        self.model, self.cores = model, cores
+    def __init__(self, model: Model, outputs: Sequence[int], cpu: Target) -> None:
+        self.model, self.cpu = model, cpu
+        self.choose: choice.Choice = choice.dense
         self.graph = Graph(model, outputs)
         self.input = View.dense(*as_image(model.input_shape), storage=Storage.CALLER)
         self.loaders: list[Callable[[Program], object]] = []  # independent; they fill the constants
@@ -78,13 +79,13 @@ class Plan:
     def pixels(self, index: int) -> View:
         index = self.graph.origin(index)
         if index not in self._pixels:
-            self.emit(operations.from_nchw(self.cores, self._planes[index], self.produce(index)))
+            self.emit(operations.from_nchw(self.cpu, self._planes[index], self.produce(index)))
         return self._pixels[index]
 
     def planes(self, index: int) -> View:
         index = self.graph.origin(index)
         if index not in self._planes:
-            self.emit(operations.to_nchw(self.cores, self._pixels[index], self.produce_planes(index)))
+            self.emit(operations.to_nchw(self.cpu, self._pixels[index], self.produce_planes(index)))
         return self._planes[index]
 
     def home(self, index: int) -> View:
@@ -120,4 +121,4 @@ class Plan:
         for _, work in self.actions:
             fused = uses[len(uses) - work.fused :] if isinstance(work, Step) else []  # they run with it
             uses.append([view for views in (*fused, work.views) for view in views])
-        return Layout(self.steps, [*uses, kept], self.cores.threads)
+        return Layout(self.steps, [*uses, kept], self.cpu.threads)

@@ -1,24 +1,32 @@
-/* The choice of instruction set, and the clock. */
+/* The processor's features, the kernels that were compiled for it, and the clock. */
 #include <time.h>
 
 #include "program.h"
 
 extern const struct isa isa_avx512, isa_avx2, isa_neon, isa_portable;
 
-int supported_isas(const struct isa *isas[MAX_ISAS])
+const struct isa *const isas[] = {
+#if defined(__x86_64__)
+    &isa_avx512, &isa_avx2,
+#elif defined(__aarch64__)
+    &isa_neon,
+#endif
+    &isa_portable, NULL};
+
+int cpu_features(const char *names[MAX_FEATURES])
 {
     int count = 0;
 #if defined(__x86_64__)
-    /* These also ask whether the operating system saves the wide registers. */
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        if (__builtin_cpu_supports("avx512f"))
-            isas[count++] = &isa_avx512;
-        isas[count++] = &isa_avx2;
-    }
+/* This also asks whether the operating system saves the wide registers. */
+#define FEATURE(name) if (__builtin_cpu_supports(name)) names[count++] = name
+    FEATURE("avx2");
+    FEATURE("fma");
+    FEATURE("avx512f");
 #elif defined(__aarch64__)
-    isas[count++] = &isa_neon;
+    names[count++] = "neon";
+#else
+    (void)names;
 #endif
-    isas[count++] = &isa_portable;
     return count;
 }
 

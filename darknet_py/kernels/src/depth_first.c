@@ -11,8 +11,7 @@ static void narrow(struct view *view, dim first, dim end)
 }
 
 /* Compute rows `first` to `end` of a step's target, after the rows of its source that they need. */
-static void run_rows(const struct isa *const *isas, const struct step *step, dim earlier, dim first, dim end,
-                     struct worker *worker)
+static void run_rows(const struct step *step, dim earlier, dim first, dim end, struct worker *worker)
 {
     const struct axis rows = step->rows;
     const dim top = first * rows.stride - rows.before;
@@ -25,7 +24,7 @@ static void run_rows(const struct isa *const *isas, const struct step *step, dim
         part.rows.before += source_first;
         if (earlier) {
             worker->stage_times -= worker->stage_times ? TIMES_PER_STEP : 0;
-            run_rows(isas, step - 1, earlier - 1, source_first, source_end, worker);
+            run_rows(step - 1, earlier - 1, source_first, source_end, worker);
             worker->stage_times += worker->stage_times ? TIMES_PER_STEP : 0;
         }
     }
@@ -44,8 +43,8 @@ static void run_rows(const struct isa *const *isas, const struct step *step, dim
         isa->kernels[step->kernel](&part, task, worker);
 }
 
-void run_band(const struct isa *const *isas, const struct step *last, dim band, struct worker *worker)
+void run_band(const struct step *last, dim band, struct worker *worker)
 {
     const dim height = last->target.height;
-    run_rows(isas, last, last->fused, height * band / last->tasks, height * (band + 1) / last->tasks, worker);
+    run_rows(last, last->fused, height * band / last->tasks, height * (band + 1) / last->tasks, worker);
 }

@@ -3,7 +3,8 @@
 #include <immintrin.h>
 
 #define ISA avx2
-#define TARGET "avx2,fma"
+#define FEATURES "avx2,fma"
+#define TARGET FEATURES
 #define LANES 8
 #define REGISTERS 16
 #include "vector.h"

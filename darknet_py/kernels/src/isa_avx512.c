@@ -3,7 +3,8 @@
 #include <immintrin.h>
 
 #define ISA avx512
-#define TARGET "avx512f,avx2,fma"
+#define FEATURES "avx512f,avx2,fma"
+#define TARGET FEATURES
 #define LANES 16
 #define REGISTERS 32
 #include "vector.h"

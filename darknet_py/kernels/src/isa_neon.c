@@ -3,6 +3,7 @@
 #include <arm_neon.h>
 
 #define ISA neon
+#define FEATURES "neon"
 #define LANES 4
 #define REGISTERS 32
 #include "vector.h"

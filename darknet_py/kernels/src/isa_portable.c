@@ -1,5 +1,6 @@
 /* Any processor: the compiler maps vectors of 4 floats on to whatever it has. */
 #define ISA portable
+#define FEATURES ""
 #define LANES 4
 #define REGISTERS 16
 #include "vector.h"

@@ -17,6 +17,7 @@
 #define DEFINE_EXPANDED_ISA(id, ...) DEFINE_ISA(id, __VA_ARGS__)
 
 DEFINE_EXPANDED_ISA(ISA,
+    .features = FEATURES,
     .lanes = LANES,
     .tile_rows = {TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)},
     .winograd_rows = WINOGRAD_ROWS,

@@ -21,20 +21,30 @@ static int size(PyObject *number, void *result)
     return !PyErr_Occurred();
 }
 
-static PyObject *isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+/* Takes over the reference to `item`. A failure leaves the list NULL. */
+static void append(PyObject **list, PyObject *item)
 {
-    const struct isa *found[MAX_ISAS];
-    const int count = supported_isas(found);
-    PyObject *list = PyList_New(count);
-    for (int index = 0; list && index < count; index++) {
-        const struct isa *isa = found[index];
-        const int *rows = isa->tile_rows;
-        PyObject *item =
-            Py_BuildValue("si(iiii)i", isa->name, isa->lanes, rows[0], rows[1], rows[2], rows[3], isa->winograd_rows);
-        if (item)
-            PyList_SET_ITEM(list, index, item);
-        else
-            Py_CLEAR(list);
+    if (!item || PyList_Append(*list, item) < 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+static PyObject *list_features(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    const char *names[MAX_FEATURES];
+    PyObject *list = PyList_New(0);
+    for (int index = 0, count = cpu_features(names); list && index < count; index++)
+        append(&list, PyUnicode_FromString(names[index]));
+    return list;
+}
+
+static PyObject *list_isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    PyObject *list = PyList_New(0);
+    for (const struct isa *const *isa = isas; list && *isa; isa++) {
+        const int *rows = (*isa)->tile_rows;
+        append(&list, Py_BuildValue("ssi(iiii)i", (*isa)->name, (*isa)->features, (*isa)->lanes, rows[0], rows[1],
+                                    rows[2], rows[3], (*isa)->winograd_rows));
     }
     return list;
 }
@@ -102,7 +112,8 @@ static PyObject *gemm(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 static PyMethodDef methods[] = {
-    {"isas", isas, METH_NOARGS, NULL},
+    {"cpu_features", list_features, METH_NOARGS, NULL},
+    {"isas", list_isas, METH_NOARGS, NULL},
     {"create_pool", create_pool, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
     {"resample", resample, METH_VARARGS, NULL},

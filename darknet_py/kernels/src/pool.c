@@ -32,7 +32,6 @@ struct member {
 struct pool {
     int threads, started;
     pid_t owner; /* the process whose threads these are */
-    const struct isa *isas[MAX_ISAS];
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     alignas(SEPARATION) _Atomic(const struct program *) program; /* NULL between runs */
@@ -69,7 +68,7 @@ static dim claim(_Atomic dim *cursor, dim base, dim length)
 
 static dim run_tasks(struct pool *pool, int self, const struct step *step, dim base, struct worker *worker)
 {
-    kernel_function *kernel = pool->isas[step->isa]->kernels[step->kernel];
+    kernel_function *kernel = isas[step->isa]->kernels[step->kernel];
     dim done = 0;
     for (int turn = 0; turn < pool->threads; turn++) {
         int owner = (self + turn) % pool->threads;
@@ -77,7 +76,7 @@ static dim run_tasks(struct pool *pool, int self, const struct step *step, dim b
         dim length = ceil_div(step->tasks * (owner + 1), pool->threads) - first;
         for (dim place; (place = claim(&pool->members[owner].cursor, base, length)) >= 0; done++)
             if (step->fused)
-                run_band(pool->isas, step, first + place, worker);
+                run_band(step, first + place, worker);
             else
                 kernel(step, first + place, worker);
     }
@@ -201,7 +200,6 @@ struct pool *pool_create(int threads)
     if (pool) {
         memset(pool, 0, bytes);
         pool->threads = threads;
-        supported_isas(pool->isas);
     }
     return pool;
 }

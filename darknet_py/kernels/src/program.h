@@ -3,7 +3,7 @@
 
 #include "step.h"
 
-enum { MAX_ISAS = 3 };
+enum { MAX_FEATURES = 16 };
 
 /* A row of `times` for each thread and step: its stages, then when the thread began and left it. */
 enum { STEP_BEGAN = STAGE_COUNT, STEP_ENDED, TIMES_PER_STEP };
@@ -19,10 +19,12 @@ struct program {
 
 struct pool;
 
-/* The instruction sets that this CPU runs, the widest first. A step names one by its place here. */
-int supported_isas(const struct isa *isas[MAX_ISAS]);
+/* The widest first, and then NULL. A step names one by its place here. */
+extern const struct isa *const isas[];
 
-void run_band(const struct isa *const *isas, const struct step *last, dim band, struct worker *worker);
+int cpu_features(const char *names[MAX_FEATURES]);
+
+void run_band(const struct step *last, dim band, struct worker *worker);
 
 struct pool *pool_create(int threads);
 void pool_destroy(struct pool *pool);

@@ -89,6 +89,7 @@ enum { MAX_VECTORS = 4 };
 
 struct isa {
     const char *name;
+    const char *features; /* that it needs, with commas between them */
     int lanes;
     int tile_rows[MAX_VECTORS]; /* pixels in a register tile 1, 2, ... vectors wide; 0 if it has none */
     int winograd_rows;

@@ -1,7 +1,7 @@
 /* The vector type that every kernel is written in.
  *
- * An instruction set defines ISA, LANES, REGISTERS and perhaps TARGET, includes this file, supplies
- * maximum, minimum and store_first (of 1 to LANES - 1 floats), and then includes kernels.h. */
+ * An instruction set defines ISA, FEATURES, LANES, REGISTERS and perhaps TARGET, includes this file,
+ * supplies maximum, minimum and store_first (of 1 to LANES - 1 floats), and then includes kernels.h. */
 #pragma once
 
 #include <math.h>
