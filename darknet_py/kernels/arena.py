@@ -3,7 +3,8 @@
 from bisect import insort
 from collections.abc import Iterable
 
-from .views import LINE, Buffer, round_up
+from ..liveness import lifetimes
+from .views import LINE_BYTES, Buffer, round_up
 
 
 def lay_out(uses: Iterable[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
@@ -11,15 +12,11 @@ def lay_out(uses: Iterable[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
 
     The largest go first, each into the lowest gap that is free throughout its storage.
     """
-    lives: dict[Buffer, tuple[int, int]] = {}
-    for time, buffers in enumerate(uses):
-        for buffer in buffers:
-            lives[buffer] = lives.get(buffer, (time,))[0], time
-
+    lives = lifetimes(uses)
     offsets: dict[Buffer, int] = {}
     placed: list[tuple[int, int, int, int]] = []  # start, end, birth, death; by rising start
-    for buffer in sorted(lives, key=lambda buffer: -buffer.size):
-        (birth, death), size, offset = lives[buffer], round_up(buffer.size, LINE), 0
+    for buffer in sorted(lives, key=lambda buffer: -buffer.nbytes):
+        (birth, death), size, offset = lives[buffer], round_up(buffer.nbytes, LINE_BYTES), 0
         for start, end, other_birth, other_death in placed:
             if start >= offset + size:
                 break

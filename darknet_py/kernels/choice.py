@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from . import Isa, Target, isas
 from .convolution import VARIANTS, Algorithm, Convolution, Depthwise, Im2colGemm, Stem, Winograd
 from .operations import rows_per_task
-from .views import ceil_div, round_up
+from .views import FLOAT, ceil_div, round_up
 
 Choice = Callable[[Convolution, Target, int], Algorithm]  # as `dense` is
 
@@ -47,10 +47,11 @@ def im2col_gemm(conv: Convolution, cpu: Target) -> Im2colGemm:
     # A wider tile loads less for each multiply-add, unless its last panel is mostly padding.
     vectors = min(widths, key=lambda vectors: round_up(needed, vectors) * (1 + 0.2 / vectors))
     rows, pixels = isa.tile_rows[vectors - 1], conv.size[0] * conv.size[1]
-    fitting = max(4 * rows, cpu.l2_bytes // 4 // (4 * conv.taps * conv.source.channels))  # a quarter of L2
+    pixel_bytes = conv.source.channels * conv.source.dtype.itemsize
+    fitting = max(4 * rows, cpu.l2_bytes // 4 // (conv.taps * pixel_bytes))  # a quarter of L2
     for_balance = ceil_div(_TASKS_PER_THREAD * cpu.threads, ceil_div(needed, vectors))
     blocks = round_up(max(ceil_div(pixels, fitting), for_balance), cpu.threads)
-    streams = 4 * (conv.source.size + conv.target.size) > cpu.l2_bytes
+    streams = conv.source.nbytes + conv.target.nbytes > cpu.l2_bytes
     return Im2colGemm(isa, vectors, round_up(ceil_div(pixels, blocks), rows), streams)
 
 
@@ -73,10 +74,12 @@ def _winograds(conv: Convolution, cpu: Target, room: int) -> Iterator[Winograd]:
     for variant in (variant for variant in VARIANTS if variant.suits(conv)):
         tiles = variant.tiles(conv)
         stored = Winograd(cpu.isa, variant, ceil_div(tiles, min(_STORED_TILES, cpu.isa.winograd_rows)), 0)
-        if 4 * stored.transformed_size(conv.source.channels) * stored.panels(conv) <= room:
+        if FLOAT.itemsize * stored.transformed_size(conv.source.channels) * stored.panels(conv) <= room:
             yield stored
         # A block's products take up to half of L2, and the weights transformed for them the rest.
-        fitting = max(1, cpu.l2_bytes // 2 // (4 * variant.points**2 * 2 * max(cpu.isa.lanes, 16)))
+        fitting = max(
+            1, cpu.l2_bytes // 2 // (FLOAT.itemsize * variant.points**2 * 2 * max(cpu.isa.lanes, 16))
+        )
         depth = 64 if cpu.l2_bytes >= 64 * 1024 * cpu.isa.lanes else 32
         for split in (1, 2, 4, 8):
             yield Winograd(cpu.isa, variant, min(tiles, split * ceil_div(tiles, fitting)), depth)

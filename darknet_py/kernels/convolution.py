@@ -8,8 +8,10 @@ import numpy as np
 from ..window import Axis
 from . import Isa
 from .program import Floats
-from .steps import LINEAR, Activation, Kernel, Step, require, require_vectors
-from .views import LINE, Storage, View, ceil_div, round_up
+from .steps import LINEAR, Activation, Kernel, Scratch, Step, require, require_vectors
+from .views import FLOAT, LINE_BYTES, Storage, View, ceil_div, round_up
+
+LINE = LINE_BYTES // FLOAT.itemsize  # floats
 
 
 class Convolution(NamedTuple):
@@ -122,7 +124,7 @@ class Im2colGemm(Algorithm):
             "vectors": self.vectors,
             "gathers": gathers,
             "streams": self.streams,
-            "scratch": (gathers * (self.block * conv.taps * conv.source.channels + LINE), 0, 0),
+            "scratch": _floats(gathers * (self.block * conv.taps * conv.source.channels + LINE)),
         }
 
 
@@ -159,7 +161,7 @@ class Stem(Algorithm):
         pitch = (width + self._OVERHANG) * stride + size + before
         band = conv.source.channels * ((self.block - 1) * stride + size) * pitch
         tasks = ceil_div(height, self.block)
-        return {"tasks": tasks, "block": self.block, "vectors": self.vectors, "scratch": (band + LINE, 0, 0)}
+        return {"tasks": tasks, "block": self.block, "vectors": self.vectors, "scratch": _floats(band + LINE)}
 
 
 @dataclass(frozen=True)
@@ -245,12 +247,16 @@ class Winograd(Algorithm):
             "tasks": self.blocks * self.panels(conv),
             "variant": self.variant.number,
             "depth": self.depth,
-            "scratch": (
+            "scratch": _floats(
                 positions * _position_stride(round_up(channels, LINE) * block),
                 positions * _position_stride(self.panel * block),
                 self.transformed_size(min(self.depth, channels)),
             ),
         }
+
+
+def _floats(*counts: int) -> Scratch:
+    return Scratch(*(count * FLOAT.itemsize for count in counts))
 
 
 def _position_stride(floats: int) -> int:

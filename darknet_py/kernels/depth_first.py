@@ -5,12 +5,11 @@ one thread's scratch, those tensors cost neither trips to L3 nor traffic between
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from . import Target
-from .steps import Kernel, Step, require
-from .views import LINE, Buffer, Storage, View, ceil_div, round_up
+from .steps import Kernel, Scratch, Step, require
+from .views import LINE_BYTES, Buffer, Storage, View, ceil_div, round_up
 
 _LEAST_ROWS = 2  # in a band; with fewer, most of the work is the rows that neighbours both need
 
@@ -27,7 +26,7 @@ def can_fuse(steps: Sequence[Step], cpu: Target) -> bool:
     separate = all(
         view.buffer is not last.target.buffer for step in steps for view in _read_around(step, last)
     )
-    cached_weights = 4 * sum(step.weights.size for step in steps if step.weights) <= cpu.l2_bytes // 2
+    cached_weights = sum(step.weights.nbytes for step in steps if step.weights) <= cpu.l2_bytes // 2
     tall = last.target.height >= _LEAST_ROWS * cpu.threads
     return (
         len(steps) > 1 and linked and separate and cached_weights and tall and all(map(_runs_on_rows, steps))
@@ -53,35 +52,26 @@ def fuse(steps: Sequence[Step], cpu: Target) -> list[Step]:
     height = steps[-1].target.height
     bands = cpu.threads
     while (
-        4 * sum(_band_sizes(steps, bands)) > cpu.l2_bytes // 3
+        sum(_band_sizes(steps, bands)) > cpu.l2_bytes // 3
         and height // (bands + cpu.threads) >= 2 * _LEAST_ROWS
     ):
         bands += cpu.threads
 
     fused, source = [], steps[0].source
-    used = round_up(sum(steps[0].scratch), LINE)
+    used = round_up(sum(steps[0].scratch), LINE_BYTES)
     for step, size in zip(steps[:-1], _band_sizes(steps, bands), strict=True):
         # The view keeps the whole tensor's height, from which C works out each band's rows.
         target = step.target._replace(
-            buffer=Buffer(used + step.target.buffer.size, Storage.SCRATCH), start=used
+            buffer=Buffer(used + step.target.buffer.nbytes, Storage.SCRATCH), start=used
         )
-        fused.append(replace(step, source=source, target=target, tasks=0, streams=False))
-        source, used = target, used + round_up(size, LINE)
-    return [
-        *fused,
-        replace(
-            steps[-1],
-            source=source,
-            streams=False,
-            tasks=bands,
-            fused=len(fused),
-            scratch=(used + LINE, 0, 0),
-        ),
-    ]
+        fused.append(step._replace(source=source, target=target, tasks=0, streams=False))
+        source, used = target, used + round_up(size, LINE_BYTES)
+    last = steps[-1]._replace(source=source, streams=False, tasks=bands, scratch=Scratch(used + LINE_BYTES))
+    return [*fused, last._replace(fused=len(fused))]
 
 
 def _band_sizes(steps: Sequence[Step], bands: int) -> list[int]:
-    """The most floats that a band takes of each tensor between the steps."""
+    """The most bytes that a band takes of each tensor between the steps."""
     rows, sizes = ceil_div(steps[-1].target.height, bands), []
     for before, after in reversed(list(pairwise(steps))):
         size, stride, _, dilation = after.rows

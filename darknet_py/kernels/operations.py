@@ -4,8 +4,8 @@ from typing import Any
 
 from ..window import Axis
 from . import Target
-from .steps import LINEAR, Activation, Kernel, Step, require, require_vectors
-from .views import LINE, View, ceil_div, round_up
+from .steps import LINEAR, Activation, Kernel, Scratch, Step, require, require_vectors
+from .views import LINE_BYTES, View, ceil_div, round_up
 
 _TASKS_PER_THREAD = 4  # enough that a thread which falls behind can be helped
 _LEAST_TASK = 4096  # floats: handing out less costs more than it saves
@@ -71,26 +71,12 @@ def normalize_groups(
     require(source.shape == target.shape and source.channels % groups == 0, "the groups must be equal")
     require(all(part.size == target.channels for part in affine), "each channel needs a scale and a bias")
     moments = View.nhwc(source.channels, source.height, 2)
-    fields = {
-        "other": moments,
-        "weights": affine[0],
-        "biases": affine[1],
-        "groups": groups,
-        "epsilon": epsilon,
-    }
-    scratch = 2 * source.channels + LINE, 0, 0
+    fields = {"other": moments, "weights": affine[0], "biases": affine[1], "activation": activation}
+    scratch = Scratch(2 * source.channels * source.dtype.itemsize + LINE_BYTES)
+    normalize = _by_rows(Kernel.NORMALIZE_GROUPS, cpu, source, target, target, **fields)
     return [
         _by_rows(Kernel.MEASURE_MOMENTS, cpu, source, moments, source),
-        _by_rows(
-            Kernel.NORMALIZE_GROUPS,
-            cpu,
-            source,
-            target,
-            target,
-            activation=activation,
-            scratch=scratch,
-            **fields,
-        ),
+        normalize._replace(groups=groups, epsilon=epsilon, scratch=scratch),
     ]
 
 
@@ -117,5 +103,5 @@ def to_nchw(
 def _pixel_blocks(nchw: View, nhwc: View) -> dict[str, Any]:
     require(nchw.shape == nhwc.shape and nchw.is_dense and nhwc.has_even_pixels, "the shapes must match")
     require_vectors(nhwc)
-    block = round_up(max(_TRANSPOSED_PIXELS, _LEAST_TASK // nhwc.channels), LINE)
+    block = round_up(max(_TRANSPOSED_PIXELS, _LEAST_TASK // nhwc.channels), LINE_BYTES // nhwc.dtype.itemsize)
     return {"block": block, "tasks": ceil_div(nhwc.height * nhwc.width, block)}

@@ -1,6 +1,7 @@
 """A list of steps with memory to run in."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from . import MAX_THREADS, _native, isas
 from .arena import lay_out
 from .steps import STAGES, STEP_BYTES, Step, require
-from .views import LINE, Buffer, Storage, View, round_up
+from .views import LINE_BYTES, Buffer, Storage, View, round_up
 
 Floats = NDArray[np.float32]
 
@@ -27,7 +28,7 @@ class Pool:
 
 
 class Layout:
-    """Where every buffer lies. Space 0 is the program's own: the arena, then constants, then scratch.
+    """Where every buffer lies, in bytes. Space 0 is the program's own: the arena, then constants, then scratch.
 
     Each of the caller's arrays is a space by itself. `uses` lists, in order of time, the views that
     each step touches, and any that Python touches in between.
@@ -45,9 +46,9 @@ class Layout:
                 self.spaces[buffer] = 1 + len(self.spaces)
             elif buffer.storage == Storage.CONSTANT:
                 self.offsets[buffer] = end
-                end += round_up(buffer.size, LINE)
-        self.scratch_start = end + LINE  # after the spare vector
-        self.scratch_size = round_up(max((sum(step.scratch) for step in steps), default=0), LINE)
+                end += round_up(buffer.nbytes, LINE_BYTES)
+        self.scratch_start = end + LINE_BYTES  # after the spare vector
+        self.scratch_size = round_up(max((sum(step.scratch) for step in steps), default=0), LINE_BYTES)
         self.size = self.scratch_start + threads * self.scratch_size
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
@@ -74,16 +75,17 @@ class Program:
         self._needed: dict[range, set[Buffer]] = {}
         self._addresses = self.code.ctypes.data, self._spaces.ctypes.data, self.memory.ctypes.data
 
-    def values(self, view: View) -> Floats:
-        """A dense view's floats, flat."""
-        start = self.layout.offsets[view.buffer] + view.start
-        return self.memory[start : start + view.size]
+    def values(self, view: View) -> NDArray[Any]:
+        """A dense view's values, flat."""
+        return np.ndarray(
+            view.size, view.dtype, self.memory.data, self.layout.offsets[view.buffer] + view.start
+        )
 
-    def nhwc(self, view: View) -> Floats:
+    def nhwc(self, view: View) -> NDArray[Any]:
         """An NHWC view as [channels, height, width], without copying."""
         start = self.layout.offsets[view.buffer] + view.start
-        strides = 4, 4 * view.row_stride, 4 * view.pixel_stride
-        return np.ndarray(view.shape, np.float32, self.memory.data, 4 * start, strides)
+        strides = view.dtype.itemsize, view.row_stride, view.pixel_stride
+        return np.ndarray(view.shape, view.dtype, self.memory.data, start, strides)
 
     def run(
         self, steps: range, arrays: dict[Buffer, Floats], timed: bool = False
@@ -98,7 +100,9 @@ class Program:
             self._needed[steps] = set().union(*self._needs[steps.start : steps.stop])
         for buffer in self._needed[steps]:
             array = arrays[buffer]
-            require(array.dtype == np.float32 and array.size == buffer.size, "an array must match its buffer")
+            require(
+                array.dtype == np.float32 and array.nbytes == buffer.nbytes, "an array must match its buffer"
+            )
             require(array.flags.c_contiguous and array.flags.aligned, "an array must be dense")
             require(array.flags.writeable or buffer not in self._written, "a target must be writeable")
             self._spaces[self.layout.spaces[buffer]] = array.ctypes.data
@@ -109,16 +113,15 @@ class Program:
             code + steps.start * STEP_BYTES,
             len(steps),
             spaces,
-            memory + 4 * self.layout.scratch_start,
+            memory + self.layout.scratch_start,
             self.layout.scratch_size,
             0 if times is None else times.ctypes.data,
         )
         return times
 
 
-def _aligned(size: int) -> Floats:
+def _aligned(nbytes: int) -> NDArray[np.uint8]:
     """NumPy asks the system for huge pages on large arrays, but does not align them to one."""
-    alignment = _HUGE_PAGE if 4 * size >= _HUGE_PAGE else 4 * LINE
-    memory = np.empty(round_up(4 * size, alignment) + alignment, np.uint8)
-    start = -memory.ctypes.data % alignment
-    return memory[start : start + 4 * size].view(np.float32)
+    alignment = _HUGE_PAGE if nbytes >= _HUGE_PAGE else LINE_BYTES
+    memory = np.empty(round_up(nbytes, alignment) + alignment, np.uint8)
+    return memory[-memory.ctypes.data % alignment :][:nbytes]

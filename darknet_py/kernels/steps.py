@@ -1,8 +1,7 @@
 """The steps of a program, as src/step.h lays them out."""
 
 import struct
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -46,13 +45,31 @@ ACTIVATIONS = {
 }
 
 
-_VIEW, _AXIS = "7q", "4q"
-_LAYOUT = struct.Struct(f"=3q{_VIEW * 5}{_AXIS * 2}qdd9qd2q")
-STEP_BYTES = _LAYOUT.size
+class Scratch(NamedTuple):
+    """The bytes that each thread needs, in parts that lie end to end."""
+
+    inputs: int = 0
+    products: int = 0
+    weights: int = 0
 
 
-@dataclass(frozen=True)
-class Step:
+class LocatedView(NamedTuple):
+    """A view as C has it, with an offset in bytes and strides in values. An absent one is all zeros."""
+
+    space: int = 0
+    offset: int = 0
+    value_bytes: int = 0
+    height: int = 0
+    width: int = 0
+    channels: int = 0
+    row_stride: int = 0
+    pixel_stride: int = 0
+
+
+Locate = Callable[[Buffer], tuple[int, int]]  # to its space, and its offset there
+
+
+class Step(NamedTuple):
     """Only the functions in this package make these, and each checks what its kernel assumes."""
 
     kernel: Kernel
@@ -63,8 +80,8 @@ class Step:
     other: View | None = None
     weights: View | None = None
     biases: View | None = None
-    rows: Axis = Axis()  # noqa: RUF009 - immutable
-    columns: Axis = Axis()  # noqa: RUF009
+    rows: Axis = Axis()
+    columns: Axis = Axis()
     activation: Activation = LINEAR
     final_slope: float = 1.0
     pooled: bool = False
@@ -77,31 +94,44 @@ class Step:
     groups: int = 0
     fused: int = 0
     epsilon: float = 0.0
-    scratch: tuple[int, int, int] = (0, 0, 0)  # each thread's floats for inputs, products and weights
+    scratch: Scratch = Scratch()
 
     @property
     def views(self) -> list[View]:
-        return [view for view in self._in_order() if view]
+        return [view for view in (self.source, self.other, self.target, self.weights, self.biases) if view]
 
-    def _in_order(self) -> tuple[View | None, ...]:
-        return self.source, self.other, self.target, self.weights, self.biases
+    def encode(self, locate: Locate) -> bytes:
+        values: list[object] = []
+        for field in self._replace(isa=self.isa.number):  # type: ignore[arg-type]
+            if field is None or isinstance(field, View):
+                field = _located(field, locate)
+            values += field if isinstance(field, tuple) else (field,)
+        return _LAYOUT.pack(*values)
 
-    def encode(self, locate: Callable[[Buffer], tuple[int, int]]) -> bytes:
-        """`locate` gives a buffer's space, and its offset there."""
-        fields: list[int] = []
-        for view in self._in_order():
-            if view is None:
-                fields += [0] * 7
-                continue
-            require(min(view[2:5]) > 0 and min(view[1:]) >= 0, "a view must hold something")
-            require(view.end <= view.buffer.size, "a view must lie inside its buffer")
-            space, offset = locate(view.buffer)
-            fields += space, offset + view.start, *view[2:]
-        window = *self.rows, *self.columns, *self.activation, self.final_slope, self.pooled, self.gathers
-        schedule = self.streams, self.block, self.vectors, self.variant, self.depth, self.groups, self.fused
-        scratch = self.scratch[0], self.scratch[0] + self.scratch[1]
-        header = self.kernel, self.isa.number, self.tasks
-        return _LAYOUT.pack(*header, *fields, *window, *schedule, self.epsilon, *scratch)
+
+def _located(view: View | None, locate: Locate) -> LocatedView:
+    if view is None:
+        return LocatedView()
+    (space, offset), unit = locate(view.buffer), view.dtype.itemsize
+    (rows, ragged_rows), (pixels, ragged) = divmod(view.row_stride, unit), divmod(view.pixel_stride, unit)
+    require(min(view.shape) > 0 and min(view.start, rows, pixels) >= 0, "a view must hold something")
+    require(not (view.start % unit or ragged_rows or ragged), "a view must be aligned to its values")
+    require(view.end <= view.buffer.nbytes, "a view must lie inside its buffer")
+    return LocatedView(space, offset + view.start, unit, view.height, view.width, view.channels, rows, pixels)
+
+
+def c_fields(record: type = Step, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The name and the `struct` code of each number in C's record, in order."""
+    for name, kind in record.__annotations__.items():
+        kind = LocatedView if kind in (View, View | None) else kind
+        if issubclass(kind, tuple) and kind is not Isa:
+            yield from c_fields(kind, f"{prefix}{name}.")
+        else:
+            yield prefix + name, "d" if kind is float else "q"
+
+
+_LAYOUT = struct.Struct("=" + "".join(code for _, code in c_fields()))
+STEP_BYTES = _LAYOUT.size
 
 
 def require(condition: object, rule: str) -> None:

@@ -1,10 +1,12 @@
-"""Memory that a program will use, described before any of it exists. Sizes count floats."""
+"""Memory that a program will use, described before any of it exists. Offsets and strides count bytes."""
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-LINE = 16  # floats in a cache line, and in the widest vector
+import numpy as np
+
+FLOAT = np.dtype(np.float32)
+LINE_BYTES = 64  # of a cache line, and of the widest vector
 
 
 class Storage(Enum):
@@ -14,10 +16,9 @@ class Storage(Enum):
     CALLER = "an array that is attached before each run"
 
 
-@dataclass(eq=False)
 class Buffer:
-    size: int
-    storage: Storage = Storage.ARENA
+    def __init__(self, nbytes: int, storage: Storage = Storage.ARENA) -> None:
+        self.nbytes, self.storage = nbytes, storage
 
 
 class View(NamedTuple):
@@ -30,23 +31,29 @@ class View(NamedTuple):
     channels: int
     row_stride: int
     pixel_stride: int
+    dtype: np.dtype = FLOAT
 
     @classmethod
-    def nhwc(cls, channels: int, height: int, width: int) -> "View":
+    def nhwc(cls, channels: int, height: int, width: int, dtype: np.dtype = FLOAT) -> "View":
         """A new tensor in the arena, with no vector of its channels astride two cache lines."""
-        stride = round_up(channels, LINE) if channels > LINE // 2 else 1 << (channels - 1).bit_length()
-        if stride % 256 == 0:  # such pixels would all compete for the same few sets of the cache
-            stride += LINE
-        return cls(Buffer(height * width * stride), 0, height, width, channels, width * stride, stride)
+        used = channels * dtype.itemsize
+        stride = round_up(used, LINE_BYTES) if used > LINE_BYTES // 2 else 1 << (used - 1).bit_length()
+        if stride % 1024 == 0:  # such pixels would all compete for the same few sets of the cache
+            stride += LINE_BYTES
+        return cls(Buffer(height * width * stride), 0, height, width, channels, width * stride, stride, dtype)
 
     @classmethod
     def dense(
-        cls, channels: int, height: int = 1, width: int = 1, storage: Storage = Storage.ARENA
+        cls,
+        channels: int,
+        height: int = 1,
+        width: int = 1,
+        storage: Storage = Storage.ARENA,
+        dtype: np.dtype = FLOAT,
     ) -> "View":
         """A new buffer with no gaps. The kernels that convert layouts read it as NCHW."""
-        return cls(
-            Buffer(channels * height * width, storage), 0, height, width, channels, width * channels, channels
-        )
+        buffer = Buffer(channels * height * width * dtype.itemsize, storage)
+        return cls(buffer, 0, 0, 0, 0, 0, 0, dtype).reshaped(channels, height, width)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -57,9 +64,13 @@ class View(NamedTuple):
         return self.channels * self.height * self.width
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def end(self) -> int:
         last_pixel = (self.height - 1) * self.row_stride + (self.width - 1) * self.pixel_stride
-        return self.start + last_pixel + self.channels
+        return self.start + last_pixel + self.channels * self.dtype.itemsize
 
     @property
     def has_even_pixels(self) -> bool:
@@ -68,23 +79,22 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return self.has_even_pixels and self.pixel_stride == self.channels
+        return self.has_even_pixels and self.pixel_stride == self.channels * self.dtype.itemsize
 
-    def flat(self) -> "View":
-        """A dense view as a single pixel."""
-        return self._replace(
-            height=1, width=1, channels=self.size, row_stride=self.size, pixel_stride=self.size
-        )
+    def reshaped(self, channels: int, height: int = 1, width: int = 1) -> "View":
+        """A dense view's memory in another shape."""
+        stride = channels * self.dtype.itemsize
+        return View(self.buffer, self.start, height, width, channels, width * stride, stride, self.dtype)
 
     def channel_range(self, first: int, count: int) -> "View":
-        return self._replace(start=self.start + first, channels=count)
+        return self._replace(start=self.start + first * self.dtype.itemsize, channels=count)
 
-    def sliced(self, channels: slice, rows: slice, columns: slice) -> "View":
-        c, y, x = range(self.channels)[channels], range(self.height)[rows], range(self.width)[columns]
-        start = self.start + y.start * self.row_stride + x.start * self.pixel_stride + c.start
-        return View(
-            self.buffer, start, len(y), len(x), len(c), self.row_stride * y.step, self.pixel_stride * x.step
-        )
+    def sliced(self, channels: range, rows: range, columns: range) -> "View":
+        """The channels must be consecutive."""
+        start = self.start + rows.start * self.row_stride + columns.start * self.pixel_stride
+        strides = self.row_stride * rows.step, self.pixel_stride * columns.step
+        pixels = View(self.buffer, start, len(rows), len(columns), self.channels, *strides, self.dtype)
+        return pixels.channel_range(channels.start, len(channels))
 
     def broadcast(self, height: int, width: int) -> "View":
         """A single pixel, seen everywhere."""

@@ -12,6 +12,7 @@ from ..dialects import Dialect
 from ..errors import DarknetError, suggestion
 from ..formats.cfg import Section
 from ..formats.weights import VALUE_BYTES, Header
+from ..liveness import releases
 from .base import INPUT, Layer, Parameters, Shape, Site, SizeError, in_words
 from .convolutional import Convolutional
 from .heads import Head
@@ -89,11 +90,8 @@ class Model:
     def releases(self, outputs: Sequence[int]) -> dict[int, list[int]]:
         """For each needed layer, the tensors that nothing reads after it."""
         layers = self.needed_for(outputs)
-        last_reader = {source: layer.index for layer in layers for source in layer.sources}
-        released: dict[int, list[int]] = {layer.index: [] for layer in layers}
-        for source in last_reader.keys() - set(outputs):
-            released[last_reader[source]].append(source)
-        return released
+        released = releases([layer.sources for layer in layers], set(outputs))
+        return dict(zip((layer.index for layer in layers), released, strict=True))
 
     def peak_activation_bytes(self, outputs: Sequence[int] | None = None) -> int:
         """The most that the tensors alive at one time hold, if each is freed after its last reader."""

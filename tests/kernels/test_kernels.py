@@ -12,12 +12,12 @@ from support.networks import assert_close, uniform
 from darknet_py import DarknetError, kernels
 from darknet_py.kernels import Target, operations
 from darknet_py.kernels.arena import lay_out
-from darknet_py.kernels.convolution import VARIANTS, Convolution, Depthwise, Im2colGemm, Stem, Winograd
+from darknet_py.kernels.convolution import LINE, VARIANTS, Convolution, Depthwise, Im2colGemm, Stem, Winograd
 from darknet_py.kernels.gemms import NaiveGemm, NativeGemm
 from darknet_py.kernels.pictures import resample
 from darknet_py.kernels.program import Layout, Pool, Program
 from darknet_py.kernels.steps import LINEAR
-from darknet_py.kernels.views import LINE, Buffer, Storage, View
+from darknet_py.kernels.views import LINE_BYTES, Buffer, Storage, View
 from darknet_py.vision import resize
 from darknet_py.vision.resize import Taps
 from darknet_py.window import Axis
@@ -64,15 +64,17 @@ def test_buffers_alive_together_never_overlap(sizes, uses):
     buffers = [Buffer(size) for size in sizes]
     offsets, total = lay_out([buffers[index] for index in used] for used in uses)
     times = {buffers[i]: [t for t, used in enumerate(uses) if i in used] for i in set().union(*uses)}
-    assert all(offsets[buffer] % LINE == 0 and offsets[buffer] + buffer.size <= total for buffer in times)
+    assert all(
+        offsets[buffer] % LINE_BYTES == 0 and offsets[buffer] + buffer.nbytes <= total for buffer in times
+    )
     for one, other in combinations(sorted(times, key=offsets.get), 2):
         together = times[one][0] <= times[other][-1] and times[other][0] <= times[one][-1]
-        assert not together or offsets[one] + one.size <= offsets[other]
+        assert not together or offsets[one] + one.nbytes <= offsets[other]
 
 
 def test_a_chain_of_layers_takes_two_buffers_of_room():
-    buffers = [Buffer(LINE) for _ in range(9)]
-    assert lay_out(buffers[index : index + 2] for index in range(8))[1] == 2 * LINE
+    buffers = [Buffer(LINE_BYTES) for _ in range(9)]
+    assert lay_out(buffers[index : index + 2] for index in range(8))[1] == 2 * LINE_BYTES
 
 
 def convolution_steps(algorithm, missing_weights=0, missing_biases=0, **changes):
@@ -112,7 +114,7 @@ def test_every_algorithm_refuses_views_that_do_not_fit(algorithm, fault):
     [
         (GEMM, {"pooled": True}),
         (GEMM, {"source": NCHW}),
-        (GEMM, {"target": View.nhwc(8, 4, 7).sliced(*np.s_[:, :, :6])}),
+        (GEMM, {"target": View.nhwc(8, 4, 7).sliced(range(8), range(4), range(6))}),
         (replace(GEMM, isa=kernels.isas()[-1], vectors=4), {}),
         (STEM, {"rows": Axis(3, 3), "columns": Axis(3, 3)}),
         (STEM, {"source": View.nhwc(3, 4, 6)}),
@@ -164,17 +166,18 @@ def test_an_operation_refuses_views_that_do_not_fit(operation, arguments):
 
 
 @pytest.mark.parametrize(
-    "change", [{"start": 1}, {"start": -1}, {"row_stride": -8}, {"height": 5}, {"width": 0}]
+    "change",
+    [{"start": 4}, {"start": -4}, {"row_stride": -32}, {"pixel_stride": 31}, {"height": 5}, {"width": 0}],
 )
 def test_a_program_refuses_a_view_outside_its_buffer(change):
     with pytest.raises(ValueError, match="a view must"):
-        program_of(replace(operations.add(CPU, NHWC, NHWC), target=NHWC._replace(**change)))
+        program_of(operations.add(CPU, NHWC, NHWC)._replace(target=NHWC._replace(**change)))
 
 
 def test_a_program_refuses_other_instructions_or_another_layout():
     copy, (gathering,) = operations.add(CPU, NHWC, NHWC), convolution_steps(GEMM)[1]
     with pytest.raises(ValueError, match="instructions"):
-        program_of(replace(copy, isa=ISA._replace(number=7)))
+        program_of(copy._replace(isa=ISA._replace(number=7)))
     with pytest.raises(ValueError, match="layout"):
         Program([gathering], Layout([copy], [gathering.views], 1), Pool(1))
     with pytest.raises(ValueError, match="pool"):

@@ -7,9 +7,8 @@ import random
 from dataclasses import dataclass
 from itertools import cycle, product
 
-from darknet_py.kernels.convolution import VARIANTS, Im2colGemm, Variant, Winograd
+from darknet_py.kernels.convolution import LINE, VARIANTS, Im2colGemm, Variant, Winograd
 from darknet_py.kernels.steps import ACTIVATIONS, Kernel
-from darknet_py.kernels.views import LINE
 from darknet_py.ops import activations
 from support import every_layer
 from support.native_harness import Case

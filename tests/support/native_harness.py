@@ -31,17 +31,17 @@ class Case(NamedTuple):
 
 
 class PoisonedProgram(Program):
-    """Whatever nothing has written is NaN."""
+    """Whatever nothing has written is all ones, which as a float is NaN."""
 
     passes = 2  # the second shows whether the first spoilt the constants
 
     def __init__(self, steps, layout, pool):
         super().__init__(steps, layout, pool)
         self.steps = steps
-        self.memory[:] = np.nan
+        self.memory[:] = 0xFF
 
     def forget_last_pass(self):
-        self.memory[: self.layout.arena_size] = self.memory[self.layout.scratch_start :] = np.nan
+        self.memory[: self.layout.arena_size] = self.memory[self.layout.scratch_start :] = 0xFF
 
 
 def model_of(shape, layers, dialect="alexeyab"):

@@ -34,13 +34,10 @@ static void receive(void *to, size_t bytes)
         abort();
 }
 
-static void run(const dim *numbers, void **blocks, dim block_count)
+static void run(const dim *numbers, void **blocks)
 {
     enum { STEPS, SCRATCH, TIMES, SPACES };
-    float *spaces[block_count];
-    for (dim index = SPACES; index < block_count; index++)
-        spaces[index - SPACES] = blocks[index];
-    const struct program program = {.steps = blocks[STEPS], .step_count = numbers[1], .spaces = spaces,
+    const struct program program = {.steps = blocks[STEPS], .step_count = numbers[1], .spaces = blocks + SPACES,
                                     .scratch = blocks[SCRATCH], .scratch_size = numbers[2], .times = blocks[TIMES]};
     struct pool *pool = pool_create((int)numbers[0]);
     pool_run(pool, &program);
@@ -66,7 +63,7 @@ static void serve(dim count)
     }
     const dim command = *(dim *)blocks[0], *numbers = (dim *)blocks[0] + 1;
     if (command == RUN)
-        run(numbers, blocks + 1, count - 1);
+        run(numbers, blocks + 1);
     else if (command == RESAMPLE)
         resample(numbers, blocks + 1);
     else

@@ -12,7 +12,7 @@ import pytest
 
 from darknet_py import kernels
 from darknet_py.kernels.steps import STAGES
-from darknet_py.kernels.views import LINE, Storage
+from darknet_py.kernels.views import LINE_BYTES, Storage
 from support import ROOT
 from support.native_harness import PoisonedProgram
 
@@ -86,7 +86,8 @@ class ReplayedProgram(PoisonedProgram):
         homes = {buffer: self._home(buffer, arrays) for buffer in buffers}
         # Only the program's own memory has a spare vector to read.
         before = {
-            b: np.concatenate([homes[b], _unwritten(LINE * (b.storage != Storage.CALLER))]) for b in buffers
+            b: np.concatenate([homes[b], _unwritten(LINE_BYTES * (b.storage != Storage.CALLER))])
+            for b in buffers
         }
         code = b"".join(step.encode(locate) for step in chosen)
         _, _, _, *replies = self._driver.call(
@@ -102,9 +103,10 @@ class ReplayedProgram(PoisonedProgram):
         untouched = {buffer: np.ones(len(before[buffer]), bool) for buffer in buffers}
         # In the steps' order, since buffers overlap in the arena.
         for target in (step.target for step in chosen if step.target.buffer in after):
-            homes[target.buffer][:] = after[target.buffer][: target.buffer.size]
+            homes[target.buffer][:] = after[target.buffer][: target.buffer.nbytes]
+            shape = target.channels * target.dtype.itemsize, target.height, target.width
             strides = 1, target.row_stride, target.pixel_stride
-            np.ndarray(target.shape, bool, untouched[target.buffer], target.start, strides)[:] = False
+            np.ndarray(shape, bool, untouched[target.buffer], target.start, strides)[:] = False
         for buffer, kept in untouched.items():
             assert before[buffer][kept].tobytes() == after[buffer][kept].tobytes(), (
                 "a store missed its target"
@@ -112,10 +114,10 @@ class ReplayedProgram(PoisonedProgram):
 
     def _home(self, buffer, arrays):
         if buffer.storage == Storage.CALLER:
-            return arrays[buffer].reshape(-1)
-        return self.memory[self.layout.offsets[buffer] :][: buffer.size]
+            return arrays[buffer].reshape(-1).view(np.uint8)
+        return self.memory[self.layout.offsets[buffer] :][: buffer.nbytes]
 
 
-def _unwritten(count):
+def _unwritten(nbytes):
     """NaNs that differ, so that storing one in another's place shows."""
-    return (np.arange(count, dtype=np.uint32) % 0x400000 + 0x7FC00000).view(np.float32)
+    return (np.arange(nbytes // 4, dtype=np.uint32) % 0x400000 + 0x7FC00000).view(np.uint8)

@@ -30,7 +30,9 @@ class _Part(NamedTuple):
 
 
 def plan_connected(plan: Plan, layer: Connected, activation: Activation) -> View:
-    conv = Convolution(plan.planes(layer.sources[0]).flat(), plan.produce(layer.index), activation=activation)
+    conv = Convolution(
+        plan.planes(layer.sources[0]).reshaped(layer.inputs), plan.produce(layer.index), activation=activation
+    )
     _emit(plan, layer, conv, choice.im2col_gemm(conv, plan.cpu))
     plan.note("gemm")
     return conv.target
@@ -134,7 +136,7 @@ def _emit(
             )
         once, each_pass = algorithm.steps(part, *plan.shared[packing])
         plan.setup += once
-        plan.stored_winograd_bytes += sum(4 * step.target.size for step in once)
+        plan.stored_winograd_bytes += sum(step.target.nbytes for step in once)
         plan.emit(*each_pass)
     if unpacked:
         plan.loaders.append(_packer(layer, unpacked))

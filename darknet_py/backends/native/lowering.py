@@ -182,15 +182,15 @@ def _shortcut(layer: Shortcut, plan: Plan) -> bool:
     def emit(activation: Activation) -> View:
         add, target = partial(operations.add, plan.cpu), plan.produce(layer.index)
         total, scaled = own, np.s_[:, :, :] if layer.weights_type else layer.overlaps[0][0]
-        whole = all(target.sliced(*here) == target for here, _ in layer.overlaps)
+        whole = all(_sliced(target, here) == target for here, _ in layer.overlaps)
         if not whole:
             plan.emit(add(own, total := target))
-        if own_gains := gains(0, own.sliced(*scaled).channels):
-            plan.emit(add(own.sliced(*scaled), (total := target).sliced(*scaled), affine=own_gains))
+        if own_gains := gains(0, _sliced(own, scaled).channels):
+            plan.emit(add(_sliced(own, scaled), _sliced((total := target), scaled), affine=own_gains))
         for source, (other, (here, there)) in enumerate(zip(others, layer.overlaps, strict=True), 1):
-            part, last = other.sliced(*there), activation if whole and source == len(others) else LINEAR
+            part, last = _sliced(other, there), activation if whole and source == len(others) else LINEAR
             plan.emit(
-                add(part, target.sliced(*here), total.sliced(*here), gains(source, part.channels), last)
+                add(part, _sliced(target, here), _sliced(total, here), gains(source, part.channels), last)
             )
             total = target
         if not whole and activation != LINEAR:
@@ -312,3 +312,7 @@ def _group_norm(layer: GroupNorm, plan: Plan) -> bool:
 
     plan.note("moments, then scale and shift")
     return _activated(plan, layer.activation, emit)
+
+
+def _sliced(view: View, parts: Sequence[slice]) -> View:
+    return view.sliced(*(range(length)[part] for length, part in zip(view.shape, parts, strict=True)))

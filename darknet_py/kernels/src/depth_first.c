@@ -6,7 +6,7 @@
 static void narrow(struct view *view, dim first, dim end)
 {
     if (view->space != SCRATCH_SPACE)
-        view->offset += first * view->row_stride;
+        view->offset += first * view->row_stride * view->value_bytes;
     view->height = end - first;
 }
 

@@ -11,8 +11,8 @@ enum { STEP_BEGAN = STAGE_COUNT, STEP_ENDED, TIMES_PER_STEP };
 struct program {
     const struct step *steps;
     dim step_count;
-    float *const *spaces;
-    float *scratch; /* [thread][scratch_size] */
+    void *const *spaces;
+    char *scratch; /* [thread][scratch_size] */
     dim scratch_size;
     int64_t *times; /* zeroed [thread][step][TIMES_PER_STEP], or NULL */
 };

@@ -1,5 +1,5 @@
-/* A program is a list of steps that Python has planned and validated. ../steps.py writes these
- * structures field by field, so every field is eight bytes wide. Sizes and offsets count floats. */
+/* A program is a list of steps that Python has planned and validated. ../steps.py has the same
+ * records, and a test holds the two to each other, field by field. Every field is eight bytes wide. */
 #pragma once
 
 #include <stdbool.h>
@@ -38,9 +38,9 @@ enum { SCRATCH_SPACE = -1 }; /* each thread's own; the other spaces are the prog
 /* Pixels, each with its channels side by side. A vector load may begin at any channel, because
  * every space that holds pixels ends with a spare vector; stores never pass the last channel. */
 struct view {
-    dim space, offset;
-    dim height, width, channels; /* an absent view has no channels */
-    dim row_stride, pixel_stride;
+    dim space, offset, value_bytes; /* the offset counts bytes */
+    dim height, width, channels;    /* an absent view has no channels */
+    dim row_stride, pixel_stride;   /* in values */
 };
 
 /* Output i, at tap t, reads input i * stride + t * dilation - before. */
@@ -56,7 +56,7 @@ struct activation {
 /* A convolution stores pool(final(activation(source * weights + biases) + other)). */
 struct step {
     dim kernel, isa, tasks;
-    struct view source, other, target, weights, biases;
+    struct view target, source, other, weights, biases;
     struct axis rows, columns;
     struct activation activation;
     double final_slope; /* 1 for none */
@@ -68,15 +68,15 @@ struct step {
     dim variant;        /* of Winograd's algorithm */
     dim depth;          /* channels whose weights are transformed at a time; 0 if they come transformed */
     dim groups;
-    dim fused; /* how many of the steps before this one each task runs first, on a band of rows */
+    dim fused;          /* how many of the steps before this one each task runs first, on a band of rows */
     double epsilon;
-    dim scratch_products, scratch_weights; /* where those parts of a worker's scratch begin */
+    struct { dim inputs, products, weights; } scratch; /* the bytes in each part of a worker's */
 };
 
 /* One thread's working memory. */
 struct worker {
-    float *const *spaces;
-    float *scratch;
+    void *const *spaces;
+    void *scratch;
     dim held_block;       /* whose input the scratch holds, or -1: the next task may reuse it */
     int64_t *stage_times; /* this step's nanoseconds in each stage, or NULL when not profiling */
     int64_t lap_start;
@@ -108,12 +108,15 @@ static inline void lap(struct worker *worker, enum stage stage)
     }
 }
 
-static inline float *origin(const struct worker *worker, const struct view *view)
+static inline void *start_of(const struct worker *worker, const struct view *view)
 {
     if (!view->channels)
         return NULL;
-    return (view->space == SCRATCH_SPACE ? worker->scratch : worker->spaces[view->space]) + view->offset;
+    return (char *)(view->space == SCRATCH_SPACE ? worker->scratch : worker->spaces[view->space]) + view->offset;
 }
+
+static inline float *origin(const struct worker *worker, const struct view *view) { return start_of(worker, view); }
+static inline float *scratch_at(const struct worker *worker, dim at) { return (void *)((char *)worker->scratch + at); }
 
 static inline dim pixel_offset(const struct view *view, dim y, dim x)
 {

@@ -78,7 +78,7 @@ INLINE void transform_inputs(enum variant variant, const struct step *step, cons
         const dim left = (block->first + tile) % block->across * advance - step->columns.before;
         const bool inside = top >= 0 && left >= 0 && top + points <= in.height && left + points <= in.width;
         for (dim c = 0; c < in.channels; c += LANES) {
-            float *inputs = worker->scratch + (c / LINE * count + tile) * LINE + c % LINE;
+            float *inputs = scratch_at(worker, 0) + (c / LINE * count + tile) * LINE + c % LINE;
             if (inside)
                 transform_tile(variant, &in, source + c, top, left, false, inputs, stride, advance * in.pixel_stride);
             else
@@ -108,7 +108,7 @@ INLINE void transform_outputs(enum variant variant, const struct step *step, con
         const dim top = (block->first + tile) / block->across * outputs;
         const dim left = (block->first + tile) % block->across * outputs;
         for (dim c = filter; c < least(filter + PANEL, out.channels); c += LANES) {
-            const float *products = worker->scratch + step->scratch_products + tile * PANEL + c - filter;
+            const float *products = scratch_at(worker, step->scratch.inputs) + tile * PANEL + c - filter;
             vec halfway[MAX_OUTPUTS][MAX_POINTS], m[MAX_POINTS], y[MAX_OUTPUTS];
             for (int j = 0; j < points; j++) {
                 UNROLLED (int i = 0; i < points; i++) {
@@ -192,8 +192,8 @@ static void multiply_positions(const struct step *step, const struct worker *wor
     const dim steps = ceil_div(depth, STEPS_PER_PREFETCH) * ceil_div(block->count, WINOGRAD_ROWS);
     const dim weights_stride = position_stride(depth * PANEL);
     struct position p = {
-        .inputs = worker->scratch + channel * block->count,
-        .products = worker->scratch + step->scratch_products,
+        .inputs = scratch_at(worker, 0) + channel * block->count,
+        .products = scratch_at(worker, step->scratch.inputs),
         .tiles = block->count,
         .depth = depth,
         .accumulates = channel > 0,
@@ -233,7 +233,7 @@ static void convolve_winograd(const struct step *step, dim task, struct worker *
         lap(worker, WINOGRAD_INPUT);
     }
     if (step->depth) {
-        float *weights = worker->scratch + step->scratch_weights;
+        float *weights = scratch_at(worker, step->scratch.inputs + step->scratch.products);
         for (dim channel = 0; channel < channels; channel += step->depth) {
             const dim depth = least(step->depth, channels - channel);
             const float *raw = origin(worker, &step->weights) + (panel * channels + channel) * 9 * PANEL;
