@@ -17,10 +17,10 @@ from .backends import Backend
 from .errors import DarknetError, Size, is_whole, suggestion
 from .formats.files import PathLike, locate
 from .importers.loading import open_model
-from .layers.base import Layer, Shape
+from .layers.base import Layer
 from .layers.heads import Candidates
 from .layers.model import Model
-from .ops import Tensor
+from .ops import Shape, Tensor
 from .ops.gemm import Gemm, resolve_gemm
 from .timing import span
 
@@ -121,6 +121,10 @@ def resized_network(network: Network, size: Size) -> Network:
     """Another network with the same parameters and options, for inputs of this (width, height)."""
     reload = functools.partial(network._reload, size=size)
     return Network(network._model.resized(size), network._start, reload)
+
+
+def tempered_network(network: Network, temperature: float) -> Network:
+    return Network(network._model.with_temperature(temperature), network._start, network._reload)
 
 
 def load_network(

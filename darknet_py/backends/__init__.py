@@ -5,12 +5,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from ..graph.operations import Origin
 from ..layers.base import Context
 from ..layers.heads import Candidates, Head
 from ..layers.model import Model
 from ..ops import Tensor
 from ..ops.gemm import Gemm, blas
 from ..timing import span
+
+
+def layer_span_name(layer: Origin) -> str:
+    return f"forward_{layer.type}_layer"
 
 
 class Backend:

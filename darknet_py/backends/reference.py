@@ -9,11 +9,7 @@ from ..layers.model import Model
 from ..ops import Tensor
 from ..ops.gemm import Gemm, blas
 from ..timing import span
-from . import Backend
-
-
-def layer_span_name(layer: Layer) -> str:
-    return f"forward_{layer.type}_layer"
+from . import Backend, layer_span_name
 
 
 def run_layer(layer: Layer, context: Context, inputs: Sequence[Tensor]) -> Tensor:

@@ -16,10 +16,11 @@ from ..formats.cfg import MAX_CFG_BYTES, parse_cfg, read_cfg_text
 from ..formats.files import BUNDLED, PathLike
 from ..formats.gguf import MAX_DIMENSIONS, MAX_HEADER_VALUES, GgufFile, TensorInfo, write_gguf
 from ..formats.weights import Header
-from ..layers.base import Layer, Parameter, Parameters, Shape
+from ..layers.base import Layer, Parameter, Parameters
 from ..layers.convolutional import Convolutional
 from ..layers.model import Model, build_model
 from ..layers.storage import check_values
+from ..ops import Shape
 from . import Archive
 
 log = logging.getLogger(__name__)

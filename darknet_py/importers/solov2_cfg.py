@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ..errors import DarknetError
 from ..formats.files import PathLike
-from ..layers.base import INPUT, Parameters, Shape
+from ..layers.base import INPUT, Parameters
+from ..ops import Shape
 from .solov2_settings import Settings
 
 _STAGES = 4

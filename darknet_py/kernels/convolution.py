@@ -57,6 +57,9 @@ class Algorithm:
     def can_pool(self) -> bool:
         return False
 
+    def describe(self, conv: Convolution) -> str:
+        return type(self).__name__.lower()
+
     def panels(self, conv: Convolution) -> int:
         return ceil_div(conv.target.channels, self.panel)
 
@@ -109,6 +112,9 @@ class Im2colGemm(Algorithm):
     @property
     def panel(self) -> int:
         return self.vectors * self.isa.lanes
+
+    def describe(self, conv: Convolution) -> str:
+        return "gemm" if conv.is_pointwise else "im2col + gemm"
 
     def _schedule(self, conv: Convolution) -> dict[str, Any]:
         require(self.vectors > 0 and self.isa.tile_rows[self.vectors - 1], "there is no such register tile")
@@ -222,6 +228,10 @@ class Winograd(Algorithm):
     @property
     def can_pool(self) -> bool:
         return self.variant.outputs % 2 == 0
+
+    def describe(self, conv: Convolution) -> str:
+        stride, weights = " at stride 2" * (self.variant.stride == 2), ", weights by panel" * bool(self.depth)
+        return f"winograd F({self.variant.outputs}){stride}{weights}"
 
     def transformed_size(self, channels: int) -> int:
         """Of one panel."""

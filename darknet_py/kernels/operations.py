@@ -1,5 +1,6 @@
 """Steps for everything but convolution."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..window import Axis
@@ -29,7 +30,7 @@ def add(
     source: View,
     target: View,
     other: View | None = None,
-    affine: tuple[View, View] | None = None,
+    affine: Sequence[View] | None = None,
     activation: Activation = LINEAR,
     enlarge: int = 1,
 ) -> Step:
@@ -63,7 +64,7 @@ def normalize_groups(
     cpu: Target,
     source: View,
     target: View,
-    affine: tuple[View, View],
+    affine: Sequence[View],
     groups: int,
     epsilon: float,
     activation: Activation,
@@ -84,20 +85,11 @@ def from_nchw(cpu: Target, nchw: View, nhwc: View) -> Step:
     return Step(Kernel.FROM_NCHW, cpu.isa, source=nchw, target=nhwc, **_pixel_blocks(nchw, nhwc))
 
 
-def to_nchw(
-    cpu: Target,
-    nhwc: View,
-    nchw: View,
-    affine: tuple[View, View] | None = None,
-    activation: Activation = LINEAR,
-) -> Step:
-    """With `affine`, each channel whose gain is not zero becomes gain * activation(x) + offset."""
-    require(
-        all(part.size == nhwc.channels for part in affine or ()), "each channel needs a gain and an offset"
-    )
-    gains, offsets = affine or (None, None)
-    fields = {"weights": gains, "biases": offsets, "activation": activation, **_pixel_blocks(nchw, nhwc)}
-    return Step(Kernel.TO_NCHW, cpu.isa, source=nhwc, target=nchw, **fields)
+def to_nchw(cpu: Target, nhwc: View, nchw: View, head: Sequence[View] = ()) -> Step:
+    """`head` gives each channel a flag for taking its logistic, and then a gain and an offset."""
+    require(all(part.size == nhwc.channels for part in head), "each channel needs a gain and an offset")
+    fields = dict(zip(("other", "weights", "biases"), head, strict=bool(head))) | _pixel_blocks(nchw, nhwc)
+    return Step(Kernel.TO_NCHW, cpu.isa, source=nhwc, target=nchw, **fields)  # type: ignore[arg-type]
 
 
 def _pixel_blocks(nchw: View, nhwc: View) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class Pool:
 
 
 class Layout:
-    """Where every buffer lies, in bytes. Space 0 is the program's own: the arena, then constants, then scratch.
+    """Where every buffer lies, in bytes. Space 0 is the program's own: arena, constants, then scratch.
 
     Each of the caller's arrays is a space by itself. `uses` lists, in order of time, the views that
     each step touches, and any that Python touches in between.

@@ -23,17 +23,9 @@ class Activation(NamedTuple):
     function: Function
     slope: float = 1.0  # below zero
 
-    @property
-    def is_monotonic(self) -> bool:
-        return self.function not in (Function.SWISH, Function.MISH)
-
-    @property
-    def is_piecewise_linear(self) -> bool:
-        return self.function in (Function.LINEAR, Function.LEAKY)
-
 
 LINEAR = Activation(Function.LINEAR)
-ACTIVATIONS = {
+KERNEL_ACTIVATIONS = {
     "linear": LINEAR,
     "relu": Activation(Function.LEAKY, 0.0),
     "relie": Activation(Function.LEAKY, 0.01),
@@ -102,6 +94,7 @@ class Step(NamedTuple):
 
     def encode(self, locate: Locate) -> bytes:
         values: list[object] = []
+        field: object
         for field in self._replace(isa=self.isa.number):  # type: ignore[arg-type]
             if field is None or isinstance(field, View):
                 field = _located(field, locate)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..formats.cfg import Section
-from ..ops import Tensor
+from ..graph.constants import Constant, FilterBank
+from ..graph.nodes import Node
+from ..ops import Shape, Tensor
 from ..ops.gemm import Gemm
 from ..ops.im2col import convolve
 from ..window import Window
-from .base import MAX_STEP, Layer, Shape, shape_cell
+from .base import MAX_STEP, Layer, shape_cell
 
 
 def read_strides(section: Section) -> tuple[int, int]:
@@ -45,6 +47,9 @@ class Blur:
 
     def __call__(self, x: Tensor, gemm: Gemm) -> Tensor:
         return convolve(x, self.weights, self.window, gemm)
+
+    def graph(self, x: Node) -> Node:
+        return x.convolve(FilterBank(Constant.of(self.weights)), self.window)
 
     def row(self) -> str:
         channels, size = self.input_shape[0], self.window.size

@@ -4,17 +4,20 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
 from ..dialects import Dialect
 from ..errors import DarknetError
 from ..formats.cfg import Section
-from ..ops import Tensor
+from ..graph.constants import Constant
+from ..graph.graph import Tracer
+from ..graph.nodes import Node
+from ..ops import Shape, Tensor, as_image
 from ..ops.activations import ACTIVATIONS, ALIASES
 from ..ops.gemm import Gemm, blas
 from ..window import Window
 
-Shape = tuple[int, ...]  # (channels, height, width), or (values,) for a flat vector
 Parameters = dict[str, Tensor]
 
 INPUT = -1  # the index by which a layer names the network's input as its source
@@ -64,7 +67,7 @@ class Context:
     """What a forward pass needs besides its inputs."""
 
     gemm: Gemm = blas
-    state: dict[int, Any] = field(default_factory=dict)  # by layer index; carried between passes
+    state: dict[int, Any] = field(default_factory=dict)  # carried between passes
 
 
 class Layer:
@@ -73,7 +76,12 @@ class Layer:
     type: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     for_training: ClassVar[bool] = False  # never a default output
+    needs_float32: ClassVar[bool] = False  # squares and exponentials overflow float16; a box needs more bits
     shares: "Layer | None" = None  # the layer whose parameters it uses, having none of its own
+
+    def __init_subclass__(cls) -> None:
+        if ("forward" in vars(cls)) != ("graph" in vars(cls)):
+            raise TypeError(f"{cls.__name__} must define both `forward` and `graph`, or neither")
 
     def __init__(self, section: Section, site: Site) -> None:
         self.index = len(site.earlier)
@@ -93,14 +101,26 @@ class Layer:
         """One image's output, given one tensor per source. It must leave those unchanged."""
         return inputs[0]
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        """The same function as operations, which is what the other backends and ONNX run."""
+        return inputs[0]
+
     def rows(self) -> Iterator[str]:
         """Its lines in the dialect's table of layers."""
         yield self.type
 
     @cached_property
     def parameters(self) -> Parameters:
-        """Its arrays by name, read on first use."""
-        return self.read_parameters()
+        """Its arrays by name, read on first use. Only `forward` computes with these."""
+        return (self.shares or self).read_parameters()
+
+    @cached_property
+    def constants(self) -> dict[str, Constant]:
+        """The same for `graph`, unread."""
+        if self.shares:
+            return self.shares.constants
+        stored = Constant((), lambda: self.read_parameters())  # which may not be bound yet
+        return {spec.name: Constant(spec.shape, itemgetter(spec.name), stored) for spec in self.specs}
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:
@@ -136,6 +156,12 @@ class Layer:
 
     def __repr__(self) -> str:
         return f"<layer {self.index} [{self.type}] {self.input_shape} -> {self.output_shape}>"
+
+    def traced(self, tracer: Tracer, *inputs: Node) -> Node:
+        """`graph`, between the shapes that the layer declares."""
+        if len(inputs) == 1:
+            inputs = (inputs[0].reshape(*self.input_shape),)
+        return self.graph(tracer, *inputs).reshape(*self.output_shape)
 
     # The rest is for subclasses to configure themselves with.
 
@@ -188,11 +214,6 @@ class Layer:
     def labelled_row(self, label: str) -> str:
         """A table row, for a layer that neither C program has."""
         return label.ljust(self.dialect.pick(pjreddie=24, alexeyab=29)) + self.shapes_cell()
-
-
-def as_image(shape: Shape) -> tuple[int, int, int]:
-    channels, height, width = (*shape, 1, 1)[:3]
-    return channels, height, width
 
 
 def shape_cell(shape: Shape) -> str:

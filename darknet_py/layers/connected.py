@@ -5,10 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
+from ..graph import operations as op
+from ..graph.constants import Constant
+from ..graph.graph import Tracer
+from ..graph.nodes import Node
 from ..ops import Tensor
 from ..ops.activations import activate
 from ..ops.gemm import multiply
-from ..ops.im2col import col2im, im2col
+from ..ops.im2col import convolve_transposed, im2col
 from ..timing import span
 from ..window import Window
 from .base import MAX_STEP, MAX_WINDOW, Context, GemmShape, Layer, Site, in_words, shape_cell
@@ -31,6 +35,12 @@ class Connected(Normalized):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         y = multiply(context.gemm, self.parameters["weights"], inputs[0].reshape(-1, 1))
         return activate(self.normalize(y.ravel()), self.activation)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        y = Node(
+            op.DenseOp(self.filter_bank(self.constants["weights"])), self.output_shape, inputs[0].reshape(-1)
+        )
+        return self.normalized(y).activate(self.activation)
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:
@@ -64,6 +74,16 @@ class Local(Layer):
         with span("gemm"):
             y = np.matmul(weights, np.ascontiguousarray(patches))[:, :, 0].T
         return activate(y.reshape(self.output_shape) + self.parameters["biases"], self.activation)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,), positions = inputs, self.window.positions
+        # Number the pixels from 1, so that im2col's border of zeros picks a zero put before them.
+        pixels = 1 + np.arange(x.shape[1] * x.shape[2], dtype=np.float32).reshape(1, *x.shape[1:])
+        patches = x.reshape(len(x), -1).pad((0, 0), (1, 0)).take(im2col(pixels, self.window), 1)
+        patches = patches.reshape(-1, positions).transpose(1, 0)
+        weights = self.constants["weights"].reshape(positions, self.filters, patches.shape[1])
+        y = Node(op.RowwiseMatMulOp(weights), (positions, self.filters), patches).transpose(1, 0)
+        return y.reshape(*self.output_shape).scaled(1, self.constants["biases"]).activate(self.activation)
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:
@@ -104,10 +124,14 @@ class Deconvolutional(Normalized):
         self.declare("weights", channels, self.filters, self.size, self.size)
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        channels = self.input_shape[0]
-        weights = self.parameters["weights"].reshape(channels, -1)
-        patches = multiply(context.gemm, weights.T, inputs[0].reshape(channels, -1))
-        return activate(self.normalize(col2im(patches, self.window)), self.activation)
+        y = convolve_transposed(inputs[0], self.parameters["weights"], self.window, context.gemm)
+        return activate(self.normalize(y), self.activation)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        shape = self.filters, self.input_shape[0], self.size, self.size
+        bank = self.filter_bank(Constant(shape, np.swapaxes, self.constants["weights"], 0, 1))
+        y = Node(op.ConvTransposeOp(bank, self.window), self.output_shape, *inputs)
+        return self.normalized(y).activate(self.activation)
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:

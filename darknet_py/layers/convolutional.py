@@ -1,15 +1,19 @@
 """The convolutional layer."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from ..formats.cfg import Section
+from ..graph.constants import Constant, FilterBank
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
 from ..ops import Tensor
 from ..ops.activations import activate
 from ..ops.im2col import convolve
 from .antialiasing import Blur, read_strides
-from .base import MAX_STEP, MAX_WINDOW, Context, GemmShape, Parameters, Site, shape_cell
+from .base import MAX_STEP, MAX_WINDOW, Context, GemmShape, Site, shape_cell
 from .normalization import Normalized
 
 
@@ -55,9 +59,7 @@ class Convolutional(Normalized):
 
         self.weights_shape = self.filters, channels // self.groups, self.size, self.size
         self.shares = self._read_shared(site) if "share_index" in section else None
-        if owner := self.shares:
-            self.read_parameters = lambda: owner.read_parameters()  # which is not bound yet
-        else:
+        if not self.shares:
             self._declare_parameters(section)
 
     def _declare_parameters(self, section: Section) -> None:
@@ -82,12 +84,24 @@ class Convolutional(Normalized):
         if self.xnor:
             x = np.where(x > 0, np.float32(1), np.float32(-1))
         border = self.dialect.xnor_border if self.xnor else 0.0
-        y = convolve(x, self.effective_weights(self.parameters), self.window, context.gemm, border)
+        weights = binarize(self.parameters["weights"]) if self.binary else self.parameters["weights"]
+        y = convolve(x, weights, self.window, context.gemm, border)
         y = activate(self.normalize(y), self.applied_activation)
         if self.blur:
             y = self.blur(y, context.gemm)
         if self.coordconv:
             y[:3] = coordconv_planes(*y.shape[1:])[: len(y)]
+        return y
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,), window = inputs, self.window
+        if self.xnor:
+            x, window = x.map("above", 0).scaled(2, -1).padded_for(window, self.dialect.xnor_border)
+        y = self.normalized(x.convolve(self.bank, window)).activate(self.applied_activation)
+        if self.blur:
+            y = self.blur.graph(y)
+        if self.coordconv:
+            y = concat([tracer.fill(Constant.of(coordconv_planes(*y.shape[1:])[: len(y)])), y[3:]])
         return y
 
     @property
@@ -96,21 +110,16 @@ class Convolutional(Normalized):
 
     @property
     def is_plain(self) -> bool:
-        """Whether the layer is no more than a convolution with `folded` weights, then the activation."""
+        """Whether the layer is no more than a convolution and batch norm, then the activation."""
         return not (self.xnor or self.blur or self.coordconv)
 
-    def effective_weights(self, parameters: Parameters) -> Tensor:
-        weights = parameters["weights"]
-        if not self.binary:
-            return weights
-        magnitude = np.abs(weights).mean(axis=(1, 2, 3), keepdims=True)
-        return np.where(weights > 0, magnitude, -magnitude)
-
-    def folded(self) -> tuple[Tensor, Tensor]:
-        """(weights, biases) with batch norm folded in."""
-        parameters = self.read_parameters()
-        scale, shift = self.affine(parameters)
-        return self.effective_weights(parameters) * scale[:, None, None, None], shift
+    @cached_property
+    def bank(self) -> FilterBank:
+        """The very same one for layers that share their weights."""
+        if self.shares and self.shares.binary == self.binary:
+            return self.shares.bank
+        weights = self.constants["weights"]
+        return self.filter_bank(Constant(weights.shape, binarize, weights) if self.binary else weights)
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:
@@ -152,6 +161,11 @@ class Convolutional(Normalized):
             )
         shapes = f"{shape_cell(self.input_shape)} -> {shape_cell((self.filters, *self.window.output_size))}"
         return f"conv{mark:2}{filters:10} {window}{shapes} {self.listed_flops / 1e9:5.3f} BF"
+
+
+def binarize(weights: Tensor) -> Tensor:
+    magnitude = np.abs(weights).mean(axis=(1, 2, 3), keepdims=True)
+    return np.where(weights > 0, magnitude, -magnitude)
 
 
 def coordconv_planes(height: int, width: int) -> Tensor:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from ..formats.cfg import Section
+from ..graph import operations as op
+from ..graph.graph import Tracer
+from ..graph.nodes import Node
 from ..ops import Tensor
 from ..ops.activations import activate
+from ..ops.normalization import standardize_groups
 from .base import Context, Layer, Site
 
 
@@ -26,9 +28,7 @@ class GroupNorm(Layer):
             raise section.fault("epsilon", "epsilon in [groupnorm] must be above 0")
         self.activation = self.read_activation("linear")
         self.shares = self._read_shared(site) if "share_index" in section else None
-        if self.shares:
-            self.read_parameters = lambda: self.shares.read_parameters()  # type: ignore[union-attr]
-        else:
+        if not self.shares:
             self.declare("biases", channels)
             self.declare("scales", channels)
 
@@ -41,13 +41,14 @@ class GroupNorm(Layer):
         return owner.shares or owner
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
-        grouped = inputs[0].reshape(self.groups, -1)
-        y = grouped - grouped.mean(axis=1, keepdims=True)
-        y /= np.sqrt(np.square(y).mean(axis=1, keepdims=True) + np.float32(self.epsilon))
-        y = y.reshape(self.output_shape)
+        y = standardize_groups(inputs[0], self.groups, self.epsilon)
         y *= self.parameters["scales"][:, None, None]
         y += self.parameters["biases"][:, None, None]
         return activate(y, self.activation)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        norm = op.GroupNormOp(self.constants["scales"], self.constants["biases"], self.groups, self.epsilon)
+        return Node(norm, self.output_shape, *inputs).activate(self.activation)
 
     def rows(self) -> Iterator[str]:
         yield self.labelled_row(f"groupnorm{'S' if self.shares else ' '} /{self.groups:3d}")

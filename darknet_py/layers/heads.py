@@ -5,10 +5,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ..graph.nodes import Node, concat
 from ..ops import Tensor
 from .base import Context, Layer, Site
 
 MAX_ANCHORS = 1 << 12
+LARGEST_EXPONENT = 80  # of a box's size, so that it stays finite
 
 
 class Candidates(NamedTuple):
@@ -32,6 +34,7 @@ class Candidates(NamedTuple):
 class Head(Layer):
     type_id: ClassVar[int]  # its number in AlexeyAB's " Detection layer" line
     undoes_letterbox: ClassVar[bool] = True
+    needs_float32 = True
     classes: int
     nms_exponent: float | None = None  # of Distance-IoU; None means plain IoU
 
@@ -42,6 +45,10 @@ class Head(Layer):
     def decode_input(self, x: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
         """The same from this layer's input, which may be a view with any strides."""
         return self.decode(self.forward(Context(), np.ascontiguousarray(x)), thresh, hier)
+
+    def decode_graph(self, output: Node) -> tuple[Node, Node]:
+        """Every box, [boxes, 4], and its scores, [boxes, classes]: `decode` with no threshold."""
+        raise NotImplementedError
 
     def read_anchors(self, count: int) -> Tensor:
         """[at least `count`, 2] widths and heights."""
@@ -69,3 +76,25 @@ def above(scores: Tensor, thresh: float) -> Tensor:
     """Zero, in place, the scores that do not pass the threshold."""
     scores[~(scores > thresh)] = 0
     return scores
+
+
+def by_cell(planes: Node, entries: int) -> Node:
+    """[anchors * entries, rows, columns] -> [rows * columns * anchors, entries]"""
+    return planes.transpose(1, 2, 0).reshape(-1, entries)
+
+
+def stacked(tables: Sequence[Node]) -> Node:
+    """The heads' tables, one below another. Narrower ones end in zeros."""
+    width = max(table.shape[1] for table in tables)
+    return concat([table.pad((0, 0), (0, width - table.shape[1])) for table in tables])
+
+
+def image_centres(offsets: Node, height: int, width: int) -> Node:
+    """From within each cell to within the image, for boxes in `by_cell` order."""
+    rows, columns, _ = np.indices((height, width, len(offsets) // (height * width))).reshape(3, -1)
+    return offsets.scaled((1 / width, 1 / height), np.stack([columns / width, rows / height], axis=1))
+
+
+def anchored_sizes(raw: Node, anchors: np.ndarray, squared: bool = False) -> Node:
+    growth = 4 * raw * raw if squared else raw.map("clip", -LARGEST_EXPONENT, LARGEST_EXPONENT).map("exp")
+    return growth * np.tile(anchors, (len(raw) // len(anchors), 1))

@@ -12,12 +12,16 @@ from ..dialects import Dialect
 from ..errors import DarknetError, suggestion
 from ..formats.cfg import Section
 from ..formats.weights import VALUE_BYTES, Header
+from ..graph.graph import Graph, Tracer
+from ..graph.nodes import attribute
 from ..liveness import releases
-from .base import INPUT, Layer, Parameters, Shape, Site, SizeError, in_words
+from ..ops import Shape
+from .base import INPUT, Layer, Parameters, Site, SizeError, in_words
 from .convolutional import Convolutional
 from .heads import Head
 from .registry import SECTIONS
 from .routing import Joining
+from .softmax import Softmax
 from .solo import Solo
 
 MAX_TENSOR_BYTES = 4 << 30  # one layer's output or working space, or one array of parameters
@@ -70,7 +74,7 @@ class Model:
             if layer.specs:
                 layer.read_parameters = partial(read, layer)
 
-    def resized(self, size: tuple[int, int]) -> "Model":
+    def resized(self, size: tuple[int, int] | None) -> "Model":
         """The same network and parameters, for an input of another (width, height)."""
         built = build_model(self.sections, self.dialect, size)
         for layer, original in zip(built.layers, self.layers, strict=True):
@@ -78,6 +82,24 @@ class Model:
                 raise layer.section.fault(None, f"the weights of layer {layer.index} fit one input size only")
         built.bind(lambda layer: self.layers[layer.index].read_parameters())
         return replace(self, layers=built.layers, input_shape=built.input_shape)
+
+    def with_temperature(self, temperature: float) -> "Model":
+        """The same network and parameters, with another temperature in every softmax."""
+        model = self.resized((self.input_shape[2], self.input_shape[1]) if self.input_shape[1:] else None)
+        for layer in model.layers:
+            if isinstance(layer, Softmax):
+                layer.temperature = temperature
+        return model
+
+    def graph(self, outputs: Sequence[int]) -> Graph:
+        """The operations that give these layers' outputs. No weights are read."""
+        tracer = Tracer(self.input_shape)
+        tensors = {INPUT: tracer.input}
+        for layer in self.needed_for(outputs):
+            tensors[layer.index] = layer.traced(tracer, *[tensors[source] for source in layer.sources])
+            for node in attribute(layer, tensors[layer.index], *(state.after for state in tracer.states)):
+                _check_tensor(layer.section, f"the working space of layer {layer.index}", node.shape)
+        return Graph(tracer.input, [tensors[index] for index in outputs], tracer.states)
 
     def needed_for(self, outputs: Sequence[int]) -> list[Layer]:
         """The layers that the outputs depend on, in order."""

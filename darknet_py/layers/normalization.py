@@ -5,9 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..ops import Tensor
+from ..graph import operations as op
+from ..graph.constants import ZERO, Constant, FilterBank
+from ..graph.graph import Tracer
+from ..graph.nodes import Node
+from ..ops import Tensor, as_image
+from ..ops.normalization import batch_norm_affine
 from ..timing import span
-from .base import MAX_WINDOW, Context, Layer, Parameters, Site, as_image
+from .base import MAX_WINDOW, Context, Layer, Site
 
 BATCH_NORM_ARRAYS = ("scales", "rolling_mean", "rolling_variance")
 
@@ -22,26 +27,35 @@ class Normalized(Layer):
             for name in BATCH_NORM_ARRAYS:
                 self.declare(name, channels, stored=0 if self.section.flag("dontloadscales") else stored)
 
-    def affine(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
-        """Batch norm and bias together, as each channel's (scale, shift)."""
-        biases = parameters.get("biases", np.float32(0))
-        if not self.batch_normalize:
-            return np.ones_like(parameters["biases"]), parameters["biases"]
-        variance = parameters["rolling_variance"].astype(np.float64)
-        deviation = np.sqrt(variance + self.dialect.variance_epsilon) + self.dialect.deviation_epsilon
-        scale = parameters["scales"] / deviation
-        with np.errstate(over="ignore"):
-            return scale.astype(np.float32), (biases - parameters["rolling_mean"] * scale).astype(np.float32)
-
     def normalize(self, x: Tensor) -> Tensor:
-        """Apply `affine` in place."""
+        """In place."""
         with span("forward_batchnorm_layer" if self.batch_normalize else "add_bias"):
-            scale, shift = self.affine(self.parameters)
-            channels_last = x.T
+            channels_last, shift = x.T, self.parameters.get("biases", np.zeros(1, np.float32))
             if self.batch_normalize:
+                scales, means, variances = (self.parameters[name] for name in BATCH_NORM_ARRAYS)
+                scale, shift = batch_norm_affine(scales, shift, means, variances, self._epsilons)
                 channels_last *= scale
             channels_last += shift
             return x
+
+    def filter_bank(self, weights: Constant) -> FilterBank:
+        """With the biases, unless batch norm adds them."""
+        return (
+            FilterBank(weights)
+            if self.batch_normalize
+            else FilterBank(weights, biases=self.constants["biases"])
+        )
+
+    def normalized(self, x: Node) -> Node:
+        if not self.batch_normalize:
+            return x
+        scales, means, variances = (self.constants[name] for name in BATCH_NORM_ARRAYS)
+        biases = self.constants.get("biases", ZERO)
+        return Node(op.BatchNormOp(scales, biases, means, variances, self._epsilons), x.shape, x)
+
+    @property
+    def _epsilons(self) -> tuple[float, float]:
+        return self.dialect.variance_epsilon, self.dialect.deviation_epsilon
 
 
 class BatchNorm(Normalized):
@@ -57,6 +71,9 @@ class BatchNorm(Normalized):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return self.normalize(inputs[0].copy())
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return self.normalized(inputs[0])
+
     def rows(self) -> Iterator[str]:
         channels, height, width = as_image(self.input_shape)
         yield f"Batch Normalization Layer: {width} x {height} x {channels} image"
@@ -65,6 +82,7 @@ class BatchNorm(Normalized):
 class LocalResponseNorm(Layer):
     type = "normalization"
     aliases = ("lrn",)
+    needs_float32 = True
 
     def configure(self, section: Section, site: Site) -> None:
         self.take_image(site)
@@ -82,6 +100,12 @@ class LocalResponseNorm(Layer):
             total = total + squares[first : first + len(x)]
         return x * (self.kappa + self.alpha * total) ** -self.beta
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,), size = inputs, self.size
+        squares = (x * x).pad(((size - 1) // 2, size // 2))
+        total = sum((squares[first : first + len(x)] for first in range(1, size)), squares[: len(x)])
+        return x * (total - squares[size - 1 : size]).scaled(self.alpha, self.kappa).map("power", -self.beta)
+
     @property
     def scratch_values(self) -> int:
         channels, height, width = self.input_shape
@@ -94,10 +118,15 @@ class LocalResponseNorm(Layer):
 
 class L2Norm(Layer):
     type = "l2norm"
+    needs_float32 = True
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         return x / np.sqrt((x * x).sum(axis=0))
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,) = inputs
+        return x / (x * x).reduce("sum", 0).map("sqrt")
 
     def rows(self) -> Iterator[str]:
         yield f"{'l2norm':47}{self.inputs:4d}"

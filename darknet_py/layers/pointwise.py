@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
 from ..ops import Tensor
 from ..ops.activations import activate, logistic
 from .base import Context, Layer, Site
@@ -58,6 +60,9 @@ class ActivationLayer(Layer):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return activate(inputs[0], self.activation)
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return inputs[0].activate(self.activation)
+
     def rows(self) -> Iterator[str]:
         yield f"Activation Layer: {self.inputs} inputs"
 
@@ -89,6 +94,10 @@ class InstanceSegmentation(Layer):
         (x,) = inputs
         return np.concatenate([logistic(x[: self.classes]), x[self.classes :]])
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,) = inputs
+        return concat([x[: self.classes].activate("logistic"), x[self.classes :]])
+
 
 class Implicit(Layer):
     """A learned constant."""
@@ -103,6 +112,9 @@ class Implicit(Layer):
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return self.parameters["weights"].reshape(self.output_shape)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return tracer.fill(self.constants["weights"].reshape(*self.output_shape))
 
     def rows(self) -> Iterator[str]:
         mean, deviation = self.section.number("mean", 0.0), self.section.number("std", 0.2)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
+from ..graph.graph import Tracer
+from ..graph.nodes import Node
 from ..ops import Tensor
 from ..ops.pooling import LOWEST, max_pool, mean_pool
 from .antialiasing import Blur, read_strides
@@ -71,6 +73,15 @@ class MaxPool(_WindowPool):
             y = max_pool(x, self.window)
         return self.blur(y, context.gemm) if self.blur else y
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,), channels = inputs, self.output_shape[0]
+        if self.across_channels:
+            stacked = x.pad((0, -len(x) % channels), fill=LOWEST).reshape(-1, channels, *x.shape[1:])
+            y = stacked.reduce("max", 0).reshape(channels, *x.shape[1:])
+        else:
+            y = x.pool("max", self.window)
+        return self.blur.graph(y) if self.blur else y
+
     def rows(self) -> Iterator[str]:
         yield from super().rows()
         if self.blur:
@@ -88,6 +99,9 @@ class LocalAvgPool(_WindowPool):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return mean_pool(inputs[0], self.window)
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return inputs[0].pool("mean", self.window)
+
 
 class AvgPool(Layer):
     type = "avgpool"
@@ -98,6 +112,9 @@ class AvgPool(Layer):
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return inputs[0].mean(axis=(1, 2), keepdims=True)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return inputs[0].reduce("mean", 1, 2)
 
     def rows(self) -> Iterator[str]:
         shape, channels = shape_cell(self.input_shape), self.outputs

@@ -7,9 +7,11 @@ from functools import partial
 import numpy as np
 
 from ..formats.cfg import Section
-from ..ops import Tensor
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
+from ..ops import Shape, Tensor
 from ..ops.activations import activate, logistic
-from .base import Context, GemmShape, Layer, Parameters, Shape, Site, in_words
+from .base import Context, GemmShape, Layer, Parameters, Site, in_words
 from .connected import Connected
 from .convolutional import Convolutional
 
@@ -112,6 +114,12 @@ class Rnn(Recurrent):
         context.state[self.index] = hidden = hidden + previous if self.shortcut else hidden
         return self.run("output", context, hidden)
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        previous = tracer.recall(*self.parts["self"].output_shape)
+        hidden = self.parts["input"].traced(tracer, *inputs) + self.parts["self"].traced(tracer, previous)
+        hidden = tracer.remember(previous, hidden + previous if self.shortcut else hidden)
+        return self.parts["output"].traced(tracer, hidden)
+
 
 class Crnn(Rnn):
     type = "crnn"
@@ -153,6 +161,16 @@ class Gru(Recurrent):
         context.state[self.index] = hidden = update * hidden + (1 - update) * candidate
         return hidden
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        def gate(name: str, state: Node) -> Node:
+            from_input = self.parts[f"input_{name}"].traced(tracer, *inputs)
+            return from_input + self.parts[f"state_{name}"].traced(tracer, state)
+
+        hidden = tracer.recall(self.outputs)
+        update, reset = (gate(name, hidden).activate("logistic") for name in "zr")
+        candidate = gate("h", reset * hidden).activate(self.candidate_activation)
+        return tracer.remember(hidden, update * hidden + update.scaled(-1, 1) * candidate)
+
     def listed_parts(self) -> Iterable[str]:
         return (f"{side}_{gate}" for gate in "zrh" for side in ("input", "state"))
 
@@ -188,6 +206,26 @@ class Lstm(Recurrent):
         context.state[self.index] = np.stack([output, np.clip(cell, -self.cell_limit, self.cell_limit)])
         if self.shortcut:  # the bottleneck, over the first half of the values
             output.flat[: output.size // 2] += x.flat[: output.size // 2]
+        return output
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,), parts, limit = inputs, self.parts, self.cell_limit
+        hidden, previous = tracer.recall(*self.output_shape), tracer.recall(*self.output_shape)
+        if "bottleneck" in parts:
+            x = parts["bottleneck"].traced(tracer, concat([hidden, x])).activate(self.cell_activation)
+
+        def gate(name: str, cell: Node, activation: str = "logistic") -> Node:
+            reads = {f"input_{name}": x, f"state_{name}": hidden, f"cell_{name}": cell}
+            first, *rest = (parts[part].traced(tracer, read) for part, read in reads.items() if part in parts)
+            return sum(rest, first).activate(activation)
+
+        cell = gate("f", previous) * previous + gate("i", previous) * gate(
+            "g", previous, self.cell_activation
+        )
+        tracer.remember(previous, cell.map("clip", -limit, limit) if limit < np.inf else cell)
+        output = tracer.remember(hidden, gate("o", cell) * cell.activate(self.cell_activation))
+        if self.shortcut:
+            return output + x * (np.arange(self.outputs) < self.outputs // 2).reshape(x.shape)
         return output
 
     def listed_parts(self) -> Iterable[str]:
@@ -234,6 +272,10 @@ class History(Layer):
         earlier = context.state.get(self.index, np.zeros(self.output_shape, np.float32))
         context.state[self.index] = stack = np.concatenate([inputs[0], earlier[: -len(inputs[0])]])
         return stack
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,), earlier = inputs, tracer.recall(*self.output_shape)
+        return tracer.remember(earlier, concat([x, earlier[: len(earlier) - len(x)]]))
 
     def rows(self) -> Iterator[str]:
         yield f"HISTORY {self.shapes_cell()}"

@@ -6,12 +6,23 @@ import numpy as np
 
 from ..formats.cfg import Section
 from ..formats.tree import Tree
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
 from ..ops import Tensor
 from ..ops.activations import logistic
 from ..ops.softmax import path_products, softmax, softmax_by_group
 from .base import Context, Site
-from .heads import MAX_ANCHORS, Candidates, Head, above
-from .softmax import read_class_tree
+from .heads import (
+    LARGEST_EXPONENT,
+    MAX_ANCHORS,
+    Candidates,
+    Head,
+    above,
+    anchored_sizes,
+    by_cell,
+    image_centres,
+)
+from .softmax import read_class_tree, tree_softmax
 
 
 class Region(Head):
@@ -53,6 +64,24 @@ class Region(Head):
             classes[:] = logistic(classes)
         return (y if self.dialect.region_interleaved else y.transpose(1, 2, 0)).reshape(self.output_shape)
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        interleaved, rows = self.dialect.region_interleaved, by_cell(inputs[0], self.entries)
+        centre, geometry = rows[:, :2], rows[:, 2 : self.coords]
+        objectness, classes = rows[:, self.coords : self.coords + 1], rows[:, self.coords + 1 :]
+        if not self.background:
+            objectness = objectness.activate("logistic")
+        if self.tree:
+            likelihoods = [objectness, tree_softmax(classes, self.tree)]
+        elif self.softmax and self.background:
+            likelihoods = [rows[:, self.coords :].softmax(1)]
+        elif self.softmax:
+            likelihoods = [objectness, classes.softmax(1)]
+        else:
+            squashing = "logistic" if self.dialect.region_logistic_classes else "linear"
+            likelihoods = [objectness, classes.activate(squashing)]
+        y = concat([centre if interleaved else centre.activate("logistic"), geometry, *likelihoods], 1)
+        return y if interleaved else y.reshape(-1, len(inputs[0])).transpose(1, 0)
+
     def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
         _, height, width = self.input_shape
         interleaved = self.dialect.region_interleaved
@@ -68,12 +97,33 @@ class Region(Head):
 
         offsets = logistic(entries[:, :2]) if interleaved else entries[:, :2]
         centres = (np.stack([columns, rows], axis=1) + offsets) / (width, height)
-        sizes = np.exp(np.minimum(entries[:, 2:4], 80)) * self.anchors[anchors]
+        sizes = np.exp(np.minimum(entries[:, 2:4], LARGEST_EXPONENT)) * self.anchors[anchors]
         boxes = np.hstack([centres, sizes]).astype(np.float32)
         classes = entries[:, self.coords + 1 :]
         if self.tree:
             return Candidates(boxes, objectness, self._tree_scores(self.tree, classes, objectness, hier))
         return Candidates(boxes, objectness, above(objectness[:, None] * classes, thresh))
+
+    def decode_graph(self, output: Node) -> tuple[Node, Node]:
+        if self.tree:
+            raise self.section.fault(
+                "tree", f"layer {self.index} [region] walks a tree for each box; leave out -decode"
+            )
+        interleaved = self.dialect.region_interleaved
+        rows = output.reshape(-1, self.entries) if interleaved else by_cell(output, self.entries)
+        offsets = rows[:, :2].activate("logistic" if interleaved else "linear")
+        boxes = concat(
+            [image_centres(offsets, *self.input_shape[1:]), anchored_sizes(rows[:, 2:4], self.anchors)], 1
+        )
+        objectness, scores = rows[:, self.coords : self.coords + 1], rows[:, self.coords + 1 :]
+        if self.ignores_doubtful:
+            objectness *= objectness.map("above", float(np.nextafter(np.float32(0.5), np.float32(0))))
+        if not self.background:
+            scores = objectness * scores
+        if interleaved:
+            return boxes, scores
+        by_anchor = np.arange(len(rows)).reshape(-1, len(self.anchors)).T
+        return boxes.take(by_anchor, 0), scores.take(by_anchor, 0)
 
     def _tree_scores(self, tree: Tree, conditional: Tensor, objectness: Tensor, hier: float) -> Tensor:
         """One class for each box: the most specific that is likely enough."""
@@ -136,6 +186,12 @@ class Detection(Head):
             classes[:] = softmax(classes)
         return y
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        flat, count = inputs[0].reshape(-1), self.side**2 * self.classes
+        if not self.softmax:
+            return flat
+        return concat([flat[:count].reshape(-1, self.classes).softmax(1).reshape(-1), flat[count:]])
+
     def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
         classes, objectness, geometry = self._blocks(output.ravel())
         scores = above(objectness[:, :, None] * classes[:, None], thresh)
@@ -144,6 +200,14 @@ class Detection(Head):
         boxes[:, :2] = (boxes[:, :2] + np.stack([cells % self.side, cells // self.side], axis=1)) / self.side
         boxes[:, 2:] **= 2 if self.sqrt else 1
         return Candidates(boxes, objectness[found], scores[found])
+
+    def decode_graph(self, output: Node) -> tuple[Node, Node]:
+        cells = self.side**2
+        first, second = cells * self.classes, cells * (self.classes + self.boxes)
+        scores = output[first:second].reshape(cells, -1, 1) * output[:first].reshape(cells, 1, -1)
+        geometry = output[second:].reshape(-1, self.coords)
+        centres, sizes = image_centres(geometry[:, :2], self.side, self.side), geometry[:, 2:4]
+        return concat([centres, sizes * sizes if self.sqrt else sizes], 1), scores.reshape(-1, self.classes)
 
     def rows(self) -> Iterator[str]:
         yield "Detection Layer"

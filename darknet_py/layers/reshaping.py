@@ -1,12 +1,18 @@
 """The layers that move values about."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from ..formats.cfg import Section
-from ..ops import Tensor
-from .base import MAX_STEP, Context, Layer, Shape, Site, in_words, shape_cell
+from ..graph import operations as op
+from ..graph.graph import Tracer
+from ..graph.nodes import Node
+from ..ops import Shape, Tensor
+from .base import MAX_STEP, Context, Layer, Site, in_words, shape_cell
+
+_Array = TypeVar("_Array", Tensor, Node)
 
 
 class Upsample(Layer):
@@ -33,6 +39,12 @@ class Upsample(Layer):
         channels, height, width = self.output_shape
         blocks = x[:, : height * stride, : width * stride].reshape(channels, height, stride, width, stride)
         return blocks.sum(axis=(2, 4))
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        if not self.reverse:
+            return Node(op.ResizeOp("nearest"), self.output_shape, inputs[0] * self.scale)
+        window = self.slide(self.stride, (self.stride, self.stride), 0)
+        return inputs[0].pool("mean", window) * (self.scale * self.stride**2)
 
     def rows(self) -> Iterator[str]:
         label = ("downsample" if self.reverse else "upsample").ljust(
@@ -64,14 +76,18 @@ class Reorg3d(Layer):
         """The shape that the permutation takes its many-channelled side to have."""
         return self.output_shape
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def permuted(self, x: _Array) -> _Array:
         (channels, height, width), stride = self.deep_shape, self.stride
         channels //= stride**2
         if self.reverse:
-            y = inputs[0].reshape(stride, stride, channels, height, width).transpose(2, 3, 0, 4, 1)
-        else:
-            y = inputs[0].reshape(channels, height, stride, width, stride).transpose(2, 4, 0, 1, 3)
-        return y.reshape(self.output_shape)
+            return x.reshape(stride, stride, channels, height, width).transpose(2, 3, 0, 4, 1)
+        return x.reshape(channels, height, stride, width, stride).transpose(2, 4, 0, 1, 3)
+
+    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+        return self.permuted(inputs[0]).reshape(self.output_shape)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return self.permuted(inputs[0])
 
     def rows(self) -> Iterator[str]:
         before, after = shape_cell(self.input_shape), shape_cell(self.output_shape)
@@ -99,10 +115,18 @@ class Reorg(Reorg3d):
         (x,) = inputs
         if self.extra:
             return np.pad(x.ravel(), (0, self.extra))
-        if self.flatten:  # between planes and pixels
+        if self.flatten:  # between NCHW and NHWC
             matrix = x.reshape(-1, len(x)) if self.reverse else x.reshape(len(x), -1)
             return matrix.T.reshape(self.output_shape)
         return super().forward(context, x)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        (x,) = inputs
+        if self.extra:
+            return x.reshape(-1).pad((0, self.extra))
+        if self.flatten:
+            return (x.reshape(-1, len(x)) if self.reverse else x.reshape(len(x), -1)).transpose(1, 0)
+        return super().graph(tracer, x)
 
     def rows(self) -> Iterator[str]:
         label = self.dialect.pick(pjreddie="reorg", alexeyab="reorg_old") + " " * 14
@@ -130,6 +154,11 @@ class Crop(Layer):
         _, height, width = self.output_shape
         y = inputs[0][:, self.top : self.top + height, self.left : self.left + width]
         return 2 * y - 1 if self.adjusts else y
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        _, height, width = self.output_shape
+        y = inputs[0][:, self.top : self.top + height, self.left : self.left + width]
+        return y.scaled(2, -1) if self.adjusts else y
 
     def rows(self) -> Iterator[str]:
         (_, height, width), (channels, crop_height, crop_width) = self.input_shape, self.output_shape

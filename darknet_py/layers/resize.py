@@ -5,9 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..ops import Tensor
+from ..graph import operations as op
+from ..graph.constants import Constant
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
+from ..ops import Tensor, as_image
 from ..ops.bilinear import resize_bilinear
-from .base import Context, Layer, Site, as_image
+from .base import Context, Layer, Site
 
 
 class Resize(Layer):
@@ -35,6 +39,9 @@ class Resize(Layer):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return resize_bilinear(inputs[0], *self.output_shape[1:])
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return Node(op.ResizeOp("linear"), self.output_shape, *inputs)
+
     def rows(self) -> Iterator[str]:
         yield self.labelled_row("resize bilinear")
 
@@ -55,6 +62,9 @@ class Coordinates(Layer):
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return np.concatenate([inputs[0], self.planes()])
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return concat([inputs[0], tracer.fill(Constant.of(self.planes()))])
 
     def rows(self) -> Iterator[str]:
         yield self.labelled_row("coordinates")

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..ops import Tensor
+from ..graph import operations as op
+from ..graph.constants import Constant
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
+from ..ops import Shape, Tensor, as_image
 from ..ops.activations import activate, shares_of_sum
-from .base import Context, Layer, Parameters, Shape, Site, as_image, in_words, shape_cell
+from .base import Context, Layer, Parameters, Site, in_words, shape_cell
 
 # A shortcut's options, with the numbers that AlexeyAB's table prints for them.
 _WEIGHTS_TYPES = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": 2}
@@ -53,6 +57,11 @@ class Route(Joining):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         parts = [x.reshape(self.groups, -1)[self.group_id] for x in inputs]
         return np.concatenate(parts).reshape(self.output_shape)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        parts = [x.reshape(-1, *self.output_shape[1:]) for x in inputs]
+        first, groups = self.group_id, self.groups
+        return concat([x[first * len(x) // groups : (first + 1) * len(x) // groups] for x in parts])
 
     def rows(self) -> Iterator[str]:
         start = "route " + "".join(f" {index}" for index in self.sources)
@@ -118,6 +127,26 @@ class Shortcut(Joining):
             y[here] += gain[here[0]] * other[there]
         return activate(y, self.activation).reshape(self.output_shape)
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        y, *others = (x.reshape(*shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
+        if self.weights_type:
+            y = y.scaled(self._learned_gain(0, len(y)))
+        elif self.alpha != 1:  # it applies only where the sources overlap
+            own_gain = np.ones(y.shape, np.float32)
+            own_gain[self.overlaps[0][0]] = self.alpha
+            y = y * own_gain
+        for source, (other, (here, there)) in enumerate(zip(others, self.overlaps, strict=True), 1):
+            part = other[there]
+            part = part.scaled(self._learned_gain(source, len(part)) if self.weights_type else self.beta)
+            y = y + part if part.shape == y.shape else Node(op.AddAtOp(y.ranges(here)), y.shape, y, part)
+        return y.activate(self.activation)
+
+    def _learned_gain(self, source: int, channels: int) -> Constant:
+        def gain(weights: Tensor) -> Tensor:
+            return self.gains({"weights": weights})[source, :channels, None, None]
+
+        return Constant((channels, 1, 1), gain, self.constants["weights"])
+
     @property
     def listed_flops(self) -> float:
         return self.outputs * len(self.overlaps) * (2 if self.weights_type else 1)
@@ -151,6 +180,10 @@ class Product(Joining):
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         factors, x = (x.reshape(shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
         return activate(x * factors, self.activation)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        factors, x = (x.reshape(*shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
+        return (x * factors).activate(self.activation)
 
     def rows(self) -> Iterator[str]:
         yield f"scale Layer: {self.sources[1]}"

@@ -7,9 +7,11 @@ import numpy as np
 from ..formats.cfg import Section
 from ..formats.lists import resolve
 from ..formats.tree import Tree, parse_tree, read_tree
-from ..ops import Tensor
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
+from ..ops import Tensor, as_image
 from ..ops.softmax import softmax, softmax_by_group
-from .base import Context, Layer, Site, as_image
+from .base import Context, Layer, Site
 
 
 def read_class_tree(section: Section, classes: int) -> Tree | None:
@@ -24,9 +26,19 @@ def read_class_tree(section: Section, classes: int) -> Tree | None:
     return tree
 
 
+def tree_softmax(x: Node, tree: Tree) -> Node:
+    """A softmax over each run of siblings in [rows, classes]. Runs of one length are done together."""
+    starts = tree.group_starts
+    lengths = np.diff(starts, append=len(tree))
+    tables = [starts[lengths == length, None] + np.arange(length) for length in np.unique(lengths)]
+    parts = [x.take(runs, 1).reshape(len(x), *runs.shape).softmax(2).reshape(len(x), -1) for runs in tables]
+    return concat(parts, 1).take(np.concatenate(tables, axis=None).argsort(), 1)
+
+
 class Softmax(Layer):
     type = "softmax"
     aliases = ("soft",)
+    needs_float32 = True
 
     def configure(self, section: Section, site: Site) -> None:
         self.groups = section.integer("groups", 1)
@@ -49,6 +61,14 @@ class Softmax(Layer):
         else:
             y = softmax(x, axis=0) if self.spatial else softmax(x.reshape(self.groups, -1))
         return y.reshape(self.output_shape)
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        x = inputs[0] * (1 / self.temperature)
+        if self.tree:
+            return tree_softmax(x.reshape(1, -1), self.tree)
+        if self.spatial:
+            return x.softmax(0)
+        return x.reshape(self.groups, -1).softmax(1) if self.groups > 1 else x.reshape(-1).softmax(0)
 
     def rows(self) -> Iterator[str]:
         yield f"{'softmax':47}{self.inputs:4d}"

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..formats.cfg import Section
-from ..ops import Tensor
-from .base import Context, Layer, Site, as_image, in_words
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
+from ..ops import Tensor, as_image
+from .base import Context, Layer, Site, in_words
 from .routing import Joining
 
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # RGB, of 0 to 255
@@ -85,6 +87,9 @@ class Solo(Joining):
 
     def forward(self, context: Context, *inputs: Tensor) -> Tensor:
         return np.concatenate([x.ravel() for x in inputs])
+
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        return concat([x.reshape(-1) for x in inputs])
 
     def rows(self) -> Iterator[str]:
         grids = self.source_shapes[1 : 1 + len(self.min_areas)]

@@ -7,10 +7,22 @@ from functools import cached_property
 import numpy as np
 
 from ..formats.cfg import Section
-from ..ops import Tensor
+from ..graph import operations as op
+from ..graph.graph import Tracer
+from ..graph.nodes import Node, concat
+from ..ops import Tensor, as_image
 from ..ops.activations import logistic
-from .base import Context, Site, as_image
-from .heads import MAX_ANCHORS, Candidates, Head, above
+from .base import Context, Site
+from .heads import (
+    LARGEST_EXPONENT,
+    MAX_ANCHORS,
+    Candidates,
+    Head,
+    above,
+    anchored_sizes,
+    by_cell,
+    image_centres,
+)
 
 
 class Yolo(Head):
@@ -52,6 +64,10 @@ class Yolo(Head):
         planes = inputs[0].reshape(len(self.anchors), self.entries, -1)
         return self._transformed(planes.swapaxes(1, 2)).swapaxes(1, 2).reshape(self.output_shape)
 
+    def graph(self, tracer: Tracer, *inputs: Node) -> Node:
+        squash = op.SquashOp(*(np.tile(row, len(self.anchors)) for row in self.transform))
+        return Node(squash, self.output_shape, *inputs)
+
     def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
         cells, entries = self._gather(output, thresh)
         return self.decode_entries(cells, entries, thresh)
@@ -68,9 +84,9 @@ class Yolo(Head):
 
     def _gather(self, planes: Tensor, least_objectness: float) -> tuple[np.ndarray, Tensor]:
         """The [n, (row, column, anchor)] that pass, and their [n, entries]. The rest are never touched."""
-        by_cell = planes.reshape(-1, self.entries, *self.input_shape[1:]).transpose(2, 3, 0, 1)
-        found = (by_cell[..., self.objectness_entry] > least_objectness).nonzero()
-        return np.array(found).T, by_cell[found]
+        grid = planes.reshape(-1, self.entries, *self.input_shape[1:]).transpose(2, 3, 0, 1)
+        found = (grid[..., self.objectness_entry] > least_objectness).nonzero()
+        return np.array(found).T, grid[found]
 
     def decode_entries(self, cells: np.ndarray, entries: Tensor, thresh: float) -> Candidates:
         """Boxes from output entries, as `_gather` gives them."""
@@ -79,7 +95,7 @@ class Yolo(Head):
         boxes = np.empty((len(cells), 4), np.float32)
         boxes[:, :2] = (cells[:, 1::-1] + entries[:, self.centre_entries]) / self.input_shape[:0:-1]
         sizes = entries[:, self.size_entries]
-        growth = 4 * sizes * sizes if self.new_coords else np.exp(np.minimum(sizes, 80))
+        growth = 4 * sizes * sizes if self.new_coords else np.exp(np.minimum(sizes, LARGEST_EXPONENT))
         boxes[:, 2:] = growth * self.anchors[cells[:, 2]]
         objectness = entries[:, self.objectness_entry]
         scores = objectness[:, None] * entries[:, self.objectness_entry + 1 :]
@@ -88,6 +104,12 @@ class Yolo(Head):
 
     def _refine(self, boxes: Tensor, scores: Tensor, entries: Tensor) -> None:
         pass
+
+    def decode_graph(self, output: Node) -> tuple[Node, Node]:
+        rows, first_class = by_cell(output, self.entries), self.objectness_entry + 1
+        centres = image_centres(rows[:, self.centre_entries], *self.input_shape[1:])
+        sizes = anchored_sizes(rows[:, self.size_entries], self.anchors, self.new_coords)
+        return concat([centres, sizes], 1), rows[:, first_class - 1 : first_class] * rows[:, first_class:]
 
 
 class GaussianYolo(Yolo):
@@ -106,6 +128,11 @@ class GaussianYolo(Yolo):
     def _refine(self, boxes: Tensor, scores: Tensor, entries: Tensor) -> None:
         boxes[:, :2] += self.centre_shift * boxes[:, 2:]
         scores *= 1 - entries[:, self.uncertainty_entries].mean(axis=1, keepdims=True)
+
+    def decode_graph(self, output: Node) -> tuple[Node, Node]:
+        boxes, scores = super().decode_graph(output)
+        doubt = by_cell(output, self.entries)[:, self.uncertainty_entries].reduce("mean", 1)
+        return boxes + (boxes[:, 2:] * self.centre_shift).pad((0, 0), (0, 2)), scores * doubt.scaled(-1, 1)
 
     def rows(self) -> Iterator[str]:
         yield "Gaussian_yolo"

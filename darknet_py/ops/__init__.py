@@ -3,4 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Tensor = NDArray[np.float32]  # [channels, height, width], or flat
+Shape = tuple[int, ...]  # (channels, height, width), or (values,) for a flat vector
+Tensor = NDArray[np.float32]
+
+
+def as_image(shape: Shape) -> tuple[int, int, int]:
+    channels, height, width = (*shape, 1, 1)[:3]
+    return channels, height, width

@@ -5,7 +5,7 @@ import numpy as np
 from ..timing import span
 from ..window import Window
 from . import Tensor
-from .gemm import Gemm
+from .gemm import Gemm, multiply
 
 MAX_WORKSPACE_VALUES = 1 << 28  # a larger matrix of patches is built in bands of rows
 
@@ -52,3 +52,8 @@ def convolve(image: Tensor, weights: Tensor, window: Window, gemm: Gemm, border:
         for group in range(groups):
             gemm(filters[group], columns[group], output[group])
     return output.reshape(-1, height, width)
+
+
+def convolve_transposed(image: Tensor, weights: Tensor, window: Window, gemm: Gemm) -> Tensor:
+    """`weights` is [channels, filters, size, size], and the window slides over the output."""
+    return col2im(multiply(gemm, weights.reshape(len(image), -1).T, image.reshape(len(image), -1)), window)

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..errors import DarknetError
-from ..layers.softmax import Softmax
-from ..network import Network, model_of
+from ..network import Network, model_of, tempered_network
 from ..ops import Tensor
 
 _LEAST_CHANCE = 1e-4  # C Darknet never draws a symbol that is less likely
@@ -27,9 +26,7 @@ def symbol_count(network: Network) -> int:
 def generate(network: Network, start: Sequence[int], temperature: float, seed: int | None) -> Iterator[int]:
     """The symbols that follow `start`, without end. `temperature` replaces that of the cfg's softmax."""
     symbols, generator = symbol_count(network), np.random.default_rng(seed)
-    for layer in network.layers:
-        if isinstance(layer, Softmax):
-            layer.temperature = temperature
+    network = tempered_network(network, temperature)
 
     def chances_after(symbol: int) -> Tensor:
         one_hot = np.zeros((1, symbols), np.float32)

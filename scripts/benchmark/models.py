@@ -10,7 +10,6 @@ import numpy as np
 from darknet_py.errors import DarknetError
 from darknet_py.export.onnx.writer import Writer
 from darknet_py.export.weights import save_weights
-from darknet_py.graph import trace
 from darknet_py.importers.loading import open_model
 from darknet_py.layers.model import Model
 
@@ -74,5 +73,4 @@ def _convert(cfg: Path, weights: Path | None, folder: Path) -> Files:
 
 def _onnx_model(onnx, model: Model, outputs: list[int]):
     """What `darknet convert` writes, but ending before the heads."""
-    traced = trace(model, outputs)
-    return Writer(onnx, 1).model(traced.input, {f"out{index}": traced.outputs[index] for index in outputs})
+    return Writer(onnx, 1).model(model.graph(outputs), [f"out{index}" for index in outputs])

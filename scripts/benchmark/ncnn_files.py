@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from darknet_py.backends.native.convolutions import is_plain_sum
 from darknet_py.errors import DarknetError
+from darknet_py.graph.operations import ConvOp
+from darknet_py.graph.passes import fold_batch_norm
 from darknet_py.layers.base import INPUT, Layer
 from darknet_py.layers.model import Model
 
@@ -43,6 +44,8 @@ class _Operator:
 def write_ncnn(model: Model, outputs: list[int], param: Path, binary: Path) -> None:
     """The input blob is `input`, and a layer's output is `out` and its index."""
     operators, blobs = [_Operator("Input", [], ["input"])], {INPUT: "input"}
+    nodes = fold_batch_norm(model.graph(outputs)).nodes
+    banks = {node.layer: node.op.bank for node in nodes if isinstance(node.op, ConvOp)}
     with binary.open("wb") as file:
         for layer in model.needed_for(outputs):
             sources = [blobs[source] for source in layer.sources]
@@ -53,7 +56,9 @@ def write_ncnn(model: Model, outputs: list[int], param: Path, binary: Path) -> N
             blobs[layer.index] = f"out{layer.index}"
             operators.append(_Operator(kind, sources, [blobs[layer.index]], settings))
             if layer.type == "convolutional":
-                file.writelines([_FLOAT32_TAG, *(array.astype("<f4").tobytes() for array in layer.folded())])
+                file.writelines(
+                    [_FLOAT32_TAG, *(array.astype("<f4").tobytes() for array in banks[layer].folded())]
+                )
     operators = _with_splits(operators)
     counts = f"{len(operators)} {sum(len(operator.outputs) for operator in operators)}"
     param.write_text("\n".join([str(_MAGIC), counts, *(operator.line() for operator in operators), ""]))
@@ -62,7 +67,7 @@ def write_ncnn(model: Model, outputs: list[int], param: Path, binary: Path) -> N
 def _translated(layer: Layer) -> tuple[str, Settings]:
     match layer.type:
         case "convolutional" if layer.is_plain and layer.activation in _FUSED_ACTIVATIONS:
-            rows, columns = layer.window
+            rows, columns = layer.window[:2]
             settings = {0: layer.filters, 1: layer.size, 2: rows.dilation, 3: columns.stride, 13: rows.stride}
             settings |= {4: rows.before, 5: 1, 6: layer.filters * layer.gemm_shapes[0].k}
             settings |= _FUSED_ACTIVATIONS[layer.activation]
@@ -70,13 +75,13 @@ def _translated(layer: Layer) -> tuple[str, Settings]:
                 return "ConvolutionDepthWise", settings | {7: layer.groups}
             return "Convolution", settings
         case "maxpool" if not (layer.blur or layer.across_channels):
-            rows, columns = layer.window
+            rows, columns = layer.window[:2]
             after = layer.size - 1 - rows.before
             padding = {3: columns.before, 13: rows.before, 14: after, 15: after, 5: 1}  # and no more
             return "Pooling", {0: 0, 1: layer.size, 2: columns.stride, 12: rows.stride} | padding
         case "upsample" if not layer.reverse and layer.scale == 1:
             return "Interp", {0: 1, 1: float(layer.stride), 2: float(layer.stride)}  # nearest
-        case "shortcut" if is_plain_sum(layer) and layer.activation == "linear":
+        case "shortcut" if _is_plain_sum(layer) and layer.activation == "linear":
             return "BinaryOp", {0: 0}
         case "route" if layer.groups == 1:
             return "Concat", {0: 0}
@@ -84,6 +89,11 @@ def _translated(layer: Layer) -> tuple[str, Settings]:
             first = layer.group_id * layer.output_shape[0]
             return "Crop", {9: [first], 10: [first + layer.output_shape[0]], 11: [0]}
     raise DarknetError(f"the benchmark cannot write layer {layer.index} [{layer.type}] for ncnn")
+
+
+def _is_plain_sum(layer: Layer) -> bool:
+    unweighted = not layer.weights_type and layer.alpha == layer.beta == 1
+    return unweighted and len(layer.sources) == 2 and layer.source_shapes[0] == layer.source_shapes[1]
 
 
 def _with_splits(operators: list[_Operator]) -> list[_Operator]:

@@ -10,7 +10,7 @@ from support.random_graphs import random_graph
 from darknet_py import kernels
 from darknet_py.backends.native import NativeBackend
 from darknet_py.backends.reference import ReferenceBackend
-from darknet_py.kernels.steps import ACTIVATIONS
+from darknet_py.kernels.steps import KERNEL_ACTIVATIONS
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 
@@ -36,7 +36,7 @@ def test_layers_of_many_tasks_match_reference(isa, threads):
         compare(case._replace(shape=(3, 46, 58), l2_bytes=256 << 10), isa, threads)
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.parametrize("name", KERNEL_ACTIVATIONS)
 def test_activations_are_accurate_at_every_magnitude(isa, name):
     magnitudes = np.concatenate([np.linspace(0, 100, 4001), np.geomspace(1e-20, 1e30, 499)])
     x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)

@@ -21,10 +21,7 @@ from support.every_layer import (
 )
 
 from darknet_py import DarknetError, load_network, timing
-from darknet_py.graph.tracing import RULES
-from darknet_py.layers.pooling import AvgPool
-from darknet_py.layers.registry import LAYER_TYPES
-from darknet_py.network import find_candidates
+from darknet_py.network import find_candidates, tempered_network
 
 torch = pytest.importorskip("torch")
 
@@ -52,10 +49,6 @@ def pair(cfg, device, half=False, **options):
     """The network on a device, and on the reference backend."""
     ours = load_network(cfg, seed=1, device=device, half=half, **options)
     return ours, load_network(cfg, seed=1, backend="reference", **options)
-
-
-def test_every_kind_of_layer_has_a_graph():
-    assert [kind.type for kind in LAYER_TYPES if kind.forward not in RULES] == []
 
 
 @both_dialects
@@ -158,9 +151,8 @@ def test_a_new_temperature_takes_effect(tmp_path, device):
     networks = pair(write_cfg(tmp_path, "[rnn] output=6 [softmax]"), device)
     x = inputs(networks[0])
     for temperature in (1.0, 0.2):
-        for network in networks:
-            network.layers[-1].temperature = temperature
-        assert_close(*(network.forward(x) for network in networks))
+        assert_close(*(tempered_network(network, temperature).forward(x) for network in networks))
+    assert np.abs(tempered_network(networks[0], 0.2).forward(x)[0] - networks[0].forward(x)[0]).max() > 0.05
 
 
 def test_each_layer_is_timed(tmp_path, device):
@@ -235,12 +227,6 @@ def test_running_out_of_memory_is_an_error_that_the_network_survives(tmp_path, d
     ):
         network.forward(np.ones((16_000_000, 1, 1, 1), np.float32))
     assert network.forward(np.ones((1, 1, 1, 1), np.float32))[0].item() == pytest.approx(1, abs=1e-3)
-
-
-def test_a_layer_with_maths_of_its_own_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(AvgPool, "forward", lambda *_: None)
-    with pytest.raises(DarknetError, match=r"net.cfg:5: layer 0 \[avgpool\] runs only on the native"):
-        load_network(write_cfg(tmp_path, "[avgpool]"), seed=1, device="cpu")
 
 
 def test_without_torch_there_is_no_cuda_and_a_device_names_the_extra(tmp_path):

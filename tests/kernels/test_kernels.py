@@ -157,7 +157,7 @@ EIGHT, SEVEN = (View.dense(8),) * 2, (View.dense(7),) * 2
         (operations.normalize_groups, (NHWC, NHWC, SEVEN, 2, 1e-5, LINEAR)),
         (operations.from_nchw, (NCHW, SHORT)),
         (operations.to_nchw, (NCHW, NCHW)),
-        (operations.to_nchw, (NHWC, NCHW, SEVEN)),
+        (operations.to_nchw, (NHWC, NCHW, (*EIGHT, SEVEN[0]))),
     ],
 )
 def test_an_operation_refuses_views_that_do_not_fit(operation, arguments):

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from itertools import cycle, product
 
 from darknet_py.kernels.convolution import LINE, VARIANTS, Im2colGemm, Variant, Winograd
-from darknet_py.kernels.steps import ACTIVATIONS, Kernel
+from darknet_py.kernels.steps import KERNEL_ACTIVATIONS, Kernel
 from darknet_py.ops import activations
 from support import every_layer
 from support.native_harness import Case
 
-COPY = "activation activation=linear"  # as a first layer, it keeps the next from being the stem
+COPY = "upsample stride=1"  # as a first layer, it keeps the next from being the stem
 HALVE = "maxpool size=2 stride=2"
 YOLO = "yolo classes=3 num=2 anchors=2,3,5,4"  # takes 16 channels
 
@@ -232,7 +232,7 @@ def every_activation(isa):
         layers = [conv(count, 3, chosen), conv(count, 3, f"groups={count} {chosen}"), conv(count, 1, chosen)]
         layers += [f"shortcut from=0 {chosen}", f"sam from=0 {chosen}", f"groupnorm groups=1 {chosen}"]
         yield Case((3, 5, 7), [*layers, f"connected output=5 {chosen}"], outputs=[*range(7)])
-    for name, (algorithm, stride, kernel) in product(ACTIVATIONS, every_algorithm(isa)):
+    for name, (algorithm, stride, kernel) in product(KERNEL_ACTIVATIONS, every_algorithm(isa)):
         yield Case((5, 7, 9), [conv(count, 3, f"stride={stride}", name)], None, algorithm, has(kernel))
 
 

@@ -73,19 +73,19 @@ def _compare(case, isa, threads, program):
         return (case.algorithm and case.algorithm(conv, isa)) or choice.dense(conv, *more)
 
     backend = NativeBackend(model, outputs, Target(isa.features, threads, case.l2_bytes), choose, program)
-    reference, steps = ReferenceBackend(model, outputs), backend._program.steps
+    reference, steps = ReferenceBackend(model, outputs), backend.program.steps
     assert not case.planned or case.planned(steps), "the plan is not the one that this case tests"
     tolerance = WINOGRAD_TOLERANCE if any(s.kernel == Kernel.CONVOLVE_WINOGRAD for s in steps) else TOLERANCE
 
-    inputs = np.random.default_rng(1).normal(size=(backend._program.passes, 1, *model.input_shape))
+    inputs = np.random.default_rng(1).normal(size=(backend.program.passes, 1, *model.input_shape))
     for x in inputs.astype(np.float32):
-        backend._program.forget_last_pass()
+        backend.program.forget_last_pass()
         given = x.copy()
         for found, expected in zip(backend.forward(given), reference.forward(x), strict=True):
             assert_close(found, expected, tolerance)
         np.testing.assert_array_equal(given, x)
     if reference.heads:
-        backend._program.forget_last_pass()
+        backend.program.forget_last_pass()
         with np.errstate(all="ignore"):  # no threshold, so that rounding cannot decide which boxes there are
             (found,), (expected,) = backend.candidates(x, 0, 0.5), reference.candidates(x, 0, 0.5)
         assert_close(found.objectness, expected.objectness, 10 * tolerance)

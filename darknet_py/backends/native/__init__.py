@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ... import kernels
-from ...kernels import Target, choice
+from ...graph.operations import Origin
+from ...kernels import Target, choice, host_target
 from ...kernels.program import Pool, Program
 from ...kernels.steps import Step
 from ...kernels.views import Buffer, Storage, View
-from ...layers.base import Context, Layer
-from ...layers.heads import Candidates
+from ...layers.base import Context
+from ...layers.heads import Candidates, Head
 from ...layers.model import Model
 from ...ops import Tensor
 from ...timing import current_span, span
-from .. import Backend
-from .lowering import plan_network
-from .plan import Action, InNumPy
+from .. import Backend, layer_span_name
+from .lowering import Planned, plan_graph
+from .plan import Action
 from .spans import add_spans
 
 
@@ -27,13 +27,24 @@ class _Segment(NamedTuple):
     """Steps that C runs in one call."""
 
     steps: range
-    layers: list[Layer]  # of each step
+    layers: list[Origin]  # of each step
+
+
+def plan_model(
+    model: Model, outputs: Sequence[int], cpu: Target, choose: choice.Choice = choice.dense
+) -> Planned:
+    """The heads' inputs stay where they lie, since boxes are decoded from there."""
+    peeked = [model.layers[index].sources[0] for index in outputs if isinstance(model.layers[index], Head)]
+    return plan_graph(model.graph([*outputs, *peeked]), cpu, choose, len(peeked))
 
 
 def describe_plan(model: Model, threads: int | None = None) -> dict[int, str]:
     """Each layer's algorithm and fusions. No weights are read."""
-    notes = plan_network(model, model.default_outputs, kernels.host_target(threads)).plan.notes
-    return {layer.index: " + ".join(notes.get(layer.index, ["not needed"])) for layer in model.layers}
+    notes = plan_model(model, model.default_outputs, host_target(threads)).plan.notes
+    described = {layer.index: "not needed" for layer in model.layers}
+    for layer in model.needed_for(model.default_outputs):
+        described[layer.index] = " + ".join(notes[layer.index]) or "passes its input on"
+    return described
 
 
 class NativeBackend(Backend):
@@ -48,68 +59,73 @@ class NativeBackend(Backend):
         program_type: type[Program] = Program,
     ) -> None:
         super().__init__(model, outputs)
-        planned = plan_network(model, outputs, cpu, choose)
-        plan = planned.plan
-        self._program = program = program_type(plan.steps, plan.layout(planned.kept), Pool(cpu.threads))
+        plan, body, self._results, self._head_inputs, self._states = planned = plan_model(
+            model, outputs, cpu, choose
+        )
+        self.program = program_type(plan.steps, plan.layout(planned.kept), Pool(cpu.threads))
         with ThreadPoolExecutor(cpu.threads) as loading:
-            list(loading.map(lambda load: load(program), plan.loaders))
-        program.run(range(len(plan.setup)), {})
+            list(loading.map(lambda load: load(self.program), plan.loaders))
+        self.program.run(range(len(plan.setup)), {})
 
-        self._input, self._results = plan.input.buffer, planned.results
-        self._head_inputs = planned.head_inputs
+        self._input, *self._recalled = (plan.as_nchw[node] for node in plan.graph.inputs)
         self._whole = _segments(plan.actions, len(plan.setup))
-        self._body = _segments(plan.actions[: planned.body], len(plan.setup))
+        self._body = _segments(plan.actions[:body], len(plan.setup))
 
     def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
         pairs = list(zip(self._results, results, strict=True))
         arrays = {view.buffer: result for view, result in pairs if view.buffer.storage == Storage.CALLER}
-        arrays[self._input] = image
-        self._run(self._whole, context, arrays)
+        self._run(self._whole, image, context, arrays)
         for view, result in pairs:
             if arrays.get(view.buffer) is not result:
-                result[...] = self._planes(view, arrays).reshape(result.shape)
+                result[...] = self._nchw(view, arrays).reshape(result.shape)
 
     def candidates(self, batch: Tensor, thresh: float, hier: float) -> list[Candidates]:
         """Boxes are decoded where the heads' inputs lie, so cells with no object are never copied."""
         found = []
         for slot, image in enumerate(batch):
-            arrays = {self._input: image}
+            arrays: dict[Buffer, Tensor] = {}
             with span("forward_network"):
-                self._run(self._body, self.context(slot), arrays)
+                self._run(self._body, image, self.context(slot), arrays)
             with span("get_network_boxes"):
                 parts = []
-                for head in self.heads:
-                    view, is_pixels = self._head_inputs[head.index]
-                    x = (
-                        self._program.nhwc(view)
-                        if is_pixels
-                        else self._planes(view, arrays).reshape(view.shape)
-                    )
+                for head, (view, is_nhwc) in zip(self.heads, self._head_inputs, strict=True):
+                    x = self.program.nhwc(view) if is_nhwc else self._nchw(view, arrays).reshape(view.shape)
                     parts.append(head.decode_input(x, thresh, hier))
                 found.append(Candidates.joined(parts))
         return found
 
     def _run(
-        self, segments: list[_Segment | InNumPy], context: Context, arrays: dict[Buffer, Tensor]
+        self, segments: list[_Segment | Action], image: Tensor, context: Context, arrays: dict[Buffer, Tensor]
     ) -> None:
-        recording = current_span()
+        arrays[self._input.buffer], recording = image, current_span()
+        for place, view in enumerate(self._recalled):
+            arrays[view.buffer] = context.state.get(place, np.zeros(view.size, np.float32))
         for segment in segments:
-            if isinstance(segment, InNumPy):
-                result = segment.function(context, *(self._planes(view, arrays) for view in segment.sources))
-                self._program.values(segment.target)[:] = np.ravel(result)
-            elif (times := self._program.run(segment.steps, arrays, timed=bool(recording))) is not None:
+            if isinstance(segment, Action):
+                self._run_in_numpy(segment, arrays)
+            elif (times := self.program.run(segment.steps, arrays, timed=bool(recording))) is not None:
                 add_spans(recording, segment.layers, times)
+        for place, view in enumerate(self._states):
+            context.state[place] = self._nchw(view, arrays).copy()
 
-    def _planes(self, view: View, arrays: dict[Buffer, Tensor]) -> Tensor:
-        return arrays[view.buffer] if view.buffer.storage == Storage.CALLER else self._program.values(view)
+    def _run_in_numpy(self, action: Action, arrays: dict[Buffer, Tensor]) -> None:
+        layer, work = action
+        assert not isinstance(work, Step)
+        with span(layer_span_name(layer), layer.index), np.errstate(all="ignore"):
+            sources = zip(work.sources, work.node.inputs, strict=True)
+            result = work.function(*(self._nchw(view, arrays).reshape(x.shape) for view, x in sources))
+            self.program.values(work.target).reshape(work.node.shape)[...] = result
+
+    def _nchw(self, view: View, arrays: dict[Buffer, Tensor]) -> Tensor:
+        return arrays[view.buffer] if view.buffer.storage == Storage.CALLER else self.program.values(view)
 
 
-def _segments(actions: list[Action], first_step: int) -> list[_Segment | InNumPy]:
-    segments: list[_Segment | InNumPy] = []
+def _segments(actions: list[Action], first_step: int) -> list[_Segment | Action]:
+    segments: list[_Segment | Action] = []
     for in_c, group in groupby(actions, lambda action: isinstance(action.work, Step)):
         if in_c:
             layers = [action.layer for action in group]
             segments.append(_Segment(range(first_step, first_step := first_step + len(layers)), layers))
         else:
-            segments += [action.work for action in group if isinstance(action.work, InNumPy)]
+            segments += group
     return segments

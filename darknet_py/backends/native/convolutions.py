@@ -1,22 +1,21 @@
-"""Planning a convolution: what to fuse into it, how to split its groups, and packing its weights."""
+"""Planning a convolution: where its result goes, how to split its groups, and packing its weights."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels import choice
-from ...kernels.convolution import Algorithm, Convolution, Depthwise, Stem, Winograd
+from ...graph import operations as op
+from ...graph.constants import ONE, FilterBank
+from ...graph.nodes import Node
+from ...graph.passes import is_alias
+from ...kernels import choice, operations
+from ...kernels.convolution import Algorithm, Convolution, Depthwise, Stem
 from ...kernels.program import Floats, Program
-from ...kernels.steps import ACTIVATIONS, Activation
+from ...kernels.steps import KERNEL_ACTIVATIONS, Activation
 from ...kernels.views import Storage, View
-from ...layers.base import INPUT, Layer
-from ...layers.connected import Connected
-from ...layers.convolutional import Convolutional
-from ...layers.pooling import MaxPool
-from ...layers.routing import Shortcut
 from ...window import Axis
-from .plan import Plan
+from .plan import Action, Plan
 
 
 class _Part(NamedTuple):
@@ -29,80 +28,55 @@ class _Part(NamedTuple):
     biases: View
 
 
-def plan_connected(plan: Plan, layer: Connected, activation: Activation) -> View:
-    conv = Convolution(
-        plan.planes(layer.sources[0]).reshaped(layer.inputs), plan.produce(layer.index), activation=activation
+def plan_dense(plan: Plan, node: Node, bank: FilterBank, activation: Activation) -> None:
+    conv = Convolution(plan.nchw(node.inputs[0]), plan.produce(node), activation=activation)
+    _emit(plan, bank, conv, choice.im2col_gemm(conv, plan.cpu))
+
+
+def plan_convolution(plan: Plan, node: Node, operation: op.ConvOp, fused: op.FusedOp) -> str:
+    x, (bank, (rows, columns, _, size)) = node.inputs[0], operation
+    filters, groups = len(node), len(x) // bank.weights.shape[1]
+    is_stem = (
+        x is plan.graph.input and groups == 1 and not fused.residual and Stem.suits(len(x), rows, columns)
     )
-    _emit(plan, layer, conv, choice.im2col_gemm(conv, plan.cpu))
-    plan.note("gemm")
-    return conv.target
+    source, activation = plan.nchw(x) if is_stem else plan.nhwc(x), KERNEL_ACTIVATIONS[fused.activation]
+    conv = Convolution(source, plan.buffer_of(node), rows, columns, activation, pooled=fused.pooled)
+    if fused.residual:
+        shortcut, slope = plan.nhwc(node.inputs[1]), KERNEL_ACTIVATIONS[fused.residual].slope
+        target = shortcut if _in_place(plan, node, conv) else conv.target
+        conv = conv._replace(target=target, shortcut=shortcut, final_slope=slope)
+    target = plan.produce(node, conv.target)
 
-
-def plan_convolution(plan: Plan, layer: Convolutional, activation: Activation, may_fuse: bool) -> View:
-    """Returns the pixels of the last layer that it takes in."""
-    rows, columns = layer.window[:2]
-    channels = layer.input_shape[0]
-    from_nchw = plan.graph.origin(layer.sources[0]) == INPUT and layer.groups == 1
-    from_nchw &= Stem.suits(channels, rows, columns)
-    source = plan.input if from_nchw else plan.pixels(layer.sources[0])
-    alone = Convolution(source, plan.home(layer.index), rows, columns, activation)
-
-    follower = plan.graph.only_reader(layer.index) if may_fuse else None
-    conv = _fused(plan, alone, follower, from_nchw) or alone
-    merged = _groups_to_merge(layer, plan.cpu.isa.lanes)
-    if from_nchw:
+    # Narrow groups are joined, with zeros between them, until they fill a vector.
+    merged = min(groups, max(1, plan.cpu.isa.lanes * groups // filters))
+    if is_stem:
         algorithm: Algorithm = choice.stem(conv, plan.cpu)
-    elif 1 < layer.groups == channels == layer.filters:
-        algorithm, merged = choice.depthwise(conv, plan.cpu), layer.groups
+    elif 1 < groups == len(x) == filters:
+        algorithm, merged = choice.depthwise(conv, plan.cpu), groups
     else:
-        part = _group_range(conv, layer.groups, 0, merged)
-        algorithm = plan.choose(part, plan.cpu, plan.stored_winograd_bytes)
+        algorithm = plan.choose(_group_range(conv, groups, 0, merged), plan.cpu, plan.stored_winograd_bytes)
     if conv.pooled and not algorithm.can_pool:
-        conv = alone
-
-    _emit(plan, layer, conv, algorithm, layer.groups, merged)
-    plan.note(_describe(algorithm, conv, layer))
-    if conv is alone or follower is None:
-        return plan.produce(layer.index)
-    plan.note(f"{follower.type} {follower.index}")
-    plan.note(f"fused into {layer.index}", follower)
-    return plan.produce(follower.index, conv.target)
-
-
-def _fused(plan: Plan, conv: Convolution, follower: Layer | None, from_nchw: bool) -> Convolution | None:
-    """The convolution with the layer that follows it, if its epilogue can do that layer's work."""
-    if isinstance(follower, MaxPool) and not (follower.blur or follower.across_channels):
-        halves = follower.window[:2] == (Axis(2, 2),) * 2
-        halves &= tuple(2 * side for side in follower.window.output_size) == conv.size
-        if halves and conv.activation.is_monotonic:  # so it may be applied after the maximum
-            return conv._replace(target=plan.home(follower.index), pooled=True)
-    if isinstance(follower, Shortcut) and is_plain_sum(follower) and not from_nchw:
-        (other,) = (index for index in follower.sources if plan.graph.origin(index) != plan.layer.index)
-        final = ACTIVATIONS.get(follower.activation)
-        if final and final.is_piecewise_linear and plan.is_planned(other):
-            shortcut = plan.pixels(other)
-            target = shortcut if _in_place(plan, conv, other, follower) else plan.home(follower.index)
-            return conv._replace(target=target, shortcut=shortcut, final_slope=final.slope)
-    return None
+        conv = conv._replace(target=View.nhwc(filters, *size), pooled=False)
+    _emit(plan, bank, conv, algorithm, groups, merged)
+    if conv.target != target:
+        pooling_layer, halve = (plan.layer, *fused.absorbed)[-1], Axis(2, 2)
+        plan.actions.append(
+            Action(pooling_layer, operations.pool(plan.cpu, conv.target, target, halve, halve))
+        )
+        plan.note("pooling", pooling_layer)
+    epilogue = ["batch norm"] * (bank.gains is not ONE) + [fused.activation] * (fused.activation != "linear")
+    return " + ".join([f"{algorithm.describe(conv)} ({algorithm.isa.name})", *epilogue])
 
 
-def _in_place(plan: Plan, conv: Convolution, other: int, follower: Shortcut) -> bool:
-    """Whether the sum should overwrite the shortcut's own lines, which halves the traffic to memory."""
+def _in_place(plan: Plan, node: Node, conv: Convolution) -> bool:
+    """Whether the sum should overwrite the residual's own lines, which halves the traffic to memory."""
     if conv.is_pointwise and conv.source.channels > conv.target.channels:
-        return False  # the end of an inverted residual, which gains more from running in bands
-    earlier_readers = plan.graph.readers[plan.graph.origin(other)][:-1]
-    finished = all(reader.index < plan.layer.index for reader in earlier_readers)
-    return finished and plan.graph.may_overwrite(other, follower)
-
-
-def is_plain_sum(layer: Shortcut) -> bool:
-    unweighted = not layer.weights_type and layer.alpha == layer.beta == 1
-    return unweighted and len(layer.sources) == 2 and layer.source_shapes[0] == layer.source_shapes[1]
-
-
-def _groups_to_merge(layer: Convolutional, lanes: int) -> int:
-    """Narrow groups are joined, with zeros between them, until they fill a vector."""
-    return min(layer.groups, max(1, lanes * layer.groups // layer.filters))
+        return False  # the end of an inverted residual, which gains more from depth-first fusion
+    residual = node.inputs[1]
+    readers = plan.graph.readers[residual]
+    is_shared = any(is_alias(other) or isinstance(other.op, op.ConcatOp) for other in (residual, *readers))
+    is_finished = readers.index(node) == len(readers) - 1 and residual not in plan.graph.results
+    return is_finished and not is_shared and node not in plan.places
 
 
 def _group_range(conv: Convolution, groups: int, first: int, count: int) -> Convolution:
@@ -114,41 +88,31 @@ def _group_range(conv: Convolution, groups: int, first: int, count: int) -> Conv
 
 
 def _emit(
-    plan: Plan,
-    layer: Convolutional | Connected,
-    conv: Convolution,
-    algorithm: Algorithm,
-    groups: int = 1,
-    merged: int = 1,
+    plan: Plan, bank: FilterBank, conv: Convolution, algorithm: Algorithm, groups: int = 1, merged: int = 1
 ) -> None:
-    owner = getattr(layer, "shares", None) or layer
     unpacked = []
     for first in range(0, groups, merged):
         count, width = min(merged, groups - first), conv.target.channels // groups
         part = _group_range(conv, groups, first, count)
-        packing = owner.index, getattr(layer, "binary", False), first, count, type(algorithm), algorithm.panel
-        if packing not in plan.shared:
+        packing = bank, first, count, type(algorithm), algorithm.panel
+        if packing not in plan.packed:
             weights = View.dense(algorithm.weights_size(part), storage=Storage.CONSTANT)
             biases = View.dense(algorithm.panels(part) * algorithm.panel, storage=Storage.CONSTANT)
-            plan.shared[packing] = weights, biases
+            plan.packed[packing] = weights, biases
             unpacked.append(
                 _Part(algorithm, slice(first * width, (first + count) * width), count, weights, biases)
             )
-        once, each_pass = algorithm.steps(part, *plan.shared[packing])
+        once, each_pass = algorithm.steps(part, *plan.packed[packing])
         plan.setup += once
         plan.stored_winograd_bytes += sum(step.target.nbytes for step in once)
         plan.emit(*each_pass)
     if unpacked:
-        plan.loaders.append(_packer(layer, unpacked))
+        plan.loaders.append(_packer(bank, unpacked))
 
 
-def _packer(layer: Convolutional | Connected, parts: list[_Part]) -> Callable[[Program], None]:
+def _packer(bank: FilterBank, parts: list[_Part]) -> Callable[[Program], None]:
     def pack(program: Program) -> None:
-        parameters = layer.read_parameters()
-        weights = (
-            layer.effective_weights(parameters) if isinstance(layer, Convolutional) else parameters["weights"]
-        )
-        scales, shifts = layer.affine(parameters)
+        weights, scales, shifts = bank.read()
         for algorithm, filters, groups, packed, biases in parts:
             dense = (
                 weights[filters]
@@ -170,19 +134,3 @@ def _block_diagonal(weights: Floats, groups: int) -> Floats:
     dense = np.zeros((groups, filters // groups, groups, channels, *window), np.float32)
     dense[range(groups), :, range(groups)] = weights.reshape(groups, -1, channels, *window)
     return dense.reshape(filters, -1, *window)
-
-
-def _describe(algorithm: Algorithm, conv: Convolution, layer: Convolutional) -> str:
-    if isinstance(algorithm, Winograd):
-        when = ", weights by panel" if algorithm.depth else ""
-        name = (
-            f"winograd F({algorithm.variant.outputs}){' at stride 2' * (algorithm.variant.stride == 2)}{when}"
-        )
-    elif isinstance(algorithm, Stem | Depthwise):
-        name = "direct from planes" if isinstance(algorithm, Stem) else "depthwise"
-    else:
-        name = "gemm" if conv.is_pointwise else "im2col + gemm"
-    fused = ["batch norm"] * layer.batch_normalize + [layer.applied_activation] * (
-        conv.activation.function > 0
-    )
-    return " + ".join([f"{name} ({algorithm.isa.name})", *fused])

@@ -1,4 +1,4 @@
-"""Finding the runs of steps, round each depthwise convolution, that are worth running in bands."""
+"""Finding the runs of steps, round each depthwise convolution, that are worth fusing depth first."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,115 +1,116 @@
 """What the planner produces, and the tensors that it keeps track of on the way."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ...kernels import Target, choice, operations
-from ...kernels.program import Floats, Layout, Program
+import numpy as np
+
+from ...graph import operations as op
+from ...graph.constants import Constant, read
+from ...graph.evaluator import numpy_function
+from ...graph.graph import Graph
+from ...graph.nodes import Node
+from ...graph.passes import place_concatenations
+from ...kernels import Target, operations
+from ...kernels.choice import Choice
+from ...kernels.program import Layout, Program
 from ...kernels.steps import Step
 from ...kernels.views import Storage, View
-from ...layers.base import INPUT, Layer, as_image
-from ...layers.model import Model
-from .graph import Graph
+from ...ops import as_image
 
 
-class InNumPy(NamedTuple):
-    """A function of planes that has no kernel."""
+class InNumPy:
+    """An operation that has no kernel, between NCHW views."""
 
-    function: Callable[..., Floats]  # of a context and the sources
-    sources: list[View]
-    target: View
+    def __init__(self, node: Node, sources: list[View], target: View) -> None:
+        self.node, self.sources, self.target, self.views = node, sources, target, [*sources, target]
 
-    @property
-    def views(self) -> list[View]:
-        return [*self.sources, self.target]
+    def load(self, _: Program) -> None:
+        self.function = numpy_function(self.node.op, self.node.shape)
 
 
 class Action(NamedTuple):
-    layer: Layer  # that a profile charges it to
+    layer: op.Origin  # that a profile charges it to
     work: Step | InNumPy
 
 
-class Plan:
-    """A tensor may exist as pixels, as planes or as both. It is converted when first asked for."""
+def image_shape(node: Node) -> tuple[int, int, int]:
+    """Any tensor but an image is one long pixel."""
+    return as_image(node.shape if len(node.shape) == 3 else (math.prod(node.shape),))
 
-    def __init__(self, model: Model, outputs: Sequence[int], cpu: Target) -> None:
-        self.model, self.cpu = model, cpu
-        self.choose: choice.Choice = choice.dense
-        self.graph = Graph(model, outputs)
-        self.input = View.dense(*as_image(model.input_shape), storage=Storage.CALLER)
+
+class Plan:
+    """A tensor may exist as NHWC, as NCHW or as both. It is converted when first asked for."""
+
+    layer: op.Origin  # the one being planned
+
+    def __init__(self, graph: Graph, cpu: Target, choose: Choice) -> None:
+        self.graph, self.cpu, self.choose = graph, cpu, choose
+        self.places = place_concatenations(graph)
         self.loaders: list[Callable[[Program], object]] = []  # independent; they fill the constants
         self.setup: list[Step] = []  # run once, after the loaders
         self.actions: list[Action] = []
         self.notes: dict[int, list[str]] = defaultdict(list)  # for `layers -plan`
-        self.shared: dict[tuple[object, ...], tuple[View, View]] = {}  # packed weights and biases
+        self.packed: dict[tuple[object, ...], tuple[View, View]] = {}  # weights and biases, for sharing
         self.stored_winograd_bytes = 0
-        self.layer = model.layers[0]  # the one being planned
-        self._pixels: dict[int, View] = {}
-        self._planes: dict[int, View] = {INPUT: self.input}
-        self._homes: dict[int, View] = {}
+        self.as_nhwc: dict[Node, View] = {}
+        self.as_nchw = {node: View.dense(*image_shape(node), Storage.CALLER) for node in graph.inputs}
+        self._buffers: dict[Node, View] = {}
 
     def emit(self, *works: Step | InNumPy) -> None:
         self.actions += [Action(self.layer, work) for work in works]
 
-    def note(self, text: str, layer: Layer | None = None) -> None:
-        self.notes[(layer or self.layer).index].append(text)
+    def note(self, text: str, layer: op.Origin | None = None) -> None:
+        if text not in (notes := self.notes[(layer or self.layer).index]):
+            notes.append(text)
 
-    def constants(self, read: Callable[[], Iterable[Floats]], *views: View) -> None:
-        """Have dense views filled, at load, with the arrays that `read` gives."""
+    def constants(self, shape: tuple[int, ...], *constants: Constant) -> list[View]:
+        """NHWC views of this shape, over which the constants are broadcast at load."""
+        views = [View.dense(*as_image(shape), Storage.CONSTANT) for _ in constants]
 
         def load(program: Program) -> None:
-            for view, array in zip(views, read(), strict=True):
-                program.values(view)[:] = array.ravel()
+            for view, values in zip(views, read(*constants), strict=True):
+                program.nhwc(view)[:] = values.reshape(as_image(np.atleast_1d(values).shape))
 
         self.loaders.append(load)
+        return views
 
-    def channel_pair(self, channels: int, read: Callable[[], Iterable[Floats]]) -> tuple[View, View]:
-        """Constants with a scale and a shift for each channel."""
-        scales, shifts = (View.dense(channels, storage=Storage.CONSTANT) for _ in range(2))
-        self.constants(read, scales, shifts)
-        return scales, shifts
+    def nhwc(self, node: Node, *, strided: bool = False) -> View:
+        """Its pixels are evenly spaced, unless the kernel that asks can follow any strides."""
+        if node not in self.as_nhwc:
+            self.emit(operations.from_nchw(self.cpu, self.as_nchw[node], self.produce(node)))
+        if not (strided or (view := self.as_nhwc[node]).has_even_pixels):
+            self.emit(operations.add(self.cpu, view, self.produce(node)))
+        return self.as_nhwc[node]
 
-    def has_pixels(self, index: int) -> bool:
-        return self.graph.origin(index) in self._pixels
+    def nchw(self, node: Node, storage: Storage = Storage.ARENA) -> View:
+        if node not in self.as_nchw:
+            self.emit(operations.to_nchw(self.cpu, self.nhwc(node), self.produce_nchw(node, storage)))
+        return self.as_nchw[node]
 
-    def is_planned(self, index: int) -> bool:
-        return self.has_pixels(index) or self.graph.origin(index) in self._planes
-
-    def pixels(self, index: int) -> View:
-        index = self.graph.origin(index)
-        if index not in self._pixels:
-            self.emit(operations.from_nchw(self.cpu, self._planes[index], self.produce(index)))
-        return self._pixels[index]
-
-    def planes(self, index: int) -> View:
-        index = self.graph.origin(index)
-        if index not in self._planes:
-            self.emit(operations.to_nchw(self.cpu, self._pixels[index], self.produce_planes(index)))
-        return self._planes[index]
-
-    def home(self, index: int) -> View:
-        """Where a tensor's pixels belong: inside a route that joins it, or else in a buffer of their own."""
-        chain = []
-        while index not in self._homes and index in self.graph.places:
-            chain.append(index)
-            index = self.graph.places[index].route
-        if index not in self._homes:
-            self._homes[index] = View.nhwc(*as_image(self.model.shape_of(index)))
-        view = self._homes[index]
-        for inner in reversed(chain):
-            channels = self.model.shape_of(inner)[0]
-            view = self._homes[inner] = view.channel_range(self.graph.places[inner].channel, channels)
+    def buffer_of(self, node: Node) -> View:
+        """Where a tensor belongs: inside a concatenation that joins it, or else in memory of its own."""
+        nested = []
+        while node not in self._buffers and node in self.places:
+            nested.append(node)
+            node = self.places[node].concatenation
+        if node not in self._buffers:
+            self._buffers[node] = View.nhwc(*image_shape(node), node.dtype)
+        view = self._buffers[node]
+        for inner in reversed(nested):
+            view = self._buffers[inner] = view.channel_range(self.places[inner].channel, len(inner))
         return view
 
-    def produce(self, index: int, view: View | None = None) -> View:
-        """Record that a tensor's pixels are, or are about to be, at its home or in `view`."""
-        self._pixels[index] = view or self.home(index)
-        return self._pixels[index]
+    def produce(self, node: Node, view: View | None = None) -> View:
+        """Record that a tensor is, or is about to be, in its own buffer or in `view`."""
+        self.as_nhwc[node] = view or self.buffer_of(node)
+        return self.as_nhwc[node]
 
-    def produce_planes(self, index: int) -> View:
-        self._planes[index] = View.dense(*as_image(self.model.shape_of(index)))
-        return self._planes[index]
+    def produce_nchw(self, node: Node, storage: Storage = Storage.ARENA) -> View:
+        self.as_nchw[node] = View.dense(*image_shape(node), storage, node.dtype)
+        return self.as_nchw[node]
 
     @property
     def steps(self) -> list[Step]:

@@ -6,13 +6,13 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
+from ...graph.operations import Origin
 from ...kernels.steps import STAGES
-from ...layers.base import Layer
 from ...timing import Span, after_recording
-from ..reference import layer_span_name
+from .. import layer_span_name
 
 
-def add_spans(parent: Span | None, layers: list[Layer], times: NDArray[np.int64]) -> None:
+def add_spans(parent: Span | None, layers: list[Origin], times: NDArray[np.int64]) -> None:
     """Add a span for each layer of a run that has just ended.
 
     A stage's time is its mean over the threads, so what a layer's stages leave is time spent waiting.
@@ -21,7 +21,7 @@ def add_spans(parent: Span | None, layers: list[Layer], times: NDArray[np.int64]
         after_recording(partial(_add, parent, layers, times * 1e-9, perf_counter()))
 
 
-def _add(parent: Span, layers: list[Layer], times: NDArray[np.floating], now: float) -> None:
+def _add(parent: Span, layers: list[Origin], times: NDArray[np.floating], now: float) -> None:
     # A thread that missed the run has zeros, and so has a step that was fused into a later one.
     clocks = np.ma.masked_equal(times[:, :, -2:], 0) + (now - times[0, -1, -1])
     start = float(clocks[0, :, 0].min())

@@ -7,19 +7,17 @@ import numpy as np
 import torch
 
 from ...errors import DarknetError
-from ...graph import trace
-from ...graph.heads import by_cell, stacked
-from ...graph.tracing import Trace
-from ...graph.values import Value, concat
-from ...layers.heads import Candidates
+from ...graph.decomposition import decompose
+from ...graph.nodes import Node, attribute, concat
+from ...graph.passes import fold_batch_norm
+from ...layers.heads import Candidates, by_cell, stacked
 from ...layers.model import Model
-from ...layers.softmax import Softmax
 from ...layers.yolo import Yolo
 from ...ops import Tensor
 from ...timing import span
 from .. import Backend
 from .devices import reporting_exhaustion
-from .program import Constants, TorchProgram
+from .program import DeviceConstants, TorchProgram
 from .runners import Eager, Replayed
 
 _Runner = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
@@ -32,30 +30,22 @@ class TorchBackend(Backend):
         self, model: Model, outputs: Sequence[int], threads: int | None, device: torch.device, half: bool
     ) -> None:
         super().__init__(model, outputs)
-        self.device, self.half, self._threads = device, half, threads
+        self.device, self.half = device, half
         self._yolos = [head for head in self.heads if isinstance(head, Yolo)]
-        self._softmaxes = [layer for layer in model.layers if isinstance(layer, Softmax)]
-        self._compile()
+        graph, constants = decompose(fold_batch_norm(model.graph(outputs))), DeviceConstants(device)
+
+        def runner(results: list[Node]) -> _Runner:
+            program = TorchProgram(graph.giving(results), constants, torch.float16 if half else torch.float32)
+            return Replayed(program, device) if device.type == "cuda" else Eager(program, device, threads)
+
+        with reporting_exhaustion(device, "for the weights"):
+            self._forward, self._tabulate = runner(graph.outputs), None
+            if self._yolos and self._yolos == self.heads:
+                self._tabulate = runner(
+                    _box_table(dict(zip(outputs, graph.outputs, strict=True)), self._yolos)
+                )
+        self._state_shapes = [state.before.shape for state in graph.states]
         self.reset()
-
-    def _compile(self) -> None:
-        traced, constants = trace(self.model, self.outputs), Constants(self.device)
-        inputs = [traced.input, *(state.before for state in traced.states)]
-        dtype = torch.float16 if self.half else torch.float32
-
-        def runner(results: list[Value]) -> _Runner:
-            results += [state.after for state in traced.states]
-            program = TorchProgram(inputs, results, self.model.layers, constants, dtype)
-            if self.device.type == "cuda":
-                return Replayed(program, self.device)
-            return Eager(program, self.device, self._threads)
-
-        with reporting_exhaustion(self.device, "for the weights"):
-            self._forward = runner([traced.outputs[index] for index in self.outputs])
-            all_yolo = self._yolos and self._yolos == self.heads
-            self._tabulate = runner(_box_table(traced, self._yolos)) if all_yolo else None
-        self._state_shapes = [state.before.shape for state in traced.states]
-        self._temperatures = [layer.temperature for layer in self._softmaxes]
 
     def reset(self) -> None:
         # Each has a row for every place in the batch that has been used.
@@ -66,10 +56,6 @@ class TorchBackend(Backend):
     def forward(self, batch: Tensor) -> list[Tensor]:
         if not len(batch):
             return super().forward(batch)
-        if self._temperatures != [
-            layer.temperature for layer in self._softmaxes
-        ]:  # text generation sets them
-            self._compile()
         with reporting_exhaustion(self.device, f"for a batch of {len(batch)}"):
             results = self._run(self._forward, batch)
             with span("cuda_pull_array"):
@@ -119,13 +105,13 @@ class TorchBackend(Backend):
         return results[:wanted]
 
 
-def _box_table(traced: Trace, heads: Sequence[Yolo]) -> list[Value]:
+def _box_table(outputs: dict[int, Node], heads: Sequence[Yolo]) -> list[Node]:
     """The outputs of all the heads as [boxes, entries], in Darknet's order, and each box's objectness."""
-    tables = [by_cell(traced.outputs[head.index], head.entries) for head in heads]
+    tables = [by_cell(outputs[head.index], head.entries) for head in heads]
     columns = [slice(head.objectness_entry, head.objectness_entry + 1) for head in heads]
     results = [
         stacked(tables),
         concat([table[:, column] for table, column in zip(tables, columns, strict=True)]),
     ]
-    traced.attribute(heads[-1], *results)
+    attribute(heads[-1], *results)
     return results

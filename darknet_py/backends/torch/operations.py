@@ -1,95 +1,109 @@
-"""Each of the graph's operations in PyTorch. It is called with its operands, options and `shape`."""
+"""Each operation of a decomposed graph in PyTorch."""
 
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-Operation = Callable[..., Tensor]
-Pairs = Sequence[tuple[int, int]]
+from ...graph import operations as op
+from ...graph.constants import ONE, ZERO, Constant, FilterBank
+from ...graph.nodes import Node
+from ...window import Window
+
+Function = Callable[..., Tensor]
+Send = Callable[[Constant | FilterBank], Sequence[Tensor]]  # to the device; a bank as (weights, biases)
+
+_FUNCTIONS: dict[str, Function] = {
+    "relu": torch.relu,
+    "leaky": partial(functional.leaky_relu, negative_slope=0.1),
+    "relie": partial(functional.leaky_relu, negative_slope=0.01),
+    "logistic": torch.sigmoid,
+    "elu": functional.elu,
+    "selu": lambda x: 1.0507 * functional.elu(x, 1.6732),
+    "gelu": partial(functional.gelu, approximate="tanh"),
+    "swish": functional.silu,
+    "mish": functional.mish,
+    "power": torch.pow,
+    "above": lambda x, bound: (x > bound).to(x.dtype),
+    "max": torch.amax,
+}
 
 
-def _plain(function: Operation) -> Operation:
-    """An operation whose options, in order, are the function's further arguments."""
-    return lambda *operands, shape, **options: function(*operands, *options.values())
+def _named(name: str) -> Function:
+    """The others have NumPy's names in torch too."""
+    return _FUNCTIONS.get(name) or getattr(torch, name)
 
 
-def _reduction(function: Operation) -> Operation:
-    return lambda x, axes, shape: function(x, [axis + 1 for axis in axes], keepdim=True)
+def torch_function(node: Node, send: Send, device: torch.device) -> Function:
+    shape = node.shape
+    match node.op:
+        case op.FillOp(constant):
+            (values,) = send(constant)
+            return lambda like: values.expand(len(like), *shape)
+        case op.ConvOp(bank, window):
+            (weights, biases), groups = send(bank), len(node.inputs[0]) // bank.weights.shape[1]
+            geometry = {"stride": window.strides, "dilation": window.rows.dilation, "groups": groups}
+            return _padded(partial(functional.conv2d, weight=weights, bias=biases, **geometry), window, 0.0)
+        case op.PoolOp("max", window):
+            pool = partial(functional.max_pool2d, kernel_size=window.size, stride=window.strides)
+            return _padded(pool, window, -torch.inf)
+        case op.PoolOp("mean", window):
+            return lambda x: functional.avg_pool2d(x, window.size, window.strides)
+        case op.ConvTransposeOp(bank, window):
+            weights, biases = send(bank)
+            strides, padding = window.strides, window.rows.before
+            return lambda x: functional.conv_transpose2d(x, weights.transpose(0, 1), biases, strides, padding)
+        case op.DenseOp(bank):
+            filters = send(bank)
+            return lambda x: functional.linear(x, *filters)
+        case op.RowwiseMatMulOp(constant):
+            (weights,) = send(constant)
+            return lambda x: torch.bmm(x.transpose(0, 1), weights.mT).transpose(0, 1)
+        case op.GroupNormOp(scales, shifts, groups, epsilon):
+            affine = *send(scales), *send(shifts)
+            return lambda x: torch.group_norm(x, groups, *affine, epsilon)
+        case op.SoftmaxOp(axis):
+            return lambda x: x.softmax(axis + 1)
+        case op.ReduceOp(function, axes):
+            return partial(_named(function), dim=[axis + 1 for axis in axes], keepdim=True)
+        case op.ResizeOp(mode):
+            spelling = {"linear": "bilinear", "nearest": "nearest-exact"}[mode]
+            return lambda x: functional.interpolate(x, shape[1:], mode=spelling)
+        case op.ActivateOp(name) | op.ArithmeticOp(name):
+            return _named(name)
+        case op.MapOp(name, arguments):
+            return lambda x: _named(name)(x, *arguments)
+        case op.AffineOp(gain, offset):
+            (gains,), (offsets,) = send(gain), send(offset)
+            if offset is ZERO:
+                return lambda x: x * gains
+            return lambda x: x + offsets if gain is ONE else torch.addcmul(offsets, x, gains)
+        case op.ConcatOp(axis):
+            return lambda *parts: torch.cat(parts, axis + 1)
+        case op.SliceOp(ranges):
+            return lambda x: x[(slice(None), *op.as_slices(ranges))]
+        case op.GatherOp(indices, axis):
+            picks = torch.tensor(indices, device=device)
+            return lambda x: x.index_select(axis + 1, picks)
+        case op.PadOp(widths, fill):
+            return lambda x: _pad(x, widths, fill)
+        case op.ReshapeOp():
+            return lambda x: x.reshape(len(x), *shape)
+        case op.TransposeOp(axes):
+            return lambda x: x.permute(0, *(axis + 1 for axis in axes))
+    raise TypeError(f"{node.op} should have been folded or decomposed")
 
 
-def _pad(x: Tensor, widths: Pairs, fill: float, **_: Any) -> Tensor:
+def _pad(x: Tensor, widths: Sequence[tuple[int, int]], fill: float) -> Tensor:
     sides = [width for pair in reversed(widths) for width in pair]
     return functional.pad(x, sides, value=max(fill, torch.finfo(x.dtype).min))
 
 
-def _evenly_padded(x: Tensor, margins: Pairs, fill: float) -> tuple[Tensor, list[int]]:
+def _padded(slide: Function, window: Window, fill: float) -> Function:
     """PyTorch's windows pad both sides alike."""
+    margins = window.margins
     if all(before == after for before, after in margins):
-        return x, [before for before, _ in margins]
-    return _pad(x, margins, fill), [0, 0]
-
-
-def _convolve(
-    x: Tensor, weights: Tensor, biases: Tensor, margins: Pairs, strides: Any, dilation: int, **_: Any
-) -> Tensor:
-    x, padding = _evenly_padded(x, margins, 0.0)
-    return functional.conv2d(x, weights, biases, strides, padding, dilation, x.shape[1] // weights.shape[1])
-
-
-def _max_pool(x: Tensor, margins: Pairs, size: int, strides: Any, **_: Any) -> Tensor:
-    x, padding = _evenly_padded(x, margins, -torch.inf)
-    return functional.max_pool2d(x, size, strides, padding)
-
-
-def _resize(x: Tensor, mode: str, shape: tuple[int, ...]) -> Tensor:
-    return functional.interpolate(x, shape[1:], mode={"nearest": "nearest-exact", "linear": "bilinear"}[mode])
-
-
-def _slice(x: Tensor, ranges: Sequence[range], **_: Any) -> Tensor:
-    return x[(slice(None), *(slice(part.start, part.stop, part.step) for part in ranges))]
-
-
-OPERATIONS: dict[str, Operation] = {
-    "Add": _plain(operator.add),
-    "Sub": _plain(operator.sub),
-    "Mul": _plain(operator.mul),
-    "Div": _plain(operator.truediv),
-    "Pow": _plain(operator.pow),
-    "Where": _plain(torch.where),
-    "Above": lambda x, bound, shape: (x > bound).to(x.dtype),
-    "Clip": _plain(torch.clamp),
-    "Elu": _plain(functional.elu),
-    "Exp": _plain(torch.exp),
-    "Floor": _plain(torch.floor),
-    "Gelu": lambda x, shape: functional.gelu(x, approximate="tanh"),
-    "LeakyRelu": _plain(functional.leaky_relu),
-    "Mish": _plain(functional.mish),
-    "Relu": _plain(torch.relu),
-    "Sigmoid": _plain(torch.sigmoid),
-    "Sqrt": _plain(torch.sqrt),
-    "Swish": _plain(functional.silu),
-    "Tanh": _plain(torch.tanh),
-    "ReduceMax": _reduction(torch.amax),
-    "ReduceMean": _reduction(torch.mean),
-    "ReduceSum": _reduction(torch.sum),
-    "Softmax": lambda x, axis, shape: x.softmax(axis + 1),
-    "GroupNorm": lambda x, *affine, groups, epsilon, shape: torch.group_norm(x, groups, *affine, epsilon),
-    "Conv": _convolve,
-    "ConvTranspose": _plain(functional.conv_transpose2d),
-    "Gemm": _plain(functional.linear),
-    "RowwiseMatMul": lambda x, weights, shape: torch.bmm(x.transpose(0, 1), weights).transpose(0, 1),
-    "MaxPool": _max_pool,
-    "AveragePool": lambda x, size, strides, **_: functional.avg_pool2d(x, size, strides),
-    "Resize": _resize,
-    "Concat": lambda *parts, axis, shape: torch.cat(parts, axis + 1),
-    "Gather": lambda x, indices, axis, shape: x.index_select(axis + 1, indices),
-    "Pad": _pad,
-    "Repeat": lambda constant, like, shape: constant.expand(len(like), *shape),
-    "Reshape": lambda x, shape: x.reshape(len(x), *shape),
-    "Slice": _slice,
-    "Transpose": lambda x, axes, shape: x.permute(0, *(axis + 1 for axis in axes)),
-}
+        return partial(slide, padding=[before for before, _ in margins])
+    return lambda x: slide(_pad(x, margins, fill))

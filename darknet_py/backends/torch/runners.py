@@ -7,9 +7,9 @@ from time import perf_counter
 
 import torch
 
-from ...layers.base import Layer
+from ...graph.operations import Origin
 from ...timing import Span, current_span, span
-from ..reference import layer_span_name
+from .. import layer_span_name
 from .devices import our_settings
 from .program import TorchProgram
 
@@ -26,7 +26,7 @@ class Eager:
             return self._program(inputs, self._timed if current_span() else nullcontext)
 
     @contextmanager
-    def _timed(self, layer: Layer) -> Iterator[None]:
+    def _timed(self, layer: Origin) -> Iterator[None]:
         with span(layer_span_name(layer), layer.index):
             yield
             torch.get_device_module(self._device).synchronize()
@@ -59,7 +59,7 @@ class Replayed:
 class _Graph:
     def __init__(self, program: TorchProgram, buffers: list[torch.Tensor], timed: bool) -> None:
         self._buffers = buffers
-        self._marks: list[tuple[Layer | None, torch.cuda.Event]] = []  # the start, then each layer's end
+        self._marks: list[tuple[Origin | None, torch.cuda.Event]] = []  # the start, then each layer's end
         self._graph = torch.cuda.CUDAGraph()
         stream = _capture_stream(buffers[0].device)
         stream.wait_stream(torch.cuda.current_stream())
@@ -70,12 +70,12 @@ class _Graph:
                 self._mark(None)
             self._results = program(buffers, self._marked if timed else nullcontext)
 
-    def _mark(self, layer: Layer | None) -> None:
+    def _mark(self, layer: Origin | None) -> None:
         self._marks.append((layer, event := torch.cuda.Event(enable_timing=True, external=True)))
         event.record()
 
     @contextmanager
-    def _marked(self, layer: Layer) -> Iterator[None]:
+    def _marked(self, layer: Origin) -> Iterator[None]:
         yield
         self._mark(layer)
 

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator, Mapping
 
 from ...errors import DarknetError
-from ...layers.base import Layer, Shape, as_image
+from ...layers.base import Layer
 from ...layers.convolutional import Convolutional
 from ...layers.pointwise import Identity
 from ...layers.pooling import MaxPool
 from ...layers.reshaping import Upsample
 from ...layers.routing import Joining, Route, Shortcut
 from ...layers.yolo import Yolo
+from ...ops import Shape, as_image
 from ...window import Window
 from .layout import IMAGES, Key, Layout
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...formats.weights import VALUE_BYTES
-from ...layers.base import Layer, Shape
+from ...layers.base import Layer
 from ...layers.convolutional import Convolutional
 from ...layers.model import Model
+from ...ops import Shape
 from .memory_map import MemoryRegion, lay_out
 
 IMAGES = ("input", "parameters", "reference")  # the regions that are loaded from files

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from ... import __version__
 from ...errors import DarknetError, import_extra
 from ...formats.files import PathLike, atomic_write
-from ...graph import trace
-from ...graph.heads import decode as decode_heads
-from ...graph.values import Value
+from ...graph.nodes import attribute
+from ...layers.heads import stacked
 from ...layers.model import Model
 from ...layers.recurrent import History, Recurrent
 from .metadata import metadata
@@ -22,13 +21,14 @@ def write_onnx(
     """`decode` gives boxes and scores in place of the heads' outputs; `dynamic` frees the batch size."""
     onnx = import_extra("onnx", "onnx")
     _check_exportable(model, decode)
-    traced = trace(model, model.default_outputs)
-    outputs: dict[str, Value] = {
-        f"{model.layers[index].type}_{index}": traced.outputs[index] for index in model.default_outputs
-    }
+    graph = model.graph(model.default_outputs)
+    output_names = [f"{model.layers[index].type}_{index}" for index in model.default_outputs]
     if decode:
-        outputs = dict(zip(("boxes", "scores"), decode_heads(traced, model.heads), strict=True))
-    exported = Writer(onnx, "batch" if dynamic else 1).model(traced.input, outputs)
+        decoded = [head.decode_graph(output) for head, output in zip(model.heads, graph.outputs, strict=True)]
+        for head, tables in zip(model.heads, decoded, strict=True):
+            attribute(head, *tables)
+        graph, output_names = graph.giving([*map(stacked, zip(*decoded, strict=True))]), ["boxes", "scores"]
+    exported = Writer(onnx, "batch" if dynamic else 1).model(graph, output_names)
     exported.producer_name, exported.producer_version = "darknet_py", __version__
     onnx.helper.set_model_props(exported, metadata(model, names))
     with atomic_write(path) as temporary:

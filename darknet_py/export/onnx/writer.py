@@ -1,16 +1,31 @@
 """From the graph's operations to ONNX's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...graph.values import Operand, Value, ancestry
+from ...graph import operations as op
+from ...graph.constants import ONE, ZERO, Constant, FilterBank, read
+from ...graph.decomposition import decompose
+from ...graph.graph import Graph
+from ...graph.nodes import Node
+from ...graph.passes import fold_batch_norm
+from ...window import Window
 
 # Old enough for every current runtime, and new enough for Softmax along one axis.
 OPSET, IR_VERSION = 13, 7
+
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "logistic": "Sigmoid",
+}
 
 
 class Writer:
@@ -19,33 +34,29 @@ class Writer:
         self.batch = batch  # a length, or the name of a free one
         self._nodes: list[Any] = []
         self._initializers: list[Any] = []
-        self._names: dict[int, str] = {}  # by the operand's identity, so shared weights are written once
+        self._written: dict[Constant | FilterBank, list[str]] = {}  # so that shared weights are written once
         self._prefix = ""
 
-    def model(self, source: Value, outputs: Mapping[str, Value]) -> Any:
-        helper = self.onnx.helper
-        self._names[id(source)] = "input"
-        for value in ancestry(outputs.values(), lambda value: value is not source):
-            self._prefix = "output" if value.layer is None else f"layer{value.layer}"
-            operands = map(self._name_of, value.operands)
-            self._names[id(value)] = _SPELLINGS.get(value.op, _as_it_is)(self, value, *operands)
-        for name, value in outputs.items():
-            self._nodes.append(helper.make_node("Identity", [self._name_of(value)], [name], name))
-
-        def declared(name: str, value: Value) -> Any:
-            return helper.make_tensor_value_info(
-                name, self.onnx.TensorProto.FLOAT, [self.batch, *value.shape]
-            )
-
-        results = [declared(*output) for output in outputs.items()]
-        graph = helper.make_graph(
-            self._nodes, "darknet", [declared("input", source)], results, self._initializers
+    def model(self, graph: Graph, output_names: Sequence[str]) -> Any:
+        helper, graph = self.onnx.helper, decompose(fold_batch_norm(graph))
+        names = {graph.input: "input"}
+        for node in graph.nodes:
+            self._prefix = f"layer{node.layer.index}" if node.layer else "output"
+            names[node] = _spell(self, node, *(names[source] for source in node.inputs))
+        outputs = list(zip(output_names, graph.outputs, strict=True))
+        self._nodes += [helper.make_node("Identity", [names[node]], [name], name) for name, node in outputs]
+        source, *results = (
+            helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, [self.batch, *node.shape])
+            for name, node in [("input", graph.input), *outputs]
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        written = helper.make_graph(self._nodes, "darknet", [source], results, self._initializers)
+        return helper.make_model(
+            written, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
+        )
 
-    def node(self, op: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{self._prefix}/{op}_{len(self._nodes)}"
-        self._nodes.append(self.onnx.helper.make_node(op, inputs, [name], name, **attributes))
+    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{self._prefix}/{operator}_{len(self._nodes)}"
+        self._nodes.append(self.onnx.helper.make_node(operator, inputs, [name], name, **attributes))
         return name
 
     def constant(self, values: ArrayLike, dtype: Any = np.float32) -> str:
@@ -61,112 +72,117 @@ class Writer:
             "Reshape", x, self.integers(-1 if isinstance(self.batch, str) else self.batch, *shape)
         )
 
-    def _name_of(self, operand: Operand) -> str:
-        if not isinstance(operand, Value) and id(operand) not in self._names:
-            self._names[id(operand)] = self.constant(operand, operand.dtype)
-        return self._names[id(operand)]
+    def parameters(self, constant: Constant | FilterBank) -> list[str]:
+        """A bank is its weights and its biases."""
+        if constant not in self._written:
+            arrays = constant.folded() if isinstance(constant, FilterBank) else read(constant)
+            self._written[constant] = [self.constant(array) for array in arrays]
+        return self._written[constant]
 
 
-def _as_it_is(out: Writer, value: Value, *operands: str) -> str:
-    options = {key: option + 1 if key == "axis" else option for key, option in value.options.items()}
-    return out.node(value.op, *operands, **options)
+def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
+    """ONNX counts the batch among the axes."""
+    match node.op:
+        case op.FillOp(values):
+            batch = out.node("Gather", out.node("Shape", x), out.integers(0), axis=0)
+            shape = out.node("Concat", batch, out.integers(*node.shape), axis=0)
+            return out.node("Expand", *out.parameters(values), shape)
+        case op.ConvOp(bank, window):
+            groups, dilations = len(node.inputs[0]) // bank.weights.shape[1], [window.rows.dilation] * 2
+            return out.node(
+                "Conv", x, *out.parameters(bank), group=groups, dilations=dilations, **_geometry(window)
+            )
+        case op.ConvTransposeOp(bank, window):
+            weights, biases = bank.folded()
+            filters = out.constant(weights.swapaxes(0, 1)), out.constant(biases)
+            return out.node("ConvTranspose", x, *filters, **_geometry(window))
+        case op.PoolOp(function, window):
+            return out.node("MaxPool" if function == "max" else "AveragePool", x, **_geometry(window))
+        case op.DenseOp(bank):
+            return out.node("Gemm", x, *out.parameters(bank), transB=1)
+        case op.RowwiseMatMulOp(matrices):
+            rows = out.node("Transpose", x, perm=[1, 0, 2])
+            products = out.node("MatMul", rows, out.constant(read(matrices)[0].swapaxes(1, 2)))
+            return out.node("Transpose", products, perm=[1, 0, 2])
+        case op.GroupNormOp() as norm:
+            return _group_norm(out, node, norm, x)
+        case op.SoftmaxOp(axis):
+            return out.node("Softmax", x, axis=axis + 1)
+        case op.ReduceOp("sum", axes):
+            return out.node("ReduceSum", x, out.integers(*(axis + 1 for axis in axes)))
+        case op.ReduceOp(function, axes):
+            return out.node(f"Reduce{function.title()}", x, axes=[axis + 1 for axis in axes])
+        case op.ResizeOp(mode):
+            return _resize(out, node, mode, x)
+        case op.ActivateOp(name):
+            return _activation(out, name, x)
+        case op.MapOp("above", (bound,)):
+            return out.node(
+                "Cast", out.node("Greater", x, out.constant(bound)), to=out.onnx.TensorProto.FLOAT
+            )
+        case op.MapOp(name, arguments):
+            return out.node(_OPERATORS.get(name, name.title()), x, *map(out.constant, arguments))
+        case op.ArithmeticOp(name):
+            return out.node(_OPERATORS[name], x, *others)
+        case op.AffineOp(gain, offset):
+            y = x if gain is ONE else out.node("Mul", x, *out.parameters(gain))
+            return y if offset is ZERO else out.node("Add", y, *out.parameters(offset))
+        case op.ConcatOp(axis):
+            return out.node("Concat", x, *others, axis=axis + 1)
+        case op.SliceOp(ranges):
+            cuts = [(part.start, part[-1] + 1, axis, part.step) for axis, part in enumerate(ranges, 1)]
+            return out.node("Slice", x, *(out.integers(*column) for column in zip(*cuts, strict=True)))
+        case op.GatherOp(indices, axis):
+            return out.node("Gather", x, out.constant(indices, np.int64), axis=axis + 1)
+        case op.PadOp(widths, fill):
+            return out.node("Pad", x, out.integers(*_pads([(0, 0), *widths])), out.constant(fill))
+        case op.ReshapeOp():
+            return out.reshape(x, *node.shape)
+        case op.TransposeOp(axes):
+            return out.node("Transpose", x, perm=[0, *(axis + 1 for axis in axes)])
+    raise TypeError(f"{node.op} should have been folded or decomposed")
 
 
-def _axes(value: Value) -> list[int]:
-    return [axis + 1 for axis in value.options["axes"]]
-
-
-def _pads(widths: list[tuple[int, int]]) -> list[int]:
+def _pads(widths: Sequence[tuple[int, int]]) -> list[int]:
     return [pair[side] for side in (0, 1) for pair in widths]
 
 
-def _window(out: Writer, value: Value, *operands: str) -> str:
-    options = value.options
-    attributes = {"kernel_shape": [options["size"]] * 2, "strides": options["strides"]}
-    if value.op == "Conv":
-        x, weights, _ = value.operands
-        attributes |= {"dilations": [options["dilation"]] * 2, "group": len(x) // weights.shape[1]}
-    return out.node(value.op, *operands, pads=_pads(options["margins"]), **attributes)
+def _geometry(window: Window) -> dict[str, Any]:
+    return {"kernel_shape": [window.size] * 2, "strides": window.strides, "pads": _pads(window.margins)}
 
 
-def _conv_transpose(out: Writer, value: Value, *operands: str) -> str:
-    geometry = {"strides": [value.options["stride"]] * 2, "pads": [value.options["padding"]] * 4}
-    return out.node("ConvTranspose", *operands, kernel_shape=value.operands[1].shape[2:], **geometry)
+def _group_norm(out: Writer, node: Node, norm: op.GroupNormOp, x: str) -> str:
+    neutral = out.constant(np.ones(norm.groups)), out.constant(np.zeros(norm.groups))
+    grouped = out.reshape(x, norm.groups, len(node) // norm.groups * node.shape[1], node.shape[2])
+    y = out.reshape(out.node("InstanceNormalization", grouped, *neutral, epsilon=norm.epsilon), *node.shape)
+    scales, biases = (out.constant(values[:, None, None]) for values in read(norm.scales, norm.biases))
+    return out.node("Add", out.node("Mul", y, scales), biases)
 
 
-def _rowwise_matmul(out: Writer, value: Value, x: str, weights: str) -> str:
-    products = out.node("MatMul", out.node("Transpose", x, perm=[1, 0, 2]), weights)
-    return out.node("Transpose", products, perm=[1, 0, 2])
-
-
-def _group_norm(out: Writer, value: Value, x: str, scales: str, biases: str) -> str:
-    groups, per_channel = value.options["groups"], out.integers(-1, 1, 1)
-    neutral = out.constant(np.ones(groups)), out.constant(np.zeros(groups))
-    grouped = out.reshape(x, groups, len(value) // groups * value.shape[1], value.shape[2])
-    y = out.node("InstanceNormalization", grouped, *neutral, epsilon=value.options["epsilon"])
-    y = out.node("Mul", out.reshape(y, *value.shape), out.node("Reshape", scales, per_channel))
-    return out.node("Add", y, out.node("Reshape", biases, per_channel))
-
-
-def _resize(out: Writer, value: Value, x: str) -> str:
+def _resize(out: Writer, node: Node, mode: str, x: str) -> str:
     # Sizes would fix the batch. Scales are rounded up, because a runtime rounds the new size down.
-    exact = np.divide((1, *value.shape), (1, *value.operands[0].shape))
+    exact = np.divide((1, *node.shape), (1, *node.inputs[0].shape))
     rounded = exact.astype(np.float32)
     scales = out.constant(np.where(rounded < exact, np.nextafter(rounded, np.float32(np.inf)), rounded))
     attributes = {
         "nearest": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
         "linear": {"coordinate_transformation_mode": "half_pixel"},
-    }[value.options["mode"]]
-    return out.node("Resize", x, "", scales, mode=value.options["mode"], **attributes)
+    }[mode]
+    return out.node("Resize", x, "", scales, mode=mode, **attributes)
 
 
-def _slice(out: Writer, value: Value, x: str) -> str:
-    cuts = [
-        (part.start, part[-1] + 1, axis, part.step) for axis, part in enumerate(value.options["ranges"], 1)
-    ]
-    return out.node("Slice", x, *(out.integers(*column) for column in zip(*cuts, strict=True)))
-
-
-def _pad(out: Writer, value: Value, x: str) -> str:
-    pads = out.integers(*_pads([(0, 0), *value.options["widths"]]))
-    return out.node("Pad", x, pads, out.constant(value.options["fill"]))
-
-
-def _repeat(out: Writer, value: Value, constant: str, like: str) -> str:
-    batch = out.node("Gather", out.node("Shape", like), out.integers(0), axis=0)
-    return out.node("Expand", constant, out.node("Concat", batch, out.integers(*value.shape), axis=0))
-
-
-def _above(out: Writer, value: Value, x: str) -> str:
-    passed = out.node("Greater", x, out.constant(value.options["bound"]))
-    return out.node("Cast", passed, to=out.onnx.TensorProto.FLOAT)
-
-
-def _gelu(out: Writer, value: Value, x: str) -> str:
-    """x * (1 + tanh(u)) / 2, as x * logistic(2 * u)."""
-    cubic = out.node("Mul", out.node("Mul", x, x), out.constant(2 * 0.035677))
-    twice_u = out.node("Mul", x, out.node("Add", cubic, out.constant(2 * 0.797885)))
-    return out.node("Mul", x, out.node("Sigmoid", twice_u))
-
-
-_SPELLINGS: dict[str, Callable[..., str]] = {
-    **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), _window),
-    "ConvTranspose": _conv_transpose,
-    "Gemm": lambda out, _, *operands: out.node("Gemm", *operands, transB=1),
-    "RowwiseMatMul": _rowwise_matmul,
-    "GroupNorm": _group_norm,
-    "Resize": _resize,
-    "Reshape": lambda out, value, x: out.reshape(x, *value.shape),
-    "Transpose": lambda out, value, x: out.node("Transpose", x, perm=[0, *_axes(value)]),
-    "Slice": _slice,
-    "Pad": _pad,
-    "Repeat": _repeat,
-    "ReduceSum": lambda out, value, x: out.node("ReduceSum", x, out.integers(*_axes(value))),
-    "ReduceMean": lambda out, value, x: out.node("ReduceMean", x, axes=_axes(value)),
-    "ReduceMax": lambda out, value, x: out.node("ReduceMax", x, axes=_axes(value)),
-    "Clip": lambda out, value, x: out.node("Clip", x, *map(out.constant, value.options.values())),
-    "Above": _above,
-    "Gelu": _gelu,
-    "Swish": lambda out, _, x: out.node("Mul", x, out.node("Sigmoid", x)),
-    "Mish": lambda out, _, x: out.node("Mul", x, out.node("Tanh", out.node("Softplus", x))),
-}
+def _activation(out: Writer, name: str, x: str) -> str:
+    match name:
+        case "leaky" | "relie":
+            return out.node("LeakyRelu", x, alpha=0.1 if name == "leaky" else 0.01)
+        case "selu":
+            return out.node("Mul", out.node("Elu", x, alpha=1.6732), out.constant(1.0507))
+        case "swish":
+            return out.node("Mul", x, out.node("Sigmoid", x))
+        case "mish":
+            return out.node("Mul", x, out.node("Tanh", out.node("Softplus", x)))
+        case "gelu":  # x * (1 + tanh(u)) / 2, as x * logistic(2 * u)
+            cubic = out.node("Mul", out.node("Mul", x, x), out.constant(2 * 0.035677))
+            twice_u = out.node("Mul", x, out.node("Add", cubic, out.constant(2 * 0.797885)))
+            return out.node("Mul", x, out.node("Sigmoid", twice_u))
+    return out.node(_OPERATORS.get(name, name.title()), x)

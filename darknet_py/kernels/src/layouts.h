@@ -51,14 +51,13 @@ static void from_nchw(const struct step *step, dim task, struct worker *worker)
             target[pixel * out.pixel_stride + c] = source[c * plane + pixel];
 }
 
-/* With weights and biases this is also a YOLO head: a channel whose weight is not zero becomes
- * weight * activation(x) + bias, and the others pass through. */
+/* With weights and biases this is also a YOLO head: each channel becomes weight * x + bias, after a
+ * logistic if `other` flags it. */
 static void to_nchw(const struct step *step, dim task, struct worker *worker)
 {
     const struct view in = step->source;
-    const struct epilogue epilogue = epilogue_of(step);
     const dim plane = in.height * in.width, end = least((task + 1) * step->block, plane);
-    const float *source = origin(worker, &in);
+    const float *source = origin(worker, &in), *squashed = origin(worker, &step->other);
     const float *gains = origin(worker, &step->weights), *offsets = origin(worker, &step->biases);
     float *target = origin(worker, &step->target);
     for (dim c = 0; c < in.channels; c += LANES)
@@ -69,10 +68,10 @@ static void to_nchw(const struct step *step, dim task, struct worker *worker)
             transpose(square);
             for (dim i = 0; i < least(LANES, in.channels - c); i++) {
                 vec values = square[i];
-                if (gains && gains[c + i] != 0) {
-                    activate(&values, 1, epilogue);
+                if (gains && squashed[c + i] != 0)
+                    values = 1.0f / logistic_denominator(values);
+                if (gains)
                     values = values * gains[c + i] + offsets[c + i];
-                }
                 store_channels(target + (c + i) * plane + pixel, values, end - pixel);
             }
         }

@@ -1,0 +1,111 @@
+"""The passes that make a graph quicker to run. None reads a weight."""
+
+from collections.abc import Container
+from functools import cache
+from operator import itemgetter
+from typing import NamedTuple
+
+from ..ops import Tensor
+from ..ops.normalization import batch_norm_affine
+from ..window import Axis
+from . import operations as op
+from .constants import Constant, FilterBank
+from .graph import Graph
+from .nodes import Node
+
+_PIECEWISE_LINEAR = {"linear", "relu", "relie", "leaky"}
+_MONOTONIC = {*_PIECEWISE_LINEAR, "relu6", "logistic"}  # these may be applied after a maximum
+_HAVE_EPILOGUES = op.ConvOp | op.DenseOp | op.GroupNormOp | op.AffineOp | op.ArithmeticOp | op.AddAtOp
+
+
+def fold_batch_norm(graph: Graph) -> Graph:
+    """Each batch norm becomes a part of the filters before it, or else a gain and an offset."""
+    folded = cache(_folded)  # so that layers which share their parameters go on sharing them
+
+    def rule(original: Node, node: Node) -> Node | None:
+        if not isinstance(node.op, op.BatchNormOp):
+            return None
+        (x,) = node.inputs
+        filtered = isinstance(x.op, op.ConvOp | op.DenseOp | op.ConvTransposeOp) and x.layer is node.layer
+        if filtered and graph.is_read_once(original.inputs[0]):
+            return x.remade(x.op._replace(bank=folded(x.op.bank, node.op)), *x.inputs)  # type: ignore
+        _, gains, biases = _folded(FilterBank(node.op.scales), node.op)
+        per_channel = len(x), *[1] * (len(x.shape) - 1)
+        return x.scaled(gains.reshape(*per_channel), biases.reshape(*per_channel))
+
+    return graph.rewritten(rule)
+
+
+def _folded(bank: FilterBank, norm: op.BatchNormOp) -> FilterBank:
+    both = Constant((), _normalized, bank.gains, bank.biases, *norm)
+    return FilterBank(bank.weights, *(Constant(norm.scales.shape, itemgetter(at), both) for at in (0, 1)))
+
+
+def _normalized(gains: Tensor, biases: Tensor, *norm: Tensor) -> tuple[Tensor, Tensor]:
+    scales, shifts = batch_norm_affine(*norm)  # type: ignore[arg-type]
+    return gains * scales, biases * scales + shifts
+
+
+def fuse(graph: Graph, activations: Container[str]) -> Graph:
+    """Join to each operation what its epilogue can do, which includes these activations."""
+
+    def rule(original: Node, node: Node) -> Node | None:
+        if not isinstance(node.op, op.ActivateOp | op.PoolOp | op.ArithmeticOp):
+            return None
+        last = max(node.inputs, key=lambda source: source.serial)  # so that a residual is there in time
+        others = [source for source in node.inputs if source is not last]
+        fused = _extended(as_fused(last.op), node, activations)
+        if fused is None or not graph.is_read_once(original.inputs[node.inputs.index(last)]):
+            return None
+        if node.layer and node.layer not in (last.layer, *fused.absorbed):
+            fused = fused._replace(absorbed=(*fused.absorbed, node.layer))
+        joined = node.remade(fused, *last.inputs, *others)
+        joined.layer = last.layer
+        return joined
+
+    return graph.rewritten(rule)
+
+
+def as_fused(operation: op.Operation) -> op.FusedOp:
+    return operation if isinstance(operation, op.FusedOp) else op.FusedOp(operation)
+
+
+def _extended(fused: op.FusedOp, follower: Node, activations: Container[str]) -> op.FusedOp | None:
+    is_open = not (fused.residual or fused.pooled)
+    after_convolution = is_open and isinstance(fused.operation, op.ConvOp)
+    match follower.op:
+        case op.ActivateOp(name) if fused.residual == "linear" and name in _PIECEWISE_LINEAR:
+            return fused._replace(residual=name)
+        case op.ActivateOp(name) if is_open and fused.activation == "linear" and name in activations:
+            return fused._replace(activation=name) if isinstance(fused.operation, _HAVE_EPILOGUES) else None
+        case op.ArithmeticOp("add") if after_convolution and len({x.shape for x in follower.inputs}) == 1:
+            return fused._replace(residual="linear")
+        case op.PoolOp("max", window) if after_convolution and fused.activation in _MONOTONIC:
+            even = window.input_size == tuple(2 * side for side in window.output_size)
+            return fused._replace(pooled=True) if even and window[:2] == (Axis(2, 2),) * 2 else None
+    return None
+
+
+class Place(NamedTuple):
+    concatenation: Node
+    channel: int
+
+
+def place_concatenations(graph: Graph) -> dict[Node, Place]:
+    """The tensors that can be computed straight into the concatenation of channels that joins them.
+
+    A tensor can lie in only one, and an alias of other memory in none; those are copied.
+    """
+    places: dict[Node, Place] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, op.ConcatOp) and node.op.axis == 0 and len(node.shape) == 3:
+            channel = 0
+            for source in node.inputs:
+                if not is_alias(source):
+                    places.setdefault(source, Place(node, channel))
+                channel += len(source)
+    return places
+
+
+def is_alias(node: Node) -> bool:
+    return isinstance(node.op, op.SliceOp | op.ReshapeOp | op.FillOp)
