@@ -75,9 +75,7 @@ class Window(NamedTuple):
         return list(map(Axis.margins, (self.rows, self.columns), self.input_size, self.output_size))
 
     def padded_by(self, before: int) -> "Window":
-        return self._replace(
-            rows=self.rows._replace(before=before), columns=self.columns._replace(before=before)
-        )
+        return Window(self.rows._replace(before=before), self.columns._replace(before=before), *self[2:])
 
     def band(self, first_row: int, height: int) -> "Window":
         """The part of this window that computes some of the output's rows."""

@@ -45,12 +45,8 @@ class Backend:
         with span("forward_network"):
             outputs = dict(zip(self.outputs, self.forward(batch), strict=True))
         with span("get_network_boxes"):
-            return [
-                Candidates.joined(
-                    [head.decode(outputs[head.index][slot], thresh, hier) for head in self.heads]
-                )
-                for slot in range(len(batch))
-            ]
+            by_head = [[head.decode(y, thresh, hier) for y in outputs[head.index]] for head in self.heads]
+            return [Candidates.joined(parts) for parts in zip(*by_head, strict=True)]
 
     @property
     def heads(self) -> list[Head]:

@@ -4,20 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..layers.base import INPUT, Context, Layer
+from ..layers.base import INPUT, Context
 from ..layers.model import Model
 from ..ops import Tensor
 from ..ops.gemm import Gemm, blas
 from ..timing import span
 from . import Backend, layer_span_name
-
-
-def run_layer(layer: Layer, context: Context, inputs: Sequence[Tensor]) -> Tensor:
-    """`layer.forward`, timed. As in C, overflow gives infinity and no complaint."""
-    with span(layer_span_name(layer), layer.index), np.errstate(all="ignore"):
-        if len(inputs) == 1:
-            inputs = [inputs[0].reshape(layer.input_shape)]
-        return layer.forward(context, *inputs).astype(np.float32, copy=False).reshape(layer.output_shape)
 
 
 class ReferenceBackend(Backend):
@@ -33,7 +25,12 @@ class ReferenceBackend(Backend):
         tensors = {INPUT: image}
         for index, released in self._releases.items():
             layer = self.model.layers[index]
-            tensors[index] = run_layer(layer, context, [tensors[source] for source in layer.sources])
+            inputs = [tensors[source] for source in layer.sources]
+            if len(inputs) == 1:
+                inputs = [inputs[0].reshape(layer.input_shape)]
+            with span(layer_span_name(layer), index), np.errstate(all="ignore"):  # C overflows in silence
+                output = layer.forward(context, *inputs)
+            tensors[index] = output.astype(np.float32, copy=False).reshape(layer.output_shape)
             for source in released:
                 del tensors[source]
         for index, result in zip(self.outputs, results, strict=True):

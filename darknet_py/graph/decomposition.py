@@ -24,9 +24,7 @@ def decompose(graph: Graph) -> Graph:
                 return passed + x.activate("logistic") * (gains * squashed)[:, None, None]
             case op.AddAtOp(ranges):
                 part = _spread(node.inputs[1], ranges[1].step)
-                return x + part.pad(
-                    *((0, whole - own) for whole, own in zip(x.shape, part.shape, strict=True))
-                )
+                return x + part.pad(*((0, x.shape[axis] - part.shape[axis]) for axis in range(3)))
             case op.ConvOp(bank, window) if not _pads_within(window, window.size * window.rows.dilation):
                 x, window = x.padded_for(window, 0.0)
                 return x.convolve(bank, window)

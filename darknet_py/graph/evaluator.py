@@ -52,9 +52,7 @@ def numpy_function(operation: op.Operation, shape: Shape) -> Function:
             return lambda x: convolve(x, weights, window, blas) + biases[:, None, None]
         case op.ConvTransposeOp(bank, window):
             weights, biases = bank.folded()
-            return lambda x: (
-                convolve_transposed(x, weights.swapaxes(0, 1), window, blas) + biases[:, None, None]
-            )
+            return lambda x: (convolve_transposed(x, weights.swapaxes(0, 1), window, blas).T + biases).T
         case op.DenseOp(bank):
             weights, biases = bank.folded()
             return lambda x: weights @ x + biases

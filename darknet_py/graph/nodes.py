@@ -23,17 +23,16 @@ class Node:
 
     __array_ufunc__ = None  # so that `array * node` comes to __rmul__
 
-    def __init__(
-        self, operation: op.Operation, shape: Shape, *inputs: "Node", dtype: np.dtype = FLOAT
-    ) -> None:
-        self.op, self.shape, self.dtype, self.inputs = operation, shape, dtype, inputs
+    def __init__(self, operation: op.Operation, shape: Shape, *inputs: "Node") -> None:
+        self.op, self.shape, self.inputs = operation, shape, inputs
+        self.dtype: np.dtype = FLOAT
         self.layer: op.Origin | None = None
         self.serial = next(_serials)  # higher than those of its inputs
 
     def remade(self, operation: op.Operation, *inputs: "Node") -> "Node":
         """The same tensor, computed in another way."""
-        node = Node(operation, self.shape, *inputs, dtype=self.dtype)
-        node.layer = self.layer
+        node = Node(operation, self.shape, *inputs)
+        node.layer, node.dtype = self.layer, self.dtype
         return node
 
     def __len__(self) -> int:

@@ -108,4 +108,6 @@ def place_concatenations(graph: Graph) -> dict[Node, Place]:
 
 
 def is_alias(node: Node) -> bool:
-    return isinstance(node.op, op.SliceOp | op.ReshapeOp | op.FillOp)
+    """An image that is reshaped must be rearranged, since its memory is NHWC."""
+    is_image = len(node.shape) == 3 and node.shape[1:] != (1, 1)
+    return isinstance(node.op, op.SliceOp | op.FillOp) or (isinstance(node.op, op.ReshapeOp) and not is_image)

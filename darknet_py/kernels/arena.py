@@ -4,7 +4,7 @@ from bisect import insort
 from collections.abc import Iterable
 
 from ..liveness import lifetimes
-from .views import LINE_BYTES, Buffer, round_up
+from .views import LINE_BYTES, Buffer, Storage, round_up
 
 
 def lay_out(uses: Iterable[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
@@ -12,7 +12,7 @@ def lay_out(uses: Iterable[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
 
     The largest go first, each into the lowest gap that is free throughout its storage.
     """
-    lives = lifetimes(uses)
+    lives = lifetimes([b for b in buffers if b.storage == Storage.ARENA] for buffers in uses)
     offsets: dict[Buffer, int] = {}
     placed: list[tuple[int, int, int, int]] = []  # start, end, birth, death; by rising start
     for buffer in sorted(lives, key=lambda buffer: -buffer.nbytes):

@@ -51,7 +51,7 @@ def im2col_gemm(conv: Convolution, cpu: Target) -> Im2colGemm:
     fitting = max(4 * rows, cpu.l2_bytes // 4 // (conv.taps * pixel_bytes))  # a quarter of L2
     for_balance = ceil_div(_TASKS_PER_THREAD * cpu.threads, ceil_div(needed, vectors))
     blocks = round_up(max(ceil_div(pixels, fitting), for_balance), cpu.threads)
-    streams = conv.source.nbytes + conv.target.nbytes > cpu.l2_bytes
+    streams = conv.source.nbytes + (conv.target.nbytes << 2 * conv.pooled) > cpu.l2_bytes
     return Im2colGemm(isa, vectors, round_up(ceil_div(pixels, blocks), rows), streams)
 
 
@@ -77,9 +77,8 @@ def _winograds(conv: Convolution, cpu: Target, room: int) -> Iterator[Winograd]:
         if FLOAT.itemsize * stored.transformed_size(conv.source.channels) * stored.panels(conv) <= room:
             yield stored
         # A block's products take up to half of L2, and the weights transformed for them the rest.
-        fitting = max(
-            1, cpu.l2_bytes // 2 // (FLOAT.itemsize * variant.points**2 * 2 * max(cpu.isa.lanes, 16))
-        )
+        tile_bytes = FLOAT.itemsize * variant.points**2 * 2 * max(cpu.isa.lanes, 16)
+        fitting = max(1, cpu.l2_bytes // 2 // tile_bytes)
         depth = 64 if cpu.l2_bytes >= 64 * 1024 * cpu.isa.lanes else 32
         for split in (1, 2, 4, 8):
             yield Winograd(cpu.isa, variant, min(tiles, split * ceil_div(tiles, fitting)), depth)
@@ -95,9 +94,8 @@ def _winograd_cost(conv: Convolution, way: Winograd, threads: int) -> float:
     positions, tiles, channels = way.variant.points**2, way.variant.tiles(conv), conv.source.channels
     vectors, block = 2 * way.panels(conv), tiles / way.blocks
     weights = way.variant.weights**2 * channels * vectors
-    products = (
-        positions * channels * vectors * way.blocks * max(block, _LATENCY_ROWS if way.depth else _FROM_L3)
-    )
+    rows = max(block, _LATENCY_ROWS if way.depth else _FROM_L3)
+    products = positions * channels * vectors * way.blocks * rows
     weighing = weights * (way.blocks * _WEIGHT_TRANSFORM if way.depth else _FROM_MEMORY)
     # Threads that share a block each transform its inputs, which is cheaper than waiting for one another.
     copies = max(1, min(threads / way.blocks, way.panels(conv)))

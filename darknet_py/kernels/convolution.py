@@ -85,9 +85,7 @@ class Algorithm:
 
     def _step(self, conv: Convolution, weights: View, biases: View, **schedule: Any) -> Step:
         require(weights.size >= self.weights_size(conv), "the weights must be packed for this algorithm")
-        require(
-            biases.size == round_up(conv.target.channels, self.panel), "the biases must fill whole panels"
-        )
+        require(biases.size == self.panels(conv) * self.panel, "the biases must fill whole panels")
         require(conv.shortcut is None or conv.shortcut.shape == conv.target.shape, "the shapes must match")
         require(not conv.pooled or (self.can_pool and conv.shortcut is None), "this algorithm cannot pool")
         require(min(conv.rows + conv.columns) >= 0, "a window cannot run backwards")
@@ -118,9 +116,7 @@ class Im2colGemm(Algorithm):
 
     def _schedule(self, conv: Convolution) -> dict[str, Any]:
         require(self.vectors > 0 and self.isa.tile_rows[self.vectors - 1], "there is no such register tile")
-        require(
-            all(v.has_even_pixels for v in (conv.target, conv.shortcut) if v), "pixels must be evenly spaced"
-        )
+        require(all(v.has_even_pixels for v in (conv.target, conv.shortcut) if v), "pixels must lie evenly")
         gathers = not conv.is_pointwise
         require_vectors(conv.source if gathers else None)
         blocks = ceil_div(conv.target.height * conv.target.width, self.block)
@@ -147,9 +143,8 @@ class Stem(Algorithm):
     @staticmethod
     def suits(channels: int, rows: Axis, columns: Axis) -> bool:
         """A picture's channels, since with more im2col repays its cost, and MAX_STEM_DEPTH taps at most."""
-        return (
-            channels <= 4 and rows == columns and rows.size <= 11 and rows.stride <= 2 and rows.dilation == 1
-        )
+        is_small = channels <= 4 and rows.size <= 11 and rows.stride <= 2
+        return is_small and rows == columns and rows.dilation == 1
 
     @property
     def panel(self) -> int:
@@ -205,9 +200,7 @@ class Variant(NamedTuple):
         return ceil_div(height, self.outputs) * ceil_div(width, self.outputs)
 
     def suits(self, conv: Convolution) -> bool:
-        return all(
-            (size, stride, gap) == (3, self.stride, 1) for size, stride, _, gap in (conv.rows, conv.columns)
-        )
+        return all(axis == Axis(3, self.stride, axis.before) for axis in (conv.rows, conv.columns))
 
 
 VARIANTS = Variant(0, 1, 4, 6, 6), Variant(1, 1, 5, 7, 7), Variant(2, 1, 6, 8, 8), Variant(3, 2, 4, 9, 6)

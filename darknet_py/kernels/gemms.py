@@ -8,14 +8,12 @@ from .choice import im2col_gemm
 from .convolution import Convolution
 from .program import Floats, Layout, Pool, Program
 from .steps import require
-from .views import Storage, View, round_up
+from .views import FLOAT, Storage, View, round_up
 
 
 def _sizes(a: Floats, b: Floats, out: Floats) -> tuple[int, int, int]:
     for matrix in (a, b, out):
-        require(
-            matrix.ndim == 2 and matrix.size and matrix.dtype == np.float32, "a gemm takes float32 matrices"
-        )
+        require(matrix.ndim == 2 and matrix.size and matrix.dtype == FLOAT, "a gemm takes float32 matrices")
         require(matrix.flags.c_contiguous and matrix.flags.aligned, "a gemm's matrices must be dense")
     require(a.shape[1] == len(b) and out.shape == (len(a), b.shape[1]), "a gemm's shapes must agree")
     require(out.flags.writeable and not any(np.may_share_memory(out, x) for x in (a, b)), "out must be free")
@@ -42,7 +40,7 @@ class NativeGemm:
 
     def __call__(self, a: Floats, b: Floats, out: Floats) -> None:
         m, n, k = _sizes(a, b, out)
-        conv = Convolution(View.dense(k, 1, m, Storage.CALLER), View.dense(n, 1, m))
+        conv = Convolution(View.dense(k, 1, m, storage=Storage.CALLER), View.dense(n, 1, m))
         algorithm = im2col_gemm(conv, self._cpu)
         weights, biases = View.dense(algorithm.weights_size(conv)), View.dense(round_up(n, algorithm.panel))
         _, steps = algorithm.steps(conv, weights, biases)

@@ -20,6 +20,8 @@ def rows_per_task(cpu: Target, view: View) -> int:
 
 def _by_rows(kernel: Kernel, cpu: Target, source: View, target: View, swept: View, **fields: Any) -> Step:
     require(source.channels == target.channels, "the channels must match")
+    affine = [fields[name] for name in ("weights", "biases") if fields.get(name)]
+    require(all(part.size == target.channels for part in affine), "each channel needs a scale and a bias")
     require_vectors(source, target, *(field for field in fields.values() if isinstance(field, View)))
     block = rows_per_task(cpu, swept)
     return Step(kernel, cpu.isa, ceil_div(swept.height, block), target, source, block=block, **fields)
@@ -37,9 +39,6 @@ def add(
     """target = activation(source * scales + biases + other), the source enlarged by repeating pixels."""
     require((source.height * enlarge, source.width * enlarge) == target.shape[1:], "the sizes must match")
     require(other is None or other.shape == target.shape, "the shapes must match")
-    require(
-        all(part.size == target.channels for part in affine or ()), "each channel needs a scale and a bias"
-    )
     scales, biases = affine or (None, None)
     axis = Axis(stride=enlarge)
     fields = {"other": other, "weights": scales, "biases": biases, "rows": axis, "columns": axis}
@@ -61,24 +60,16 @@ def resize(cpu: Target, source: View, target: View) -> Step:
 
 
 def normalize_groups(
-    cpu: Target,
-    source: View,
-    target: View,
-    affine: Sequence[View],
-    groups: int,
-    epsilon: float,
-    activation: Activation,
+    cpu: Target, views: Sequence[View], groups: int, epsilon: float, activation: Activation
 ) -> list[Step]:
+    source, target, scales, biases = views
     require(source.shape == target.shape and source.channels % groups == 0, "the groups must be equal")
-    require(all(part.size == target.channels for part in affine), "each channel needs a scale and a bias")
     moments = View.nhwc(source.channels, source.height, 2)
-    fields = {"other": moments, "weights": affine[0], "biases": affine[1], "activation": activation}
-    scratch = Scratch(2 * source.channels * source.dtype.itemsize + LINE_BYTES)
+    measure = _by_rows(Kernel.MEASURE_MOMENTS, cpu, source, moments, source)
+    fields = {"other": moments, "weights": scales, "biases": biases, "activation": activation}
     normalize = _by_rows(Kernel.NORMALIZE_GROUPS, cpu, source, target, target, **fields)
-    return [
-        _by_rows(Kernel.MEASURE_MOMENTS, cpu, source, moments, source),
-        normalize._replace(groups=groups, epsilon=epsilon, scratch=scratch),
-    ]
+    scratch = Scratch(2 * source.channels * source.dtype.itemsize + LINE_BYTES)
+    return [measure, normalize._replace(groups=groups, epsilon=epsilon, scratch=scratch)]
 
 
 def from_nchw(cpu: Target, nchw: View, nhwc: View) -> Step:

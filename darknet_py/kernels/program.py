@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from . import MAX_THREADS, _native, isas
 from .arena import lay_out
 from .steps import STAGES, STEP_BYTES, Step, require
-from .views import LINE_BYTES, Buffer, Storage, View, round_up
+from .views import FLOAT, LINE_BYTES, Buffer, Storage, View, round_up
 
 Floats = NDArray[np.float32]
+Times = NDArray[np.int64]
 
 _HUGE_PAGE = 2 << 20  # bytes
 _SCRATCH_SPACE = -1
@@ -36,9 +37,7 @@ class Layout:
 
     def __init__(self, steps: Sequence[Step], uses: Iterable[Iterable[View]], threads: int) -> None:
         buffers = [[view.buffer for view in views] for views in uses]
-        self.offsets, self.arena_size = lay_out(
-            [b for b in used if b.storage == Storage.ARENA] for used in buffers
-        )
+        self.offsets, self.arena_size = lay_out(buffers)
         self.spaces: dict[Buffer, int] = {}
         end = self.arena_size
         for buffer in dict.fromkeys(buffer for used in buffers for buffer in used):
@@ -60,9 +59,7 @@ class Layout:
 class Program:
     def __init__(self, steps: Sequence[Step], layout: Layout, pool: Pool) -> None:
         require(all(step.isa in isas() for step in steps), "the CPU must run every step's instructions")
-        require(
-            all(sum(step.scratch) <= layout.scratch_size for step in steps), "the layout must be these steps'"
-        )
+        require(all(sum(s.scratch) <= layout.scratch_size for s in steps), "the layout must be these steps'")
         require(layout.size >= layout.scratch_start + pool.threads * layout.scratch_size, "and this pool's")
         self.layout, self.pool, self.step_count = layout, pool, len(steps)
         self.code = np.frombuffer(b"".join(step.encode(layout.locate) for step in steps), np.int64).copy()
@@ -73,13 +70,12 @@ class Program:
         self._inside_fusions = {index for index, step in enumerate(steps) if not step.tasks}
         self._written = {step.target.buffer for step in steps}
         self._needed: dict[range, set[Buffer]] = {}
-        self._addresses = self.code.ctypes.data, self._spaces.ctypes.data, self.memory.ctypes.data
+        self._code_address, scratch = self.code.ctypes.data, self.memory.ctypes.data + layout.scratch_start
+        self._memory = self._spaces.ctypes.data, scratch, layout.scratch_size
 
     def values(self, view: View) -> NDArray[Any]:
         """A dense view's values, flat."""
-        return np.ndarray(
-            view.size, view.dtype, self.memory.data, self.layout.offsets[view.buffer] + view.start
-        )
+        return self.nhwc(view.reshaped(view.size))[:, 0, 0]
 
     def nhwc(self, view: View) -> NDArray[Any]:
         """An NHWC view as [channels, height, width], without copying."""
@@ -87,9 +83,7 @@ class Program:
         strides = view.dtype.itemsize, view.row_stride, view.pixel_stride
         return np.ndarray(view.shape, view.dtype, self.memory.data, start, strides)
 
-    def run(
-        self, steps: range, arrays: dict[Buffer, Floats], timed: bool = False
-    ) -> NDArray[np.int64] | None:
+    def run(self, steps: range, arrays: dict[Buffer, Floats], timed: bool = False) -> Times | None:
         """Run some of the steps, with the GIL released, on the caller's `arrays`.
 
         If `timed`, returns nanoseconds as [thread, step, (*STAGES, began, ended)].
@@ -100,23 +94,14 @@ class Program:
             self._needed[steps] = set().union(*self._needs[steps.start : steps.stop])
         for buffer in self._needed[steps]:
             array = arrays[buffer]
-            require(
-                array.dtype == np.float32 and array.nbytes == buffer.nbytes, "an array must match its buffer"
-            )
+            require(array.dtype == FLOAT and array.nbytes == buffer.nbytes, "an array must match its buffer")
             require(array.flags.c_contiguous and array.flags.aligned, "an array must be dense")
             require(array.flags.writeable or buffer not in self._written, "a target must be writeable")
             self._spaces[self.layout.spaces[buffer]] = array.ctypes.data
         times = np.zeros((self.pool.threads, len(steps), len(STAGES) + 2), np.int64) if timed else None
-        code, spaces, memory = self._addresses
-        _native.run(
-            self.pool.handle,
-            code + steps.start * STEP_BYTES,
-            len(steps),
-            spaces,
-            memory + self.layout.scratch_start,
-            self.layout.scratch_size,
-            0 if times is None else times.ctypes.data,
-        )
+        code = self._code_address + steps.start * STEP_BYTES
+        clocks = 0 if times is None else times.ctypes.data
+        _native.run(self.pool.handle, code, len(steps), *self._memory, clocks)
         return times
 
 

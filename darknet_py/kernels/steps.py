@@ -135,7 +135,4 @@ def require(condition: object, rule: str) -> None:
 
 def require_vectors(*views: View | None) -> None:
     """Kernels load whole vectors from these, so they must be in memory with a spare one at its end."""
-    require(
-        all(view.buffer.storage != Storage.CALLER for view in views if view),
-        "an NHWC tensor must be the program's own",
-    )
+    require(all(v.buffer.storage != Storage.CALLER for v in views if v), "a view must be the program's own")

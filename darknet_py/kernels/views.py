@@ -1,5 +1,6 @@
 """Memory that a program will use, described before any of it exists. Offsets and strides count bytes."""
 
+import math
 from enum import Enum
 from typing import NamedTuple
 
@@ -43,17 +44,10 @@ class View(NamedTuple):
         return cls(Buffer(height * width * stride), 0, height, width, channels, width * stride, stride, dtype)
 
     @classmethod
-    def dense(
-        cls,
-        channels: int,
-        height: int = 1,
-        width: int = 1,
-        storage: Storage = Storage.ARENA,
-        dtype: np.dtype = FLOAT,
-    ) -> "View":
+    def dense(cls, *shape: int, storage: Storage = Storage.ARENA, dtype: np.dtype = FLOAT) -> "View":
         """A new buffer with no gaps. The kernels that convert layouts read it as NCHW."""
-        buffer = Buffer(channels * height * width * dtype.itemsize, storage)
-        return cls(buffer, 0, 0, 0, 0, 0, 0, dtype).reshaped(channels, height, width)
+        buffer = Buffer(math.prod(shape) * dtype.itemsize, storage)
+        return cls(buffer, 0, 0, 0, 0, 0, 0, dtype).reshaped(*shape)
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph.constants import Constant, FilterBank
-from ..graph.nodes import Node
+from ..graph import Constant, FilterBank, Node
 from ..ops import Shape, Tensor
 from ..ops.gemm import Gemm
 from ..ops.im2col import convolve

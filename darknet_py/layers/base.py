@@ -10,9 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from ..dialects import Dialect
 from ..errors import DarknetError
 from ..formats.cfg import Section
-from ..graph.constants import Constant
-from ..graph.graph import Tracer
-from ..graph.nodes import Node
+from ..graph import Constant, Node, Tracer
 from ..ops import Shape, Tensor, as_image
 from ..ops.activations import ACTIVATIONS, ALIASES
 from ..ops.gemm import Gemm, blas

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph import operations as op
-from ..graph.constants import Constant
-from ..graph.graph import Tracer
-from ..graph.nodes import Node
+from ..graph import Constant, Node, Tracer, op
 from ..ops import Tensor
 from ..ops.activations import activate
 from ..ops.gemm import multiply
@@ -37,9 +34,8 @@ class Connected(Normalized):
         return activate(self.normalize(y.ravel()), self.activation)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        y = Node(
-            op.DenseOp(self.filter_bank(self.constants["weights"])), self.output_shape, inputs[0].reshape(-1)
-        )
+        bank = self.filter_bank(self.constants["weights"])
+        y = Node(op.DenseOp(bank), self.output_shape, inputs[0].reshape(-1))
         return self.normalized(y).activate(self.activation)
 
     @property

@@ -6,9 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph.constants import Constant, FilterBank
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Constant, FilterBank, Node, Tracer, concat
 from ..ops import Tensor
 from ..ops.activations import activate
 from ..ops.im2col import convolve
@@ -49,9 +47,8 @@ class Convolutional(Normalized):
         self.size = section.integer("size", 1, high=MAX_WINDOW)
         dilation = section.integer("dilation", 1, high=MAX_WINDOW) if self.size > 1 else 1
         strides, blurs = read_strides(section), section.flag("antialiasing")
-        self.window = self.slide(
-            self.size, (1, 1) if blurs else strides, 2 * read_padding(section, self.size), dilation
-        )
+        padding = 2 * read_padding(section, self.size)
+        self.window = self.slide(self.size, (1, 1) if blurs else strides, padding, dilation)
         self.output_shape = self.filters, *self.window.output_size
         self.blur = Blur.after(self, strides) if blurs else None
         if self.blur:
@@ -156,9 +153,8 @@ class Convolutional(Normalized):
         if down != across:
             window = f"{self.size:2d}x{self.size:2d}/{across:2d}x{down:2d} "
         else:
-            window = f"{self.size:2d} x{self.size:2d}/{across:2d}" + (
-                f"({dilation})" if dilation > 1 else "   "
-            )
+            spread = f"({dilation})" if dilation > 1 else "   "
+            window = f"{self.size:2d} x{self.size:2d}/{across:2d}{spread}"
         shapes = f"{shape_cell(self.input_shape)} -> {shape_cell((self.filters, *self.window.output_size))}"
         return f"conv{mark:2}{filters:10} {window}{shapes} {self.listed_flops / 1e9:5.3f} BF"
 

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 
 from ..formats.cfg import Section
-from ..graph import operations as op
-from ..graph.graph import Tracer
-from ..graph.nodes import Node
+from ..graph import Node, Tracer, op
 from ..ops import Tensor
 from ..ops.activations import activate
 from ..ops.normalization import standardize_groups

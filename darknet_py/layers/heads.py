@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ..graph.nodes import Node, concat
+from ..graph import Node, concat
 from ..ops import Tensor
 from .base import Context, Layer, Site
 
@@ -23,12 +23,9 @@ class Candidates(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
         classes = max(part.scores.shape[1] for part in parts)
-        if any(part.scores.shape[1] != classes for part in parts):
-            parts = [
-                part._replace(scores=np.pad(part.scores, ((0, 0), (0, classes - part.scores.shape[1]))))
-                for part in parts
-            ]
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        boxes, objectness, scores = zip(*parts, strict=True)
+        wide = [np.pad(x, [(0, 0), (0, more)]) if (more := classes - x.shape[1]) else x for x in scores]
+        return cls(*map(np.concatenate, (boxes, objectness, wide)))
 
 
 class Head(Layer):

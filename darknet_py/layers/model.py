@@ -12,8 +12,7 @@ from ..dialects import Dialect
 from ..errors import DarknetError, suggestion
 from ..formats.cfg import Section
 from ..formats.weights import VALUE_BYTES, Header
-from ..graph.graph import Graph, Tracer
-from ..graph.nodes import attribute
+from ..graph import Graph, Tracer, attribute
 from ..liveness import releases
 from ..ops import Shape
 from .base import INPUT, Layer, Parameters, Site, SizeError, in_words
@@ -165,9 +164,8 @@ def build_model(sections: list[Section], dialect: Dialect, size: tuple[int, int]
 
 
 def _input_shape(net: Section, size: tuple[int, int] | None) -> Shape:
-    channels, height, width, inputs = (
-        net.integer(key, 0, low=0) for key in ("channels", "height", "width", "inputs")
-    )
+    keys = "channels", "height", "width", "inputs"
+    channels, height, width, inputs = (net.integer(key, 0, low=0) for key in keys)
     if size and not channels:
         raise net.fault(None, "this network takes a flat vector, so it has no size to set")
     width, height = size or (width, height)

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph import operations as op
-from ..graph.constants import ZERO, Constant, FilterBank
-from ..graph.graph import Tracer
-from ..graph.nodes import Node
+from ..graph import ZERO, Constant, FilterBank, Node, Tracer, op
 from ..ops import Tensor, as_image
 from ..ops.normalization import batch_norm_affine
 from ..timing import span
@@ -40,11 +37,7 @@ class Normalized(Layer):
 
     def filter_bank(self, weights: Constant) -> FilterBank:
         """With the biases, unless batch norm adds them."""
-        return (
-            FilterBank(weights)
-            if self.batch_normalize
-            else FilterBank(weights, biases=self.constants["biases"])
-        )
+        return FilterBank(weights, biases=ZERO if self.batch_normalize else self.constants["biases"])
 
     def normalized(self, x: Node) -> Node:
         if not self.batch_normalize:

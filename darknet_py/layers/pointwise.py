@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Node, Tracer, concat
 from ..ops import Tensor
 from ..ops.activations import activate, logistic
 from .base import Context, Layer, Site
@@ -20,10 +19,8 @@ class Dropout(Identity):
     type = "dropout"
 
     def rows(self) -> Iterator[str]:
-        p, count = (
-            self.section.number("probability", self.dialect.pick(pjreddie=0.5, alexeyab=0.2)),
-            self.inputs,
-        )
+        count = self.inputs
+        p = self.section.number("probability", self.dialect.pick(pjreddie=0.5, alexeyab=0.2))
         yield self.dialect.pick(
             pjreddie=f"dropout       p = {p:.2f}{'':15}{count:4d}  ->  {count:4d}",
             alexeyab=f"dropout    p = {p:.3f}{'':8}{count:4d}  ->   {count:4d}",

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph.graph import Tracer
-from ..graph.nodes import Node
+from ..graph import Node, Tracer
 from ..ops import Tensor
 from ..ops.pooling import LOWEST, max_pool, mean_pool
 from .antialiasing import Blur, read_strides
@@ -33,11 +32,8 @@ class _WindowPool(Layer):
 
     def rows(self) -> Iterator[str]:
         size, (down, across) = self.size, self.window.strides
-        window = (
-            f" {size:2d}x{size:2d}/{across:2d}  "
-            if down == across
-            else f"{size:2d}x{size:2d}/{across:2d}x{down:2d}"
-        )
+        window = f"{size:2d}x{size:2d}/{across:2d}"
+        window = f" {window}  " if down == across else f"{window}x{down:2d}"
         unblurred = self.output_shape[0], *self.window.output_size
         shapes = f"{shape_cell(self.input_shape)} -> {shape_cell(unblurred)}"
         yield self.dialect.pick(

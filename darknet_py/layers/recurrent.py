@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Node, Tracer, concat
 from ..ops import Shape, Tensor
 from ..ops.activations import activate, logistic
 from .base import Context, GemmShape, Layer, Parameters, Site, in_words
@@ -195,9 +194,7 @@ class Lstm(Recurrent):
 
         def gate(name: str, cell: Tensor) -> Tensor:
             reads = {f"input_{name}": x, f"state_{name}": hidden, f"cell_{name}": cell}
-            first, *rest = (
-                self.run(part, context, read) for part, read in reads.items() if part in self.parts
-            )
+            first, *rest = (self.run(part, context, reads[part]) for part in reads if part in self.parts)
             return sum(rest, first)
 
         update = activate(gate("g", cell), self.cell_activation)
@@ -219,9 +216,8 @@ class Lstm(Recurrent):
             first, *rest = (parts[part].traced(tracer, read) for part, read in reads.items() if part in parts)
             return sum(rest, first).activate(activation)
 
-        cell = gate("f", previous) * previous + gate("i", previous) * gate(
-            "g", previous, self.cell_activation
-        )
+        update = gate("g", previous, self.cell_activation)
+        cell = gate("f", previous) * previous + gate("i", previous) * update
         tracer.remember(previous, cell.map("clip", -limit, limit) if limit < np.inf else cell)
         output = tracer.remember(hidden, gate("o", cell) * cell.activate(self.cell_activation))
         if self.shortcut:

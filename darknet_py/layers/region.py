@@ -6,22 +6,13 @@ import numpy as np
 
 from ..formats.cfg import Section
 from ..formats.tree import Tree
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Node, Tracer, concat
 from ..ops import Tensor
 from ..ops.activations import logistic
 from ..ops.softmax import path_products, softmax, softmax_by_group
+from . import heads
 from .base import Context, Site
-from .heads import (
-    LARGEST_EXPONENT,
-    MAX_ANCHORS,
-    Candidates,
-    Head,
-    above,
-    anchored_sizes,
-    by_cell,
-    image_centres,
-)
+from .heads import MAX_ANCHORS, Candidates, Head
 from .softmax import read_class_tree, tree_softmax
 
 
@@ -65,7 +56,7 @@ class Region(Head):
         return (y if self.dialect.region_interleaved else y.transpose(1, 2, 0)).reshape(self.output_shape)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        interleaved, rows = self.dialect.region_interleaved, by_cell(inputs[0], self.entries)
+        interleaved, rows = self.dialect.region_interleaved, heads.by_cell(inputs[0], self.entries)
         centre, geometry = rows[:, :2], rows[:, 2 : self.coords]
         objectness, classes = rows[:, self.coords : self.coords + 1], rows[:, self.coords + 1 :]
         if not self.background:
@@ -97,12 +88,12 @@ class Region(Head):
 
         offsets = logistic(entries[:, :2]) if interleaved else entries[:, :2]
         centres = (np.stack([columns, rows], axis=1) + offsets) / (width, height)
-        sizes = np.exp(np.minimum(entries[:, 2:4], LARGEST_EXPONENT)) * self.anchors[anchors]
+        sizes = np.exp(np.minimum(entries[:, 2:4], heads.LARGEST_EXPONENT)) * self.anchors[anchors]
         boxes = np.hstack([centres, sizes]).astype(np.float32)
         classes = entries[:, self.coords + 1 :]
         if self.tree:
             return Candidates(boxes, objectness, self._tree_scores(self.tree, classes, objectness, hier))
-        return Candidates(boxes, objectness, above(objectness[:, None] * classes, thresh))
+        return Candidates(boxes, objectness, heads.above(objectness[:, None] * classes, thresh))
 
     def decode_graph(self, output: Node) -> tuple[Node, Node]:
         if self.tree:
@@ -110,11 +101,10 @@ class Region(Head):
                 "tree", f"layer {self.index} [region] walks a tree for each box; leave out -decode"
             )
         interleaved = self.dialect.region_interleaved
-        rows = output.reshape(-1, self.entries) if interleaved else by_cell(output, self.entries)
+        rows = output.reshape(-1, self.entries) if interleaved else heads.by_cell(output, self.entries)
         offsets = rows[:, :2].activate("logistic" if interleaved else "linear")
-        boxes = concat(
-            [image_centres(offsets, *self.input_shape[1:]), anchored_sizes(rows[:, 2:4], self.anchors)], 1
-        )
+        centres = heads.image_centres(offsets, *self.input_shape[1:])
+        boxes = concat([centres, heads.anchored_sizes(rows[:, 2:4], self.anchors)], 1)
         objectness, scores = rows[:, self.coords : self.coords + 1], rows[:, self.coords + 1 :]
         if self.ignores_doubtful:
             objectness *= objectness.map("above", float(np.nextafter(np.float32(0.5), np.float32(0))))
@@ -194,7 +184,7 @@ class Detection(Head):
 
     def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
         classes, objectness, geometry = self._blocks(output.ravel())
-        scores = above(objectness[:, :, None] * classes[:, None], thresh)
+        scores = heads.above(objectness[:, :, None] * classes[:, None], thresh)
         cells, _ = found = np.nonzero(scores.any(axis=2))
         boxes = geometry.reshape(len(geometry), self.boxes, -1)[found][:, :4].copy()
         boxes[:, :2] = (boxes[:, :2] + np.stack([cells % self.side, cells // self.side], axis=1)) / self.side
@@ -206,7 +196,7 @@ class Detection(Head):
         first, second = cells * self.classes, cells * (self.classes + self.boxes)
         scores = output[first:second].reshape(cells, -1, 1) * output[:first].reshape(cells, 1, -1)
         geometry = output[second:].reshape(-1, self.coords)
-        centres, sizes = image_centres(geometry[:, :2], self.side, self.side), geometry[:, 2:4]
+        centres, sizes = heads.image_centres(geometry[:, :2], self.side, self.side), geometry[:, 2:4]
         return concat([centres, sizes * sizes if self.sqrt else sizes], 1), scores.reshape(-1, self.classes)
 
     def rows(self) -> Iterator[str]:

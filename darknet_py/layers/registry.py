@@ -1,17 +1,8 @@
 """Every layer type, by the names that its section goes by."""
 
-from . import (
-    connected,
-    convolutional,
-    normalization,
-    pointwise,
-    pooling,
-    recurrent,
-    region,
-    reshaping,
-    routing,
-)
+from . import connected, normalization, pointwise, pooling, recurrent, region, reshaping, routing
 from .base import Layer
+from .convolutional import Convolutional
 from .groupnorm import GroupNorm
 from .resize import Coordinates, Resize
 from .softmax import Softmax
@@ -19,8 +10,7 @@ from .solo import Solo
 from .yolo import GaussianYolo, Yolo
 
 LAYER_TYPES: tuple[type[Layer], ...] = (
-    convolutional.Convolutional,
-    *(connected.Connected, connected.Local, connected.Deconvolutional),
+    *(Convolutional, connected.Connected, connected.Local, connected.Deconvolutional),
     *(normalization.BatchNorm, normalization.LocalResponseNorm, normalization.L2Norm),
     *(pooling.MaxPool, pooling.AvgPool, pooling.LocalAvgPool),
     *(routing.Route, routing.Shortcut, routing.ScaleChannels, routing.Sam),

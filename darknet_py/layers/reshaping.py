@@ -6,9 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph import operations as op
-from ..graph.graph import Tracer
-from ..graph.nodes import Node
+from ..graph import Node, Tracer, op
 from ..ops import Shape, Tensor
 from .base import MAX_STEP, Context, Layer, Site, in_words, shape_cell
 
@@ -47,10 +45,9 @@ class Upsample(Layer):
         return inputs[0].pool("mean", window) * (self.scale * self.stride**2)
 
     def rows(self) -> Iterator[str]:
-        label = ("downsample" if self.reverse else "upsample").ljust(
-            self.dialect.pick(pjreddie=19, alexeyab=24)
-        )
-        yield f"{label}{self.stride:2d}x  {self.shapes_cell()}"
+        label = "downsample" if self.reverse else "upsample"
+        width = self.dialect.pick(pjreddie=19, alexeyab=24)
+        yield f"{label:{width}}{self.stride:2d}x  {self.shapes_cell()}"
 
 
 class Reorg3d(Layer):

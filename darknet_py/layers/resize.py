@@ -5,10 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph import operations as op
-from ..graph.constants import Constant
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Constant, Node, Tracer, concat, op
 from ..ops import Tensor, as_image
 from ..ops.bilinear import resize_bilinear
 from .base import Context, Layer, Site

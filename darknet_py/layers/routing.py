@@ -5,10 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph import operations as op
-from ..graph.constants import Constant
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Constant, Node, Tracer, concat, op
 from ..ops import Shape, Tensor, as_image
 from ..ops.activations import activate, shares_of_sum
 from .base import Context, Layer, Parameters, Site, in_words, shape_cell

@@ -7,8 +7,7 @@ import numpy as np
 from ..formats.cfg import Section
 from ..formats.lists import resolve
 from ..formats.tree import Tree, parse_tree, read_tree
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Node, Tracer, concat
 from ..ops import Tensor, as_image
 from ..ops.softmax import softmax, softmax_by_group
 from .base import Context, Layer, Site

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Node, Tracer, concat
 from ..ops import Tensor, as_image
 from .base import Context, Layer, Site, in_words
 from .routing import Joining

@@ -7,22 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph import operations as op
-from ..graph.graph import Tracer
-from ..graph.nodes import Node, concat
+from ..graph import Node, Tracer, concat, op
 from ..ops import Tensor, as_image
 from ..ops.activations import logistic
+from . import heads
 from .base import Context, Site
-from .heads import (
-    LARGEST_EXPONENT,
-    MAX_ANCHORS,
-    Candidates,
-    Head,
-    above,
-    anchored_sizes,
-    by_cell,
-    image_centres,
-)
+from .heads import MAX_ANCHORS, Candidates, Head
 
 
 class Yolo(Head):
@@ -95,20 +85,20 @@ class Yolo(Head):
         boxes = np.empty((len(cells), 4), np.float32)
         boxes[:, :2] = (cells[:, 1::-1] + entries[:, self.centre_entries]) / self.input_shape[:0:-1]
         sizes = entries[:, self.size_entries]
-        growth = 4 * sizes * sizes if self.new_coords else np.exp(np.minimum(sizes, LARGEST_EXPONENT))
+        growth = 4 * sizes * sizes if self.new_coords else np.exp(np.minimum(sizes, heads.LARGEST_EXPONENT))
         boxes[:, 2:] = growth * self.anchors[cells[:, 2]]
         objectness = entries[:, self.objectness_entry]
         scores = objectness[:, None] * entries[:, self.objectness_entry + 1 :]
         self._refine(boxes, scores, entries)
-        return Candidates(boxes, objectness, above(scores, thresh))
+        return Candidates(boxes, objectness, heads.above(scores, thresh))
 
     def _refine(self, boxes: Tensor, scores: Tensor, entries: Tensor) -> None:
         pass
 
     def decode_graph(self, output: Node) -> tuple[Node, Node]:
-        rows, first_class = by_cell(output, self.entries), self.objectness_entry + 1
-        centres = image_centres(rows[:, self.centre_entries], *self.input_shape[1:])
-        sizes = anchored_sizes(rows[:, self.size_entries], self.anchors, self.new_coords)
+        rows, first_class = heads.by_cell(output, self.entries), self.objectness_entry + 1
+        centres = heads.image_centres(rows[:, self.centre_entries], *self.input_shape[1:])
+        sizes = heads.anchored_sizes(rows[:, self.size_entries], self.anchors, self.new_coords)
         return concat([centres, sizes], 1), rows[:, first_class - 1 : first_class] * rows[:, first_class:]
 
 
@@ -131,7 +121,7 @@ class GaussianYolo(Yolo):
 
     def decode_graph(self, output: Node) -> tuple[Node, Node]:
         boxes, scores = super().decode_graph(output)
-        doubt = by_cell(output, self.entries)[:, self.uncertainty_entries].reduce("mean", 1)
+        doubt = heads.by_cell(output, self.entries)[:, self.uncertainty_entries].reduce("mean", 1)
         return boxes + (boxes[:, 2:] * self.centre_shift).pad((0, 0), (0, 2)), scores * doubt.scaled(-1, 1)
 
     def rows(self) -> Iterator[str]:

@@ -27,7 +27,7 @@ if not kernels.available():
 
 ISA = kernels.isas()[0]
 CPU = Target(ISA.features, 1, 1 << 20)
-NHWC, NCHW = View.nhwc(8, 4, 6), View.dense(8, 4, 6, Storage.CALLER)
+NHWC, NCHW = View.nhwc(8, 4, 6), View.dense(8, 4, 6, storage=Storage.CALLER)
 THREE = Axis(3, 1, 1)
 
 
@@ -78,7 +78,7 @@ def test_a_chain_of_layers_takes_two_buffers_of_room():
 
 
 def convolution_steps(algorithm, missing_weights=0, missing_biases=0, **changes):
-    source = View.dense(3, 4, 6, Storage.CALLER) if isinstance(algorithm, Stem) else NHWC
+    source = View.dense(3, 4, 6, storage=Storage.CALLER) if isinstance(algorithm, Stem) else NHWC
     conv = Convolution(source, View.nhwc(8, 4, 6), THREE, THREE)._replace(**changes)
     weights = View.dense(algorithm.weights_size(conv) - missing_weights)
     return algorithm.steps(
@@ -153,8 +153,8 @@ EIGHT, SEVEN = (View.dense(8),) * 2, (View.dense(7),) * 2
         (operations.multiply, (NHWC, SHORT, NHWC, LINEAR)),
         (operations.pool, (NARROW, NHWC, THREE, THREE)),
         (operations.resize, (NARROW, NHWC)),
-        (operations.normalize_groups, (NHWC, NHWC, EIGHT, 3, 1e-5, LINEAR)),
-        (operations.normalize_groups, (NHWC, NHWC, SEVEN, 2, 1e-5, LINEAR)),
+        (operations.normalize_groups, ((NHWC, NHWC, *EIGHT), 3, 1e-5, LINEAR)),
+        (operations.normalize_groups, ((NHWC, NHWC, *SEVEN), 2, 1e-5, LINEAR)),
         (operations.from_nchw, (NCHW, SHORT)),
         (operations.to_nchw, (NCHW, NCHW)),
         (operations.to_nchw, (NHWC, NCHW, (*EIGHT, SEVEN[0]))),

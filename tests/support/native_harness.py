@@ -72,7 +72,8 @@ def _compare(case, isa, threads, program):
     def choose(conv, *more):
         return (case.algorithm and case.algorithm(conv, isa)) or choice.dense(conv, *more)
 
-    backend = NativeBackend(model, outputs, Target(isa.features, threads, case.l2_bytes), choose, program)
+    backend_type = type("Checked", (NativeBackend,), {"program_type": staticmethod(program)})
+    backend = backend_type(model, outputs, Target(isa.features, threads, case.l2_bytes), choose)
     reference, steps = ReferenceBackend(model, outputs), backend.program.steps
     assert not case.planned or case.planned(steps), "the plan is not the one that this case tests"
     tolerance = WINOGRAD_TOLERANCE if any(s.kernel == Kernel.CONVOLVE_WINOGRAD for s in steps) else TOLERANCE

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...graph.operations import Origin
-from ...kernels import Target, choice, host_target
+from ...kernels import Target, host_target
+from ...kernels.choice import Choice, dense
 from ...kernels.program import Pool, Program
 from ...kernels.steps import Step
 from ...kernels.views import Buffer, Storage, View
@@ -22,6 +23,8 @@ from .lowering import Planned, plan_graph
 from .plan import Action
 from .spans import add_spans
 
+_Arrays = dict[Buffer, Tensor]  # the caller's
+
 
 class _Segment(NamedTuple):
     """Steps that C runs in one call."""
@@ -30,9 +33,7 @@ class _Segment(NamedTuple):
     layers: list[Origin]  # of each step
 
 
-def plan_model(
-    model: Model, outputs: Sequence[int], cpu: Target, choose: choice.Choice = choice.dense
-) -> Planned:
+def plan_model(model: Model, outputs: Sequence[int], cpu: Target, choose: Choice = dense) -> Planned:
     """The heads' inputs stay where they lie, since boxes are decoded from there."""
     peeked = [model.layers[index].sources[0] for index in outputs if isinstance(model.layers[index], Head)]
     return plan_graph(model.graph([*outputs, *peeked]), cpu, choose, len(peeked))
@@ -49,20 +50,13 @@ def describe_plan(model: Model, threads: int | None = None) -> dict[int, str]:
 
 class NativeBackend(Backend):
     name = "native"
+    program_type = Program
 
-    def __init__(
-        self,
-        model: Model,
-        outputs: Sequence[int],
-        cpu: Target,
-        choose: choice.Choice = choice.dense,
-        program_type: type[Program] = Program,
-    ) -> None:
+    def __init__(self, model: Model, outputs: Sequence[int], cpu: Target, choose: Choice = dense) -> None:
         super().__init__(model, outputs)
-        plan, body, self._results, self._head_inputs, self._states = planned = plan_model(
-            model, outputs, cpu, choose
-        )
-        self.program = program_type(plan.steps, plan.layout(planned.kept), Pool(cpu.threads))
+        planned = plan_model(model, outputs, cpu, choose)
+        plan, body, self._results, self._head_inputs, self._states = planned
+        self.program = self.program_type(plan.steps, plan.layout(planned.kept), Pool(cpu.threads))
         with ThreadPoolExecutor(cpu.threads) as loading:
             list(loading.map(lambda load: load(self.program), plan.loaders))
         self.program.run(range(len(plan.setup)), {})
@@ -83,7 +77,7 @@ class NativeBackend(Backend):
         """Boxes are decoded where the heads' inputs lie, so cells with no object are never copied."""
         found = []
         for slot, image in enumerate(batch):
-            arrays: dict[Buffer, Tensor] = {}
+            arrays: _Arrays = {}
             with span("forward_network"):
                 self._run(self._body, image, self.context(slot), arrays)
             with span("get_network_boxes"):
@@ -94,13 +88,11 @@ class NativeBackend(Backend):
                 found.append(Candidates.joined(parts))
         return found
 
-    def _run(
-        self, segments: list[_Segment | Action], image: Tensor, context: Context, arrays: dict[Buffer, Tensor]
-    ) -> None:
+    def _run(self, parts: list[_Segment | Action], image: Tensor, context: Context, arrays: _Arrays) -> None:
         arrays[self._input.buffer], recording = image, current_span()
         for place, view in enumerate(self._recalled):
             arrays[view.buffer] = context.state.get(place, np.zeros(view.size, np.float32))
-        for segment in segments:
+        for segment in parts:
             if isinstance(segment, Action):
                 self._run_in_numpy(segment, arrays)
             elif (times := self.program.run(segment.steps, arrays, timed=bool(recording))) is not None:
@@ -108,7 +100,7 @@ class NativeBackend(Backend):
         for place, view in enumerate(self._states):
             context.state[place] = self._nchw(view, arrays).copy()
 
-    def _run_in_numpy(self, action: Action, arrays: dict[Buffer, Tensor]) -> None:
+    def _run_in_numpy(self, action: Action, arrays: _Arrays) -> None:
         layer, work = action
         assert not isinstance(work, Step)
         with span(layer_span_name(layer), layer.index), np.errstate(all="ignore"):
@@ -116,7 +108,7 @@ class NativeBackend(Backend):
             result = work.function(*(self._nchw(view, arrays).reshape(x.shape) for view, x in sources))
             self.program.values(work.target).reshape(work.node.shape)[...] = result
 
-    def _nchw(self, view: View, arrays: dict[Buffer, Tensor]) -> Tensor:
+    def _nchw(self, view: View, arrays: _Arrays) -> Tensor:
         return arrays[view.buffer] if view.buffer.storage == Storage.CALLER else self.program.values(view)
 
 

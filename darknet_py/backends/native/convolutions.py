@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph import operations as op
-from ...graph.constants import ONE, FilterBank
-from ...graph.nodes import Node
+from ...graph import ONE, FilterBank, Node, op
 from ...graph.passes import is_alias
 from ...kernels import choice, operations
 from ...kernels.convolution import Algorithm, Convolution, Depthwise, Stem
@@ -30,15 +28,14 @@ class _Part(NamedTuple):
 
 def plan_dense(plan: Plan, node: Node, bank: FilterBank, activation: Activation) -> None:
     conv = Convolution(plan.nchw(node.inputs[0]), plan.produce(node), activation=activation)
-    _emit(plan, bank, conv, choice.im2col_gemm(conv, plan.cpu))
+    _emit(plan, bank, conv, choice.im2col_gemm(conv, plan.cpu), 1, 1)
 
 
 def plan_convolution(plan: Plan, node: Node, operation: op.ConvOp, fused: op.FusedOp) -> str:
     x, (bank, (rows, columns, _, size)) = node.inputs[0], operation
     filters, groups = len(node), len(x) // bank.weights.shape[1]
-    is_stem = (
-        x is plan.graph.input and groups == 1 and not fused.residual and Stem.suits(len(x), rows, columns)
-    )
+    is_first = x is plan.graph.input and not fused.residual
+    is_stem = is_first and groups == 1 and Stem.suits(len(x), rows, columns)
     source, activation = plan.nchw(x) if is_stem else plan.nhwc(x), KERNEL_ACTIVATIONS[fused.activation]
     conv = Convolution(source, plan.buffer_of(node), rows, columns, activation, pooled=fused.pooled)
     if fused.residual:
@@ -59,11 +56,9 @@ def plan_convolution(plan: Plan, node: Node, operation: op.ConvOp, fused: op.Fus
         conv = conv._replace(target=View.nhwc(filters, *size), pooled=False)
     _emit(plan, bank, conv, algorithm, groups, merged)
     if conv.target != target:
-        pooling_layer, halve = (plan.layer, *fused.absorbed)[-1], Axis(2, 2)
-        plan.actions.append(
-            Action(pooling_layer, operations.pool(plan.cpu, conv.target, target, halve, halve))
-        )
-        plan.note("pooling", pooling_layer)
+        layer, halve = (plan.layer, *fused.absorbed)[-1], Axis(2, 2)
+        plan.actions.append(Action(layer, operations.pool(plan.cpu, conv.target, target, halve, halve)))
+        plan.note("pooling", layer)
     epilogue = ["batch norm"] * (bank.gains is not ONE) + [fused.activation] * (fused.activation != "linear")
     return " + ".join([f"{algorithm.describe(conv)} ({algorithm.isa.name})", *epilogue])
 
@@ -87,22 +82,18 @@ def _group_range(conv: Convolution, groups: int, first: int, count: int) -> Conv
     return conv._replace(source=part(conv.source), target=part(conv.target), shortcut=shortcut)
 
 
-def _emit(
-    plan: Plan, bank: FilterBank, conv: Convolution, algorithm: Algorithm, groups: int = 1, merged: int = 1
-) -> None:
+def _emit(plan: Plan, bank: FilterBank, conv: Convolution, way: Algorithm, groups: int, merged: int) -> None:
     unpacked = []
     for first in range(0, groups, merged):
         count, width = min(merged, groups - first), conv.target.channels // groups
         part = _group_range(conv, groups, first, count)
-        packing = bank, first, count, type(algorithm), algorithm.panel
+        packing = bank, first, count, type(way), way.panel
         if packing not in plan.packed:
-            weights = View.dense(algorithm.weights_size(part), storage=Storage.CONSTANT)
-            biases = View.dense(algorithm.panels(part) * algorithm.panel, storage=Storage.CONSTANT)
+            weights = View.dense(way.weights_size(part), storage=Storage.CONSTANT)
+            biases = View.dense(way.panels(part) * way.panel, storage=Storage.CONSTANT)
             plan.packed[packing] = weights, biases
-            unpacked.append(
-                _Part(algorithm, slice(first * width, (first + count) * width), count, weights, biases)
-            )
-        once, each_pass = algorithm.steps(part, *plan.packed[packing])
+            unpacked.append(_Part(way, slice(first * width, (first + count) * width), count, weights, biases))
+        once, each_pass = way.steps(part, *plan.packed[packing])
         plan.setup += once
         plan.stored_winograd_bytes += sum(step.target.nbytes for step in once)
         plan.emit(*each_pass)
@@ -114,11 +105,7 @@ def _packer(bank: FilterBank, parts: list[_Part]) -> Callable[[Program], None]:
     def pack(program: Program) -> None:
         weights, scales, shifts = bank.read()
         for algorithm, filters, groups, packed, biases in parts:
-            dense = (
-                weights[filters]
-                if isinstance(algorithm, Depthwise)
-                else _block_diagonal(weights[filters], groups)
-            )
+            dense = _block_diagonal(weights[filters], 1 if isinstance(algorithm, Depthwise) else groups)
             with np.errstate(all="ignore"):
                 algorithm.pack(dense, scales[filters], program.values(packed))
             program.values(biases)[:] = 0

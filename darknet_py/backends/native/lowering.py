@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ...graph import operations as op
-from ...graph.constants import Constant
-from ...graph.graph import Graph
-from ...graph.nodes import Node, topological_order
+from ...graph import Constant, Graph, Node, op
+from ...graph.nodes import topological_order
 from ...graph.passes import as_fused, fold_batch_norm, fuse
 from ...kernels import Target, choice, operations
 from ...kernels.steps import KERNEL_ACTIVATIONS, LINEAR
@@ -45,9 +43,8 @@ def plan_graph(graph: Graph, cpu: Target, choose: choice.Choice = choice.dense, 
     where = [(plan.as_nhwc.get(node) or plan.as_nchw[node], node in plan.as_nhwc) for node in peeked]
     state_views, body = [_copied_out(plan, node, Storage.ARENA) for node in states], len(plan.actions)
     _lower(plan, plan.graph.nodes[early:])
-    planned = Planned(
-        plan, body, [_copied_out(plan, node, Storage.CALLER) for node in results], where, state_views
-    )
+    result_views = [_copied_out(plan, node, Storage.CALLER) for node in results]
+    planned = Planned(plan, body, result_views, where, state_views)
     fuse_depthwise_blocks(plan, planned.kept)
     return planned
 
@@ -136,15 +133,13 @@ def _with_kernels(plan: Plan, node: Node, fused: op.FusedOp) -> str | None:
         case op.ReduceOp("mean", (1, 2)):
             return _pool(plan, node, Axis(x.shape[1]), Axis(x.shape[2]), mean=True)
         case op.GroupNormOp(scales, biases, groups, epsilon):
-            source, affine = strided(x), plan.constants(node.shape[:1], scales, biases)
-            plan.emit(
-                *operations.normalize_groups(
-                    cpu, source, plan.produce(node), affine, groups, epsilon, activation
-                )
-            )
+            views = strided(x), plan.produce(node), *plan.constants(node.shape[:1], scales, biases)
+            plan.emit(*operations.normalize_groups(cpu, views, groups, epsilon, activation))
             return "moments, then scale and shift"
         case op.SquashOp() as squash:
-            _squash(plan, node, squash)
+            source, head = plan.nhwc(x), plan.constants(node.shape[:1], *map(Constant.of, squash))
+            target = plan.produce_nchw(node, Storage.ARENA if plan.graph.readers[node] else Storage.CALLER)
+            plan.emit(operations.to_nchw(cpu, source, target, head))
             return "logistic, while copying out"
     return None
 
@@ -168,9 +163,3 @@ def _pool(plan: Plan, node: Node, rows: Axis, columns: Axis, mean: bool) -> str:
         source, columns = halfway, Axis()
     plan.emit(operations.pool(plan.cpu, source, target, rows, columns, mean))
     return "separable pooling" if rows.size >= _SEPARABLE_FROM else "pooling"
-
-
-def _squash(plan: Plan, node: Node, squash: op.SquashOp) -> None:
-    source, head = plan.nhwc(node.inputs[0]), plan.constants(node.shape[:1], *map(Constant.of, squash))
-    storage = Storage.ARENA if plan.graph.readers[node] else Storage.CALLER
-    plan.emit(operations.to_nchw(plan.cpu, source, plan.produce_nchw(node, storage), head))

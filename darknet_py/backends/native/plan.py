@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph import operations as op
-from ...graph.constants import Constant, read
+from ...graph import Constant, Graph, Node, op
+from ...graph.constants import read
 from ...graph.evaluator import numpy_function
-from ...graph.graph import Graph
-from ...graph.nodes import Node
 from ...graph.passes import place_concatenations
 from ...kernels import Target, operations
 from ...kernels.choice import Choice
@@ -56,7 +54,7 @@ class Plan:
         self.packed: dict[tuple[object, ...], tuple[View, View]] = {}  # weights and biases, for sharing
         self.stored_winograd_bytes = 0
         self.as_nhwc: dict[Node, View] = {}
-        self.as_nchw = {node: View.dense(*image_shape(node), Storage.CALLER) for node in graph.inputs}
+        self.as_nchw = {node: View.dense(*image_shape(node), storage=Storage.CALLER) for node in graph.inputs}
         self._buffers: dict[Node, View] = {}
 
     def emit(self, *works: Step | InNumPy) -> None:
@@ -68,7 +66,7 @@ class Plan:
 
     def constants(self, shape: tuple[int, ...], *constants: Constant) -> list[View]:
         """NHWC views of this shape, over which the constants are broadcast at load."""
-        views = [View.dense(*as_image(shape), Storage.CONSTANT) for _ in constants]
+        views = [View.dense(*as_image(shape), storage=Storage.CONSTANT) for _ in constants]
 
         def load(program: Program) -> None:
             for view, values in zip(views, read(*constants), strict=True):
@@ -109,7 +107,7 @@ class Plan:
         return self.as_nhwc[node]
 
     def produce_nchw(self, node: Node, storage: Storage = Storage.ARENA) -> View:
-        self.as_nchw[node] = View.dense(*image_shape(node), storage, node.dtype)
+        self.as_nchw[node] = View.dense(*image_shape(node), storage=storage, dtype=node.dtype)
         return self.as_nchw[node]
 
     @property

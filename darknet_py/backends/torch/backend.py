@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from ...errors import DarknetError
+from ...graph import Graph, Node, attribute, concat
 from ...graph.decomposition import decompose
-from ...graph.nodes import Node, attribute, concat
 from ...graph.passes import fold_batch_norm
 from ...layers.heads import Candidates, by_cell, stacked
 from ...layers.model import Model
@@ -41,17 +41,13 @@ class TorchBackend(Backend):
         with reporting_exhaustion(device, "for the weights"):
             self._forward, self._tabulate = runner(graph.outputs), None
             if self._yolos and self._yolos == self.heads:
-                self._tabulate = runner(
-                    _box_table(dict(zip(outputs, graph.outputs, strict=True)), self._yolos)
-                )
+                self._tabulate = runner(_box_table(graph, self.outputs, self._yolos))
         self._state_shapes = [state.before.shape for state in graph.states]
         self.reset()
 
     def reset(self) -> None:
         # Each has a row for every place in the batch that has been used.
-        self._states = [
-            torch.zeros(0, *shape, dtype=torch.float32, device=self.device) for shape in self._state_shapes
-        ]
+        self._states = [torch.zeros(0, *shape, device=self.device).float() for shape in self._state_shapes]
 
     def forward(self, batch: Tensor) -> list[Tensor]:
         if not len(batch):
@@ -99,19 +95,14 @@ class TorchBackend(Backend):
         if self.half and not torch.stack([result.sum() for result in results]).sum().isfinite():
             raise DarknetError(f"the values inside {self.model.cfg_path} overflow float16; leave out -half")
         wanted = len(results) - len(states)
-        self._states = [
-            torch.cat([update, state[count:]]) for state, update in zip(states, results[wanted:], strict=True)
-        ]
+        self._states = [torch.cat([new, states[at][count:]]) for at, new in enumerate(results[wanted:])]
         return results[:wanted]
 
 
-def _box_table(outputs: dict[int, Node], heads: Sequence[Yolo]) -> list[Node]:
+def _box_table(graph: Graph, indices: list[int], heads: Sequence[Yolo]) -> list[Node]:
     """The outputs of all the heads as [boxes, entries], in Darknet's order, and each box's objectness."""
-    tables = [by_cell(outputs[head.index], head.entries) for head in heads]
+    tables = [by_cell(graph.outputs[indices.index(head.index)], head.entries) for head in heads]
     columns = [slice(head.objectness_entry, head.objectness_entry + 1) for head in heads]
-    results = [
-        stacked(tables),
-        concat([table[:, column] for table, column in zip(tables, columns, strict=True)]),
-    ]
+    results = [stacked(tables), concat([table[:, at] for table, at in zip(tables, columns, strict=True)])]
     attribute(heads[-1], *results)
     return results

@@ -59,9 +59,7 @@ def our_settings(device: torch.device, threads: int | None) -> Iterator[None]:
         wanted = [(owner, "fp32_precision", "ieee") for owner in (backends.cudnn.conv, backends.cuda.matmul)]
         wanted.append((backends.cudnn, "benchmark", True))
     elif device.type == "cpu":
-        wanted = [
-            (owner, "fp32_precision", "ieee") for owner in (backends.mkldnn.conv, backends.mkldnn.matmul)
-        ]
+        wanted = [(part, "fp32_precision", "ieee") for part in (backends.mkldnn.conv, backends.mkldnn.matmul)]
     with _settings_lock, torch.autocast(device.type, enabled=False):
         found = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
         found_threads = torch.get_num_threads()

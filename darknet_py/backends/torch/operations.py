@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...graph import operations as op
-from ...graph.constants import ONE, ZERO, Constant, FilterBank
-from ...graph.nodes import Node
+from ...graph import ONE, ZERO, Constant, FilterBank, Node, op
 from ...window import Window
 
 Function = Callable[..., Tensor]

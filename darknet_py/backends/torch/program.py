@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ...graph.constants import Constant, FilterBank, read
-from ...graph.graph import Graph
-from ...graph.nodes import Node
+from ...graph import Constant, FilterBank, Graph, Node
+from ...graph.constants import read
 from ...graph.operations import Origin
 from ...liveness import releases
 from ...ops import Tensor
@@ -38,9 +37,7 @@ class DeviceConstants:
             raise layer.section.fault(
                 None, f"the weights of layer {layer.index} are too large for float16; leave out -half"
             )
-        return channels_last(
-            torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device, dtype)
-        )
+        return channels_last(torch.from_numpy(np.require(array, None, ["C", "W"])).to(self.device, dtype))
 
 
 def channels_last(x: torch.Tensor) -> torch.Tensor:

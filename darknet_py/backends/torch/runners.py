@@ -43,15 +43,13 @@ class Replayed:
         self._graphs: dict[tuple[int, bool], _Graph] = {}  # the most recently used is last
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        key = len(inputs[0]), current_span() is not None
+        key = len(inputs[0]), (timed := current_span() is not None)
         with torch.cuda.device(self._device):
             if (graph := self._graphs.pop(key, None)) is None:
                 if len(self._graphs) == _MOST_GRAPHS:
                     del self._graphs[next(iter(self._graphs))]
                 with span("capture_graph"), our_settings(self._device, None):
-                    graph = _Graph(
-                        self._program, [x.to(self._device, copy=True) for x in inputs], timed=key[1]
-                    )
+                    graph = _Graph(self._program, [x.to(self._device, copy=True) for x in inputs], timed)
             self._graphs[key] = graph
             return graph.replay(inputs)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ... import __version__
 from ...errors import DarknetError, import_extra
 from ...formats.files import PathLike, atomic_write
-from ...graph.nodes import attribute
+from ...graph import attribute
 from ...layers.heads import stacked
 from ...layers.model import Model
 from ...layers.recurrent import History, Recurrent

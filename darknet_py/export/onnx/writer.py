@@ -7,25 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...graph import operations as op
-from ...graph.constants import ONE, ZERO, Constant, FilterBank, read
+from ...graph import ONE, ZERO, Constant, FilterBank, Graph, Node, op
+from ...graph.constants import read
 from ...graph.decomposition import decompose
-from ...graph.graph import Graph
-from ...graph.nodes import Node
 from ...graph.passes import fold_batch_norm
 from ...window import Window
 
 # Old enough for every current runtime, and new enough for Softmax along one axis.
 OPSET, IR_VERSION = 13, 7
 
-_OPERATORS = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "power": "Pow",
-    "logistic": "Sigmoid",
-}
+_RENAMED = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "logistic": "Sigmoid"}
 
 
 class Writer:
@@ -49,10 +40,8 @@ class Writer:
             helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, [self.batch, *node.shape])
             for name, node in [("input", graph.input), *outputs]
         )
-        written = helper.make_graph(self._nodes, "darknet", [source], results, self._initializers)
-        return helper.make_model(
-            written, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
-        )
+        whole = helper.make_graph(self._nodes, "darknet", [source], results, self._initializers)
+        return helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"{self._prefix}/{operator}_{len(self._nodes)}"
@@ -68,9 +57,8 @@ class Writer:
         return self.constant(values, np.int64)
 
     def reshape(self, x: str, *shape: int) -> str:
-        return self.node(
-            "Reshape", x, self.integers(-1 if isinstance(self.batch, str) else self.batch, *shape)
-        )
+        batch = -1 if isinstance(self.batch, str) else self.batch
+        return self.node("Reshape", x, self.integers(batch, *shape))
 
     def parameters(self, constant: Constant | FilterBank) -> list[str]:
         """A bank is its weights and its biases."""
@@ -88,10 +76,9 @@ def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
             shape = out.node("Concat", batch, out.integers(*node.shape), axis=0)
             return out.node("Expand", *out.parameters(values), shape)
         case op.ConvOp(bank, window):
-            groups, dilations = len(node.inputs[0]) // bank.weights.shape[1], [window.rows.dilation] * 2
-            return out.node(
-                "Conv", x, *out.parameters(bank), group=groups, dilations=dilations, **_geometry(window)
-            )
+            groups, geometry = len(node.inputs[0]) // bank.weights.shape[1], _geometry(window)
+            geometry["dilations"] = [window.rows.dilation] * 2
+            return out.node("Conv", x, *out.parameters(bank), group=groups, **geometry)
         case op.ConvTransposeOp(bank, window):
             weights, biases = bank.folded()
             filters = out.constant(weights.swapaxes(0, 1)), out.constant(biases)
@@ -117,13 +104,12 @@ def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
         case op.ActivateOp(name):
             return _activation(out, name, x)
         case op.MapOp("above", (bound,)):
-            return out.node(
-                "Cast", out.node("Greater", x, out.constant(bound)), to=out.onnx.TensorProto.FLOAT
-            )
+            passed = out.node("Greater", x, out.constant(bound))
+            return out.node("Cast", passed, to=out.onnx.TensorProto.FLOAT)
         case op.MapOp(name, arguments):
-            return out.node(_OPERATORS.get(name, name.title()), x, *map(out.constant, arguments))
+            return out.node(_RENAMED.get(name, name.title()), x, *map(out.constant, arguments))
         case op.ArithmeticOp(name):
-            return out.node(_OPERATORS[name], x, *others)
+            return out.node(_RENAMED.get(name, name.title()), x, *others)
         case op.AffineOp(gain, offset):
             y = x if gain is ONE else out.node("Mul", x, *out.parameters(gain))
             return y if offset is ZERO else out.node("Add", y, *out.parameters(offset))
@@ -185,4 +171,4 @@ def _activation(out: Writer, name: str, x: str) -> str:
             cubic = out.node("Mul", out.node("Mul", x, x), out.constant(2 * 0.035677))
             twice_u = out.node("Mul", x, out.node("Add", cubic, out.constant(2 * 0.797885)))
             return out.node("Mul", x, out.node("Sigmoid", twice_u))
-    return out.node(_OPERATORS.get(name, name.title()), x)
+    return out.node(_RENAMED.get(name, name.title()), x)
