@@ -2,6 +2,7 @@
  * the arrays alive; this file only unpacks arguments and releases the GIL. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <string.h>
 
 #include "plain.h"
 #include "program.h"

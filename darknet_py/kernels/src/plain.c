@@ -2,14 +2,10 @@
 
 #include <string.h>
 
+#include "platform.h"
+
 /* One pixel: up to four channels, and after them the start of the next pixel. */
 typedef float pixel __attribute__((vector_size(16), aligned(4)));
-
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
-#else
-#define ALSO_FOR_AVX2
-#endif
 
 INLINE void blend_rows(const uint8_t *upper, const uint8_t *lower, float upper_weight, float lower_weight,
                        dim count, float *restrict line)
@@ -45,7 +41,7 @@ INLINE void sample_line(const struct resampling *job, float *row, const dim chan
             planes[c][x] = sample(&columns, x, line, channels)[c];
 }
 
-ALSO_FOR_AVX2 void resample_picture(const struct resampling *job)
+INLINE void resample(const struct resampling *job)
 {
     const struct taps rows = job->rows;
     const dim count = job->width * job->channels;
@@ -58,6 +54,29 @@ ALSO_FOR_AVX2 void resample_picture(const struct resampling *job)
         else
             sample_line(job, row, job->channels);
     }
+}
+
+#if defined(__x86_64__)
+__attribute__((target("avx2"))) static void resample_in_avx2(const struct resampling *job) { resample(job); }
+
+static bool has_avx2(void)
+{
+    static atomic_int answer = -1;
+    if (answer < 0)
+        answer = cpu_has("avx2");
+    return answer;
+}
+#endif
+
+void resample_picture(const struct resampling *job)
+{
+#if defined(__x86_64__)
+    if (has_avx2()) {
+        resample_in_avx2(job);
+        return;
+    }
+#endif
+    resample(job);
 }
 
 void naive_gemm(dim m, dim n, dim k, const float *a, const float *b, float *restrict out)

@@ -4,41 +4,32 @@
  * core's cache from layer to layer, and then helps with the others' shares. A step ends when its
  * tasks are done, not when every thread has arrived, so a thread that the system has put aside
  * delays nobody unless it holds a task. */
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "cpu.h"
 #include "program.h"
 
 enum {
-    SEPARATION = 128,     /* bytes: a cache line, and the neighbour that is fetched with it */
-    PAUSES = 200,         /* a few microseconds, after which a waiting thread offers its core */
-    LINGER_NS = 1500000,  /* longer than the Python between two frames; then an idle thread sleeps */
-    STACK_BYTES = 1 << 20 /* musl's default is too small for a sanitizer's frames */
+    SEPARATION = 128,   /* bytes: a cache line, and the neighbour that is fetched with it */
+    PAUSES = 200,       /* a few microseconds, after which a waiting thread offers its core */
+    LINGER_NS = 1500000 /* longer than the Python between two frames; then an idle thread sleeps */
 };
 
+/* No atomic is wider than a pointer or narrower than an int: ARMv6 has instructions for no others. */
 struct member {
-    alignas(SEPARATION) _Atomic dim cursor; /* rises through the program as its share is claimed */
+    alignas(SEPARATION) atomic_intptr_t cursor; /* rises through the program as its share is claimed */
     struct pool *pool;
-    pthread_t thread;
+    struct thread thread;
 };
 
 struct pool {
     int threads, started;
-    pid_t owner; /* the process whose threads these are */
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    int64_t owner; /* the process whose threads these are */
+    struct bell bell;
     alignas(SEPARATION) _Atomic(const struct program *) program; /* NULL between runs */
     atomic_uint generation;
-    atomic_int inside, sleeping;
-    atomic_bool closing;
-    alignas(SEPARATION) _Atomic dim finished; /* tasks, over the whole program */
+    atomic_int inside, sleeping, closing;
+    alignas(SEPARATION) atomic_intptr_t finished; /* tasks, over the whole program */
     struct member members[];
 };
 
@@ -48,15 +39,15 @@ static void wait_a_moment(int *patience)
         ++*patience;
         relax();
     } else {
-        sched_yield();
+        thread_yield();
     }
 }
 
 /* The next unclaimed place in a share of `length` tasks, or -1. Cursors count from `base` in this
  * step, so one that is lower is stale, and a thread that is steps behind finds nothing left. */
-static dim claim(_Atomic dim *cursor, dim base, dim length)
+static dim claim(atomic_intptr_t *cursor, dim base, dim length)
 {
-    dim seen = atomic_load_explicit(cursor, memory_order_relaxed);
+    intptr_t seen = atomic_load_explicit(cursor, memory_order_relaxed);
     for (;;) {
         dim next = most(seen, base);
         if (next >= base + length)
@@ -116,32 +107,26 @@ static void await_generation_after(struct pool *pool, unsigned seen)
     for (int patience = 0; nanoseconds() < deadline; wait_a_moment(&patience))
         if (atomic_load(&pool->generation) != seen)
             return;
-    pthread_mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleeping, 1);
-    while (atomic_load(&pool->generation) == seen)
-        pthread_cond_wait(&pool->wake, &pool->mutex);
+    bell_await(&pool->bell, &pool->generation, seen);
     atomic_fetch_sub(&pool->sleeping, 1);
-    pthread_mutex_unlock(&pool->mutex);
 }
 
 static void announce_generation(struct pool *pool)
 {
     atomic_fetch_add(&pool->generation, 1);
-    if (atomic_load(&pool->sleeping)) {
-        pthread_mutex_lock(&pool->mutex);
-        pthread_cond_broadcast(&pool->wake);
-        pthread_mutex_unlock(&pool->mutex);
-    }
+    if (atomic_load(&pool->sleeping))
+        bell_ring(&pool->bell);
 }
 
-static void *serve(void *argument)
+static void serve(void *argument)
 {
     struct member *member = argument;
     struct pool *pool = member->pool;
     for (;;) {
         unsigned generation = atomic_load(&pool->generation);
         if (atomic_load(&pool->closing))
-            return NULL;
+            return;
         atomic_fetch_add(&pool->inside, 1);
         const struct program *program = atomic_load(&pool->program);
         if (program)
@@ -155,32 +140,23 @@ static void *serve(void *argument)
  * If the system refuses a thread, the others take its share. */
 static void start_threads(struct pool *pool)
 {
-    pool->owner = getpid();
-    pthread_mutex_init(&pool->mutex, NULL);
-    pthread_cond_init(&pool->wake, NULL);
+    pool->owner = process_id();
+    bell_init(&pool->bell);
     atomic_store(&pool->program, NULL);
     atomic_store(&pool->inside, 0);
     atomic_store(&pool->sleeping, 0);
-
-    sigset_t every_signal, callers_signals;
-    sigfillset(&every_signal);
-    pthread_sigmask(SIG_SETMASK, &every_signal, &callers_signals); /* Ctrl-C is for Python's threads */
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     for (pool->started = 1; pool->started < pool->threads; pool->started++) {
         struct member *member = &pool->members[pool->started];
         member->pool = pool;
-        if (pthread_create(&member->thread, &attributes, serve, member))
+        member->thread = (struct thread){.work = serve, .argument = member};
+        if (!thread_start(&member->thread))
             break;
     }
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
 }
 
 void pool_run(struct pool *pool, const struct program *program)
 {
-    if (pool->owner != getpid())
+    if (pool->owner != process_id())
         start_threads(pool);
     for (int index = 0; index < pool->threads; index++)
         atomic_store(&pool->members[index].cursor, 0);
@@ -196,7 +172,7 @@ void pool_run(struct pool *pool, const struct program *program)
 struct pool *pool_create(int threads)
 {
     size_t bytes = sizeof(struct pool) + (size_t)threads * sizeof(struct member);
-    struct pool *pool = aligned_alloc(SEPARATION, bytes);
+    struct pool *pool = allocate_aligned(SEPARATION, bytes);
     if (pool) {
         memset(pool, 0, bytes);
         pool->threads = threads;
@@ -206,13 +182,12 @@ struct pool *pool_create(int threads)
 
 void pool_destroy(struct pool *pool)
 {
-    if (pool->owner == getpid()) {
+    if (pool->owner == process_id()) {
         atomic_store(&pool->closing, true);
         announce_generation(pool);
         for (int index = 1; index < pool->started; index++)
-            pthread_join(pool->members[index].thread, NULL);
-        pthread_cond_destroy(&pool->wake);
-        pthread_mutex_destroy(&pool->mutex);
+            thread_join(&pool->members[index].thread);
+        bell_destroy(&pool->bell);
     }
-    free(pool);
+    free_aligned(pool);
 }

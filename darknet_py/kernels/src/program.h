@@ -1,9 +1,8 @@
 /* Running a program on a pool of threads. Nothing here knows about Python. */
 #pragma once
 
+#include "platform.h"
 #include "step.h"
-
-enum { MAX_FEATURES = 16 };
 
 /* A row of `times` for each thread and step: its stages, then when the thread began and left it. */
 enum { STEP_BEGAN = STAGE_COUNT, STEP_ENDED, TIMES_PER_STEP };
@@ -21,8 +20,6 @@ struct pool;
 
 /* The widest first, and then NULL. A step names one by its place here. */
 extern const struct isa *const isas[];
-
-int cpu_features(const char *names[MAX_FEATURES]);
 
 void run_band(const struct step *last, dim band, struct worker *worker);
 
