@@ -1,13 +1,19 @@
 import shlex
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..errors import DarknetError, checked_size
 from ..formats.files import refuse_to_replace
 from . import declare
 from .arguments import Files, Keywords, chosen_layers, model_and_picture, reading
 from .console import log
+
+if TYPE_CHECKING:
+    from ..layers.model import Model
 
 _FORMATS = ("bin", "pat", "lanes")
 
@@ -24,6 +30,19 @@ def _formats(_context: click.Context, _option: click.Parameter, texts: tuple[str
     if unknown := names - {*_FORMATS, "raw", "all"}:
         raise click.BadParameter(f"'{min(unknown)}' is not {', '.join(_FORMATS)} or all")
     return (set(_FORMATS) if "all" in names else names) - {"bin", "raw"}
+
+
+def _open(cfg: str, weights: str | None, options: Keywords) -> "Model":
+    """At -size or, if some layer cannot take that, at the cfg's own size."""
+    from ..importers.loading import open_model
+
+    try:
+        return open_model(cfg, weights, **reading(options))
+    except DarknetError:
+        if options["size"]:
+            with suppress(DarknetError):
+                return open_model(cfg, weights, **reading(options | {"size": None}))
+        raise
 
 
 @declare.command("CFG WEIGHTS IMAGE")
@@ -60,7 +79,6 @@ def command(
     from ..analysis.dumps import network_input
     from ..export.baremetal.bundle import write_bundle
     from ..export.baremetal.layout import IMAGES
-    from ..importers.loading import open_model
     from ..ops.gemm import resolve_gemm
 
     cfg, weights, picture = model_and_picture(files)
@@ -68,15 +86,19 @@ def command(
         refuse_to_replace(Path(outdir, f"{name}.bin"), *files)
     if options["backend"] not in ("auto", "reference") or options["device"] or options["half"]:
         log.warning("the reference values always come from the reference backend, in float32")
-    model = open_model(cfg, weights, **reading(options))
-    indices = chosen_layers(layer, len(model.layers))
+    model = whole = _open(cfg, weights, options)
+    indices = chosen_layers(layer, len(whole.layers))
     if len(indices) != indices[-1] - indices[0] + 1:
         raise click.UsageError("-layer must name consecutive layers, such as 3-7")
+    if size := checked_size(options["size"]):
+        model = whole.first(indices[-1] + 1).resized(size)
+    # The last layers say what the model is for, and so how a picture is fitted to it.
+    image = network_input(replace(whole, input_shape=model.input_shape), picture, letter_box)
 
     layout = write_bundle(
         model,
         [model.layers[index] for index in indices],
-        network_input(model, picture, letter_box),
+        image,
         outdir,
         gemm=resolve_gemm(options["gemm"], options["threads"]),
         **{name: value for name, value in settings.items() if value is not None},

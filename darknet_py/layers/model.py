@@ -82,6 +82,10 @@ class Model:
         built.bind(lambda layer: self.layers[layer.index].read_parameters())
         return replace(self, layers=built.layers, input_shape=built.input_shape)
 
+    def first(self, count: int) -> "Model":
+        """The network cut short after so many layers."""
+        return replace(self, layers=self.layers[:count], sections=self.sections[: count + 1])
+
     def with_temperature(self, temperature: float) -> "Model":
         """The same network and parameters, with another temperature in every softmax."""
         model = self.resized((self.input_shape[2], self.input_shape[1]) if self.input_shape[1:] else None)

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,8 +12,11 @@ from support.command_line import darknet
 from support.small_yolo import LAYERS, write_model
 
 from darknet_py.export.baremetal import images
+from darknet_py.vision.pictures import as_picture
+from darknet_py.vision.resize import fit_picture
 
 STRICT = "CFLAGS=-O2 -Wall -Wextra -Wpedantic -Werror"
+PASS, FAIL = "444333222", "2382348720"  # the openc910 bench's codes
 FIRST = "convolutional filters=6 size=1 activation=linear"
 
 
@@ -60,8 +64,8 @@ def floats(path):
 @pytest.mark.parametrize("index", [0, 1, 3, 4, 5, 7], ids=lambda index: LAYERS[index].split()[0])
 def test_each_kind_of_layer_passes_under_qemu(export, make, index):
     export("-layer", index)
-    line = rf"layer {index} \[{LAYERS[index].split()[0]}\]: largest error \S+, [1-9]\d* instructions retired"
-    assert re.search(line, make("run"))
+    work = r"[1-9]\d* instructions retired in [1-9]\d* cycles"
+    assert re.search(rf"layer {index} \[{LAYERS[index].split()[0]}\]: largest error \S+, {work}", make("run"))
 
 
 def test_all_of_yolov3_tiny_passes_as_a_chain(shared, folder, make):
@@ -171,23 +175,96 @@ def test_a_driver_replaces_the_gemm_and_outlives_another_export(export, folder, 
     assert "layer 2" in make("run", passes=False)
 
 
-@pytest.mark.parametrize(("change", "code"), [(0, "444333222"), (1, "2382348720")])
-def test_with_no_debugger_it_ends_with_the_test_benchs_code(export, folder, make, tool, change, code):
-    """As in RTL simulation: loaded from the images, with no semihosting, and judged by its registers."""
+@pytest.fixture
+def run_as_on_rtl(folder, make, tool):
+    """From the images and with no semihosting. Gives the bench's code, and each trap taken before it."""
+
+    def run(*settings, cpu="rv64"):
+        make("all", *settings)
+        symbols = subprocess.check_output(
+            [tool("riscv64-unknown-elf-nm"), "-S", folder / "test.elf"], text=True
+        )
+        finish = "0x{}+0x{}".format(*re.search(r"(\w+) (\w+) T finish", symbols).groups())
+        command = [tool("timeout"), "60", tool("qemu-system-riscv64"), "-M", "none", "-cpu", cpu]
+        command += ["-m", "128M", "-display", "none", "-singlestep", "-d", "cpu,int", "-dfilter", finish]
+        command += ["-device", "loader,force-raw=on,file=inst.bin,addr=0,cpu-num=0"]
+        for name, address in {"data": 0x40000, "input": 0x02000000, "reference": 0x07000000}.items():
+            command += ["-device", f"loader,force-raw=on,file={name}.bin,addr={address}"]
+        traps, ending = [], None
+        with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as qemu:
+            for line in qemu.stderr:
+                traps += re.findall(r"tval:0x0*(\w+), desc=(\w+)", line)
+                if ending := re.search(rf" 0+({PASS}|{FAIL})\b", line):
+                    break
+            qemu.terminate()
+        return ending and ending[1], traps
+
+    return run
+
+
+@pytest.mark.parametrize(("change", "code"), [(0, PASS), (1, FAIL)])
+def test_with_no_debugger_it_traps_once_and_ends_with_the_benchs_code(
+    export, folder, run_as_on_rtl, change, code
+):
     export("-layer", 1)
     floats(folder / "reference.bin")[0] += change
-    make("all")
-    symbols = subprocess.check_output([tool("riscv64-unknown-elf-nm"), "-S", folder / "test.elf"], text=True)
-    finish = "0x{}+0x{}".format(*re.search(r"(\w+) (\w+) T finish", symbols).groups())
-    command = [tool("timeout"), "60", tool("qemu-system-riscv64"), "-M", "none", "-cpu", "rv64", "-m", "128M"]
-    command += ["-display", "none", "-singlestep", "-d", "cpu", "-dfilter", finish]
-    command += ["-device", "loader,force-raw=on,file=inst.bin,addr=0,cpu-num=0"]
-    for name, address in {"data": 0x40000, "input": 0x02000000, "reference": 0x07000000}.items():
-        command += ["-device", f"loader,force-raw=on,file={name}.bin,addr={address}"]
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as qemu:
-        ending = next(filter(None, map(re.compile(r" 0+(444333222|2382348720)\b").search, qemu.stderr)), None)
-        qemu.terminate()
-    assert ending and ending[1] == code
+    ending, traps = run_as_on_rtl()
+    assert (ending, [cause for _, cause in traps]) == (code, ["breakpoint"])
+
+
+def test_a_t_head_core_has_its_caches_turned_on_unless_asked(export, run_as_on_rtl):
+    """QEMU can claim to be one but lacks the registers, so the first write shows as a trap."""
+    export("-layer", 1)
+    _, [(instruction, cause), *_] = run_as_on_rtl(cpu="rv64,mvendorid=0x5b7")
+    assert (cause, int(instruction, 16) >> 20) == ("illegal_instruction", 0x7C2)
+    assert run_as_on_rtl("CACHES=off", cpu="rv64,mvendorid=0x5b7")[0] == PASS
+
+
+SRAM_BENCH = """
+`define RTL_MEM bench.sram
+module ram; reg [7:0] mem [131071:0]; endmodule
+module sram; {rams} endmodule
+module bench;
+  sram sram ();
+  initial begin
+    `include "load_images.vh"
+    {dumps}
+  end
+endmodule
+"""
+
+
+def test_one_build_of_the_loader_puts_any_bundles_images_in_the_benchs_memory(export, folder, tool):
+    export("-layer", 0)
+    rams = "".join(f"ram ram{lane} ();" for lane in range(16))
+    dumps = "".join(f'$writememh("{lane}.dump", sram.ram{lane}.mem, 65536, 73727);' for lane in range(16))
+    (folder / "bench.v").write_text(SRAM_BENCH.format(rams=rams, dumps=dumps))
+    subprocess.run([tool("iverilog"), "-g2012", "-o", "bench", "bench.v"], cwd=folder, check=True)
+    simulate = partial(subprocess.run, [tool("vvp"), "bench"], cwd=folder, capture_output=True, text=True)
+    assert "input.bin lies outside the memory" in simulate().stdout
+
+    for layers in ("1", "5-6"):  # the first has no parameters
+        export("-layer", layers, "-data_address", "0x100000", "-reference_address", "0x110040")
+        simulate(check=True)
+        lanes = [re.findall(r"(?m)^\w\w$", (folder / f"{lane}.dump").read_text()) for lane in range(16)]
+        expected = np.full(8192 * 16, "xx")
+        for region in filter(lambda region: region["file"], regions(folder).values()):
+            image = (folder / region["file"]).read_bytes()
+            expected[region["address"] - 0x100000 :][: len(image)] = image.hex(" ").split()
+        np.testing.assert_array_equal(np.ravel(lanes, "F"), expected)
+
+
+def test_only_the_layers_up_to_the_last_exported_must_take_the_size(export, folder, make):
+    assert "cannot take" in export("-layer", "0-6", "-size", "5x3", status=1).err
+    export("-layer", "0-1", "-size", "5x3", "-dialect", "alexeyab")
+    make("host")
+    stretched = fit_picture(as_picture("data/dog.jpg", 3), 5, 3, "stretch")  # a classifier would crop
+    np.testing.assert_array_equal(floats(folder / "input.bin"), stretched.ravel())
+
+
+def test_text_has_unix_line_ends_on_every_system(export, folder):
+    export("-layer", 0)
+    assert not [path for path in folder.iterdir() if path.suffix != ".bin" and b"\r" in path.read_bytes()]
 
 
 BENCH = """

@@ -15,7 +15,7 @@ from ...layers.base import INPUT, Layer
 from ...layers.model import Model
 from ...ops import Tensor
 from ...ops.gemm import Gemm, blas
-from . import generated
+from . import bench, generated
 from .images import CONVERTERS, converted_paths
 from .layout import IMAGES, Layout, lay_out_tensors
 from .memory_map import DATA_ADDRESS
@@ -96,10 +96,12 @@ def _write_text(staging: Path, layout: Layout, outputs: dict[int, Tensor], toler
         "network.c": generated.network_c(layout, rms, tolerance),
         "memory_map.h": generated.memory_map_h(layout),
         "memory_map.mk": generated.memory_map_mk(layout),
+        bench.LOADER: bench.loader(),
+        bench.IMAGE_LIST: bench.image_list(layout),
         _MARK: generated.memory_map_json(layout, tolerance),
     }
     for name, text in texts.items():
-        (staging / name).write_text(text)
+        (staging / name).write_text(text, "utf-8", newline="\n")
 
 
 def _remove_stale(folder: Path) -> None:

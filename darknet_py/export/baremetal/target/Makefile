@@ -3,17 +3,20 @@
 # make host   run it on this machine, built with $(CC)
 #
 # Both runs fail on a mismatch. GEMM=driver.c swaps the matrix multiplication.
+# CACHES=off leaves a T-Head core's caches as reset left them.
 
 include memory_map.mk
 
 CROSS ?= riscv64-unknown-elf-
 QEMU ?= qemu-system-riscv64
 GEMM ?= gemm.c
+CACHES ?= on
 CFLAGS ?= -O2 -Wall -Wextra
 
 # Without fused multiply-adds, every machine computes the same bits.
 COMMON = -std=c11 -I. -ffp-contract=off -fno-math-errno $(CFLAGS)
 RISCV = -march=rv64gc -mabi=lp64d -mcmodel=medany -ffreestanding -nostdlib -T link.ld
+RISCV += $(if $(filter off,$(CACHES)),-DCACHES_OFF)
 SOURCES = main.c network.c layers.c activations.c print.c $(GEMM)
 
 # The programs build in a second, so they always do: a change of GEMM or CFLAGS is never missed.
@@ -25,7 +28,7 @@ all: test.elf inst.pat data.pat
 test.elf:
 	$(CROSS)gcc $(COMMON) $(RISCV) start.S riscv.c $(SOURCES) -o $@
 
-# -icount makes minstret count instructions. QEMU prints the program's text on standard error.
+# -icount makes minstret and mcycle count instructions. QEMU prints the program's text on standard error.
 run: test.elf
 	$(QEMU) -M none -cpu rv64 -m $(MEMORY_MIB)M -display none -monitor none \
 	    -semihosting-config enable=on -icount shift=0 -device loader,file=test.elf,cpu-num=0 \

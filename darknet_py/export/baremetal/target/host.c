@@ -33,4 +33,4 @@ float *floats_at(Address address) { return (float *)(memory + address); }
 
 void print_char(char character) { putchar(character); }
 
-uint64_t instructions_retired(void) { return 0; }
+Work work_so_far(void) { return (Work){0, 0}; }

@@ -26,14 +26,16 @@ static Comparison compare(const Layer *layer)
     return result;
 }
 
-static void print_totals(float largest_error, uint64_t instructions)
+static void print_totals(float largest_error, Work work)
 {
     print("largest error ");
     print_float(largest_error);
-    if (instructions) {
+    if (work.instructions) {
         print(", ");
-        print_number(instructions, 10);
-        print(" instructions retired");
+        print_number(work.instructions, 10);
+        print(" instructions retired in ");
+        print_number(work.cycles, 10);
+        print(" cycles");
     }
     print("\n");
 }
@@ -64,11 +66,11 @@ int main(void)
     print(" * (|reference| + its RMS)\n");
 
     float largest_error = 0;
-    uint64_t instructions = 0;
+    Work total = {0, 0};
     for (const Layer *layer = layers; layer < layers + layer_count; layer++) {
-        const uint64_t start = instructions_retired();
+        const Work start = work_so_far();
         layer->forward(layer);
-        const uint64_t spent = instructions_retired() - start;
+        const Work end = work_so_far(), spent = {end.instructions - start.instructions, end.cycles - start.cycles};
         const Comparison result = compare(layer);
 
         print(layer->name);
@@ -84,11 +86,12 @@ int main(void)
             print_mismatch(layer, result.first_wrong);
             return 1;
         }
-        instructions += spent;
+        total.instructions += spent.instructions;
+        total.cycles += spent.cycles;
         if (result.largest_error > largest_error)
             largest_error = result.largest_error;
     }
     print("Test Pass! ");
-    print_totals(largest_error, instructions);
+    print_totals(largest_error, total);
     return 0;
 }

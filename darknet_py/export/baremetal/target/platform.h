@@ -4,8 +4,9 @@
 #include <stdint.h>
 
 typedef uint64_t Address; /* as in memory_map.h */
+typedef struct { uint64_t instructions, cycles; } Work;
 
 void load_images(void);
 float *floats_at(Address address);
 void print_char(char character);
-uint64_t instructions_retired(void); /* always 0 where there is no such counter */
+Work work_so_far(void); /* zeros where there are no such counters */

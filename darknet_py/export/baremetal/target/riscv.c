@@ -1,4 +1,6 @@
 /* The platform on RISC-V: QEMU's empty machine, or the openc910 test bench. One program suits both. */
+#include <stdbool.h>
+
 #include "memory_map.h"
 #include "platform.h"
 #include "print.h"
@@ -9,7 +11,7 @@ enum { SEMIHOST_WRITE_CHAR = 0x03, SEMIHOST_EXIT = 0x18, APPLICATION_EXIT = 0x20
  * on a mispredicted path. Halved, they reach a register only once the status is known. */
 static const volatile uint64_t halved_bench_codes[] = {0x444333222 / 2, 0x2382348720 / 2};
 
-void semihost(long operation, const void *argument); /* start.S; does nothing without a debugger */
+bool semihost(long operation, const void *argument); /* start.S */
 
 void load_images(void) { /* the simulator has done so */ }
 
@@ -17,15 +19,17 @@ float *floats_at(Address address) { return (float *)address; }
 
 void print_char(char character)
 {
+    static bool has_debugger = true; /* without one each call traps, which is most of a small job's time */
     *(volatile uint32_t *)CONSOLE_ADDRESS = character;
-    semihost(SEMIHOST_WRITE_CHAR, &character);
+    if (has_debugger)
+        has_debugger = semihost(SEMIHOST_WRITE_CHAR, &character);
 }
 
-uint64_t instructions_retired(void)
+Work work_so_far(void)
 {
-    uint64_t count;
-    __asm__ volatile("csrr %0, minstret" : "=r"(count) : : "memory");
-    return count;
+    Work work;
+    __asm__ volatile("csrr %0, minstret\n csrr %1, mcycle" : "=r"(work.instructions), "=r"(work.cycles) : : "memory");
+    return work;
 }
 
 /* start.S calls this with what main returns. */
