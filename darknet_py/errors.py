@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
@@ -13,11 +14,36 @@ class DarknetError(Exception):
     """A fault in a file or a setting. The message names the file, the place and the remedy."""
 
 
-def near_miss(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known word that `word` is most likely a misspelling of."""
-    from difflib import get_close_matches
+def near_miss(word: str, known: Iterable[str]) -> str | None:
+    """The one known word that `word` is a slip of the fingers for, or the start of.
 
-    return next(iter(get_close_matches(word, list(known), n=1, cutoff=cutoff)), None)
+    Likeness is not enough: h_swish, prelu, hard_swish and yolov7 are not misspellings of swish, relu,
+    hard_mish and yolov4, and whoever took such a hint would compute something else.
+    """
+    typed, spellings = _bare(word), {each: _bare(each) for each in known}
+    for is_meant in (str.__eq__, _is_slip, _is_start):
+        if meant := [each for each, spelling in spellings.items() if is_meant(typed, spelling)]:
+            return meant[0] if len(meant) == 1 else None
+    return None
+
+
+def _bare(word: str) -> str:
+    return "".join(filter(str.isalnum, word.casefold()))
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """One letter after the first is missing, extra or wrong, or has changed places with the next."""
+    if not (same := len(os.path.commonprefix([typed, meant]))):  # noqa: RUF071
+        return False
+    ours, theirs = typed[same:], meant[same:]
+    if (ours[:1] + theirs[:1]).isalpha():
+        swapped = ours[1::-1] + ours[2:]
+        return theirs in (ours[1:], swapped) or theirs[1:] in (ours, ours[1:])
+    return False
+
+
+def _is_start(typed: str, meant: str) -> bool:
+    return len(typed) > 3 and meant.startswith(typed)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -67,7 +67,7 @@ def read_data(path: PathLike) -> DataFile:
             remedy = "this looks like a cfg, which goes after the .data file" if line[0] == "[" else None
             raise DarknetError(f"{path}:{number}: {remedy or f'expected key = value, not {line[:60]!r}'}")
         key, value = key.strip().lower(), unquoted(value.rstrip(",").strip())
-        if key not in _KEYS and (meant := near_miss(key, _KEYS, cutoff=0.75)):
+        if key not in _KEYS and (meant := near_miss(key, _KEYS)):
             log.warning("%s:%d: unknown key '%s'; did you mean '%s'?", path, number, key, meant)
         if value and key not in data.values:
             data.values[key], data.lines[key] = value, number

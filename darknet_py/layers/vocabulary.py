@@ -82,6 +82,11 @@ _SECTIONS_OF = {
         scale_channels""",
 }
 _ALEXEYAB_ACTIVATIONS = "gelu hard_mish mish normalize_channels relu6 revleaky silu swish"  # or their starts
+# Of forks and of other frameworks.
+_OTHER_SPELLINGS = {
+    **dict.fromkeys(("stridew", "stride_w"), "stride_x"),
+    **dict.fromkeys(("strideh", "stride_h"), "stride_y"),
+}
 
 
 def _type_of(section: Section) -> str:
@@ -118,8 +123,10 @@ def warn_of_unknown_keys(section: Section, *, all_read: bool = True) -> None:
     if unasked := [key for key in section.options if key not in section.asked]:
         known = section.asked.union(*(keys.split() for keys in _keys_of(section)))
         for key in [key for key in unasked if key not in known][:20]:
-            if not all_read and not near_miss(key[:60], section.asked - section.options.keys(), cutoff=0.8):
+            if not all_read and not near_miss(key[:60], section.asked - section.options.keys()):
                 continue
-            meant = near_miss(key[:60], known)
+            meant = (
+                _OTHER_SPELLINGS[key] if _OTHER_SPELLINGS.get(key) in known else near_miss(key[:60], known)
+            )
             advice = f"; did you mean '{meant}'?" if meant else ""
             section.warn(key, f"[{section.name}] has no key '{key[:60]}', so it is ignored{advice}")

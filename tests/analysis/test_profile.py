@@ -114,7 +114,7 @@ def test_a_segmenter_is_profiled_at_the_size_that_its_picture_needs():
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
     [
-        ("-compare blas,nieve", 1, "did you mean 'naive'"),
+        ("-compare blas,niave", 1, "did you mean 'naive'"),
         ("-compare blas -gemm naive", 2, "-compare"),
         ("-trace spots.cfg", 1, "also an input"),
         ("-runs 0", 2, "-runs"),
