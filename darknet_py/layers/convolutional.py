@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..formats.cfg import Section
+from ..formats.cfg import MAX_INTEGER, Section
 from ..graph import Constant, FilterBank, Node, Tracer, concat
 from ..ops import Tensor
 from ..ops.activations import activate
@@ -18,7 +18,11 @@ from .normalization import Normalized
 def read_padding(section: Section, size: int) -> int:
     """On each side."""
     padding = section.integer("padding", 0, low=0, high=MAX_STEP)
-    return size // 2 if section.flag("pad") else padding
+    if not (pad := section.integer("pad", 0, low=-MAX_INTEGER)):
+        return padding
+    if (padding or pad > 1) and (meant := padding or pad) != size // 2:
+        section.warn("pad", f"pad means size/2, here {size // 2}; for {meant}, write only padding={meant}")
+    return size // 2
 
 
 class Convolutional(Normalized):

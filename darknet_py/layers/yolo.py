@@ -36,6 +36,20 @@ class Yolo(Head):
         self.new_coords = section.flag("new_coords") and self.type == "yolo"
         kind = section.choice("nms_kind", "default", ("default", "greedynms", "diounms", "cornersnms"))
         self.nms_exponent = {"greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}.get(kind)
+        self._warn_of_contradictions(section, site)
+
+    def _warn_of_contradictions(self, section: Section, site: Site) -> None:
+        """Logistic must apply once: here or, with new_coords, in the layer before."""
+        before = getattr(site.earlier[-1], "activation", None) if site.earlier else None
+        if self.new_coords and before not in ("logistic", None):
+            section.warn("new_coords", f"new_coords=1 needs activation=logistic before it, not {before}")
+        elif not self.new_coords and before == "logistic":
+            section.warn(None, "without new_coords=1, the layer before needs activation=linear, not logistic")
+        first = next((layer for layer in site.earlier if isinstance(layer, Yolo)), self)
+        if first.classes != self.classes:
+            section.warn(
+                "classes", f"classes={self.classes} here, but {first.classes} in layer {first.index}"
+            )
 
     @cached_property
     def transform(self) -> tuple[np.ndarray, Tensor, Tensor]:

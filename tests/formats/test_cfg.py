@@ -103,6 +103,13 @@ def test_an_ordinary_file_gives_the_same_boxes_and_no_warning(tmp_path, caplog, 
         ("pad=1", "pad=1\nstride=", ":9: 'stride' has no value, so its default applies"),
         ("size=3", "size=3x3", ":7: '3x3' in size is read as 3, as C Darknet reads it"),
         ("size=3", "size=3.7", ":7: '3.7' in size is read as 3, as C Darknet reads it"),
+        ("pad=1", "pad=2", ":8: pad means size/2, here 1; for 2, write only padding=2"),
+        ("pad=1", "pad=1\npadding=3", ":8: pad means size/2, here 1; for 3, write only padding=3"),
+        (
+            "pad=1",
+            "pad=1\nstrideW=2",
+            ":9: [convolutional] has no key 'stridew', so it is ignored; did you mean 'stride_x'?",
+        ),
         ("num=3", "num=4", ":19: 8 numbers are needed, not 6; the rest are 0.5"),
     ],
 )
@@ -111,6 +118,21 @@ def test_a_doubtful_line_is_read_as_in_c_with_a_warning(tmp_path, caplog, old, n
     caplog.clear()
     assert boxes(tmp_path, edited(old, new)) == expected
     assert caplog.messages == [f"{tmp_path}/net.cfg{warning}"]
+
+
+@pytest.mark.parametrize(
+    ("cfg", "warning"),
+    [
+        (CLEAN + "new_coords=1", ":21: new_coords=1 needs activation=logistic before it, not linear"),
+        (edited("linear", "logistic"), ":15: without new_coords=1, the layer before needs activation=linear"),
+        (edited("linear", "logistic") + "new_coords=1", None),
+        (CLEAN + "[conv]\nfilters=7\nactivation=linear\n[yolo]\nclasses=2", ":25: classes=2 here, but 1 in"),
+    ],
+)
+def test_a_head_that_cannot_mean_what_it_says_warns(caplog, cfg, warning):
+    Path("net.cfg").write_text(cfg)
+    describe_model("net.cfg")
+    assert [f"net.cfg{warning}" in message for message in caplog.messages] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize(("old", "new"), [("filters=12", "filtres=12"), ("classes=1", "clases=1")])
