@@ -110,7 +110,8 @@ class Layer:
     @cached_property
     def parameters(self) -> Parameters:
         """Its arrays by name, read on first use. Only `forward` computes with these."""
-        return (self.shares or self).read_parameters()
+        # Copied, since they stay, and a reader's buffers take far more address space than they hold.
+        return {name: array.copy() for name, array in (self.shares or self).read_parameters().items()}
 
     @cached_property
     def constants(self) -> dict[str, Constant]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..dialects import ALEXEYAB
 from ..errors import DarknetError
 from ..formats.weights import VALUE_BYTES, Header, WeightsFile
 from ..ops import Tensor
@@ -77,8 +78,13 @@ def check_values(layer: Layer, parameters: Parameters, origin: str) -> None:
             raise DarknetError(
                 f"{where} hold NaN or infinity; training diverged or the file is damaged: use another save"
             )
-        if name.endswith("rolling_variance") and array.min() < 0:
-            raise DarknetError(f"{where} are negative; the file is damaged, or was saved from another cfg")
+        if name.endswith("rolling_variance") and (least := array.min()) < 0:
+            if least <= -ALEXEYAB.variance_epsilon:
+                raise DarknetError(
+                    f"{where} are negative; the file is damaged, or was saved from another cfg"
+                )
+            if least <= -layer.dialect.variance_epsilon:  # as a converter's rounding leaves
+                raise DarknetError(f"{where} are just below zero, which only -dialect alexeyab can take")
 
 
 def seeded_reader(seed: int) -> Callable[[Layer], Parameters]:

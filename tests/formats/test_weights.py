@@ -151,3 +151,17 @@ def test_a_link_or_a_pipe_is_written_through_not_replaced(tmp_path):
                 temporary.write_text("new")
         assert (reader.read(), (tmp_path / "real").read_text()) == ("new", "new")
     assert (link.is_symlink(), pipe.is_fifo()) == (True, True)
+
+
+def test_a_variance_just_below_zero_runs_where_the_dialect_adds_an_epsilon(tmp_path, backend):
+    network = tmp_path, (1, 1, 1), "conv batch_normalize=1 activation=linear", [[0, 1, -0.001, -1e-7, 0]]
+    found = run(load(*network, dialect="alexeyab", backend=backend), [[[0]]])
+    assert found.item() == pytest.approx(0.001 / (1e-5 - 1e-7) ** 0.5, rel=1e-5)
+    with pytest.raises(DarknetError, match="-dialect alexeyab"):
+        load(*network, dialect="pjreddie", backend=backend)
+
+
+def test_parameters_that_are_kept_take_no_more_address_space_than_their_size(tmp_path):
+    network = load(tmp_path, (1, 1, 512), "connected output=512", [np.zeros(513 * 512)], backend="reference")
+    kept = [array if array.base is None else array.base for array in network.layers[0].parameters.values()]
+    assert sum(array.nbytes for array in kept) == 4 * 513 * 512
