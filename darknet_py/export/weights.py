@@ -58,7 +58,7 @@ def _check_fit(model: Model, file: WeightsFile, count: int, force: bool) -> None
     long_enough = all(
         found.end <= file.size for found in extents(model, header.size) if found.layer.index < count
     )
-    if not (long_enough and (force or count <= likely_cause(model, file, header).sound_layers)):
+    if not (long_enough and (force or count <= (likely_cause(model, file, header).sound_layers or 0))):
         raise DarknetError(explain_size_mismatch(model, file, header))
     log.warning(
         "%s does not fit the whole of %s; only its first %d layers are read", file.path, model.cfg_path, count

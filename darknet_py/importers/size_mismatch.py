@@ -37,7 +37,8 @@ _OTHER_FILES = {
 
 class Cause(NamedTuple):
     text: str  # with its remedy
-    sound_layers: int = 0  # if it is right, the file holds this many of the first layers as the cfg has them
+    # If it is right, the file holds this many of the first layers as the cfg has them. None says nothing.
+    sound_layers: int | None = 0
 
 
 def explain_size_mismatch(model: Model, file: WeightsFile, header: Header) -> str:
@@ -74,7 +75,8 @@ def likely_cause(model: Model, file: WeightsFile, header: Header) -> Cause:
         ]
         if exact:
             texts = [exact[0].text, *(cause.text.replace("It", "Or it", 1) for cause in exact[1:])]
-            return Cause(". ".join(texts), min(cause.sound_layers for cause in exact))
+            sound = [cause.sound_layers for cause in exact if cause.sound_layers is not None]
+            return Cause(". ".join(texts), min(sound, default=0))
     published = PUBLISHED.get(Path(file.path).stem)
     if published and file.size < published.size == header.size + model.stored_bytes:
         return Cause(f"The download was cut short; run: darknet pull {Path(file.path).stem} -overwrite")
@@ -88,7 +90,9 @@ def likely_cause(model: Model, file: WeightsFile, header: Header) -> Cause:
 def _published_for_another_cfg(file: WeightsFile) -> Iterator[Cause]:
     for name, published in PUBLISHED.items():
         if published.size == file.size:
-            yield Cause(f"It has the size of the published {name}.weights, which goes with cfg/{name}.cfg")
+            yield Cause(
+                f"It has the size of the published {name}.weights, which goes with cfg/{name}.cfg", None
+            )
 
 
 def _backbone(model: Model, file: WeightsFile, header: Header) -> Iterator[Cause]:

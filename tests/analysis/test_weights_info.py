@@ -267,3 +267,12 @@ def test_partial_never_replaces_its_input(cfg):
     before = counting(VALUES).read_bytes()
     assert darknet("partial", cfg, "a.weights", "./a.weights", 1).status == 1
     assert Path("a.weights").read_bytes() == before
+
+
+def test_partial_cuts_a_backbone_from_published_weights_with_another_number_of_classes(shared):
+    cfg, weights = shared / "models/yolov4-tiny.cfg", shared / "models/yolov4-tiny.weights"
+    Path("two.cfg").write_text(cfg.read_text().replace("=80", "=2").replace("=255", "=21"))
+    assert darknet("partial", "two.cfg", weights, "backbone", 29).status == 0
+    backbone = Path("backbone").read_bytes()
+    assert len(backbone) == 19_789_716  # of the published yolov4-tiny.conv.29
+    assert backbone[20:] == weights.read_bytes()[20 : len(backbone)]
