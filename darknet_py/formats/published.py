@@ -22,7 +22,11 @@ PUBLISHED = {
     "yolov3-tiny": Published(
         35_434_956,
         "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",
-        ("https://pjreddie.com/media/files/yolov3-tiny.weights",),
+        (
+            "https://pjreddie.com/media/files/yolov3-tiny.weights",
+            "https://data.pjreddie.com/files/yolov3-tiny.weights",
+            "https://github.com/hank-ai/darknet/releases/download/v2.0/yolov3-tiny.weights",
+        ),
     ),
     "yolov4": Published(
         257_717_640,
