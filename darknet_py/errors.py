@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from importlib import import_module
 from types import ModuleType
 
@@ -12,6 +12,14 @@ Size = tuple[int, int]  # width, height
 
 class DarknetError(Exception):
     """A fault in a file or a setting. The message names the file, the place and the remedy."""
+
+
+class DiskFullError(DarknetError):
+    """It ends a run, since every later output would fail too."""
+
+
+class CallError(DarknetError, TypeError):
+    """Arguments that do not fit a function."""
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:
@@ -77,7 +85,14 @@ def checked_size(size: object) -> Size | None:
     raise DarknetError(f"size must be (width, height), both whole numbers above 0, not {size!r}")
 
 
-def checked_fraction(name: str, value: float) -> float:
-    if not 0 <= value <= 1:
-        raise DarknetError(f"{name} must be from 0 to 1, not {value}")
+def checked_fraction(name: str, value: object) -> float:
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise DarknetError(f"{name} must be from 0 to 1, not {value!r}")
     return float(value)
+
+
+def checked_switch(name: str, value: object) -> bool:
+    """Text is refused, since "no" would mean yes."""
+    if not (isinstance(value, Hashable) and value in (False, True)):
+        raise DarknetError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

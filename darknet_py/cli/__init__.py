@@ -7,26 +7,32 @@ DarknetError (exit status 1) or a click.UsageError (2), or calls `context.exit(1
 reported failed items itself.
 """
 
+import errno
 import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
 from ..errors import DarknetError
+from ..formats.files import sparing_inputs
 from .commands import command_first, root
 from .console import logging_to_stderr
+from .signals import Stopped, stopping_on_signals
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_NO_READER = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
 
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # class and file names come in any script
+        # Class and file names come in any script, and Windows would give a pipe a code page.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
-        with logging_to_stderr():
+        with logging_to_stderr(), stopping_on_signals(), sparing_inputs():
             status = _run(list(sys.argv[1:] if args is None else args))
         sys.stdout.flush()
         return status
@@ -35,15 +41,13 @@ def main(args: Sequence[str] | None = None) -> int:
         return _fail(f"{error.format_message()}\nSee '{path} --help'.", 2)
     except (DarknetError, click.ClickException) as error:
         return _fail(str(error))
-    except (KeyboardInterrupt, click.Abort):
-        click.echo("\ninterrupted", err=True)
-        return _INTERRUPTED
-    except BrokenPipeError:
-        _discard_stdout()
-        return _PIPE_CLOSED
+    except (KeyboardInterrupt, click.Abort) as stop:
+        with suppress(OSError):  # after SIGHUP the terminal is gone
+            click.echo("\ninterrupted", err=True)
+        return stop.status if isinstance(stop, Stopped) else _INTERRUPTED
     except OSError as error:
         _discard_stdout()  # it may be the file that failed, as on a full disk
-        return _fail(str(error))
+        return _PIPE_CLOSED if error.errno in _NO_READER else _fail(str(error))
     except MemoryError:
         return _fail("out of memory; try a smaller -size or -batch")
     except ImportError as error:

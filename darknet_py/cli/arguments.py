@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ..formats.files import spare
 from ..formats.lists import is_picture_name
 from ..importers import is_archive
 
@@ -21,19 +22,26 @@ def split_model(files: Files, needs_weights: bool = True) -> tuple[str, str | No
     if not files:
         raise click.UsageError("missing the model: give a .pth or .gguf file, or CFG and WEIGHTS")
     cfg, *rest = files
+    spare(cfg)
     if is_archive(cfg):
         return cfg, None, rest
     if rest and not is_picture_name(rest[0]) and (os.path.isfile(rest[0]) or not rest[0].isdigit()):
+        spare(rest[0])
         return cfg, rest[0], rest[1:]
     if needs_weights:
         raise click.UsageError(f"missing the WEIGHTS file after {cfg}")
     return cfg, None, rest
 
 
+def starts_with_data(files: Files) -> bool:
+    return bool(files) and not (files[0].lower().endswith(".cfg") or is_archive(files[0]))
+
+
 def split_data(files: Files) -> tuple[str, str, str | None, list[str]]:
     """As `split_model`, after a .data file: (data, cfg, weights, the rest)."""
-    if not files or files[0].lower().endswith(".cfg") or is_archive(files[0]):
+    if not starts_with_data(files):
         raise click.UsageError("missing the .data file, which comes before the model")
+    spare(files[0])
     return files[0], *split_model(files[1:])
 
 

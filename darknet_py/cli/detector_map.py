@@ -57,7 +57,7 @@ def command(
     with ValidationRun(files) as run:
         if plot:
             check_plot(plot)
-            refuse_to_replace(plot, *files, *run.valid.files, *run.valid.pictures)
+            refuse_to_replace(plot)
         network = load_and_report(run.cfg, run.weights, **options)
         metric = MeanAveragePrecision(run.valid, network, **settings)
         hint_at_alexeyab(network, "`detector map`")

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import DarknetError, Size
+from ..errors import DarknetError, Size, checked_switch
 from ..formats.cfg import Section
-from ..formats.files import PathLike, refuse_to_replace, wrap_os_errors
+from ..formats.files import PathLike, checked_path, refuse_to_replace, wrap_os_errors
 from ..formats.tree import Tree
 from ..formats.weights import WeightsFile
 from ..importers.loading import infer_dialect, open_model
@@ -47,7 +47,9 @@ def convert(
 
     The rest are as for `Detector` and `load_network`. A .weights file gets its cfg and names beside it.
     """
-    out, suffix = Path(out), Path(out).suffix.lower()
+    suffix = (out := checked_path(out)).suffix.lower()
+    for name, switch in {"decode": decode, "dynamic": dynamic, "overwrite": overwrite}.items():
+        checked_switch(name, switch)
     _check_request(out, dtype, decode, dynamic)
     model = open_model(cfg, weights, dialect=dialect, size=size, force=force)
     labels = _class_names(model, names)

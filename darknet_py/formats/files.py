@@ -1,11 +1,17 @@
-"""Finding, reading and writing files, with every failure turned into a DarknetError."""
+"""Finding, reading and writing files, with every failure turned into a DarknetError.
 
+Every output passes `refuse_to_replace`, and every input `spare`. So within `sparing_inputs`, as each
+command is, nothing that has been read or named can be written over.
+"""
+
+import errno
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import DarknetError
+from ..errors import DarknetError, DiskFullError
 
 PathLike = str | os.PathLike[str]
 
@@ -13,10 +19,21 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # An installed package holds cfg/ and data/ in _bundled; a checkout has them beside the package.
 BUNDLED = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_Identity = tuple[int, int, int]  # device, inode, and the time of writing, since inodes are used again
+_inputs: set[_Identity | None] | None = None
+
+
+def checked_path(path: object) -> Path:
+    if not (isinstance(path, str | os.PathLike) and isinstance(name := os.fspath(path), str)):
+        raise DarknetError(f"expected a file's path, as a str or a Path, not {path!r:.60}")
+    return Path(name)
+
 
 def locate(path: PathLike) -> Path:
     """The path itself, or the bundled cfg/NAME or data/NAME when there is no such file here."""
-    path = Path(path)
+    path = checked_path(path)
     names_a_bundled_folder = len(path.parts) == 2 and path.parts[0] in ("cfg", "data")
     if names_a_bundled_folder and not os.path.exists(path) and os.path.isfile(BUNDLED / path):
         return BUNDLED / path
@@ -31,15 +48,25 @@ def wrap_os_errors(path: PathLike, action: str = "read") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise DarknetError(f"cannot {action} {path}: {error.strerror or error}") from error
+        kind = DiskFullError if error.errno in _NO_ROOM else DarknetError
+        raise kind(f"cannot {action} {path}: {error.strerror or error}{_hint(path, error)}") from error
+
+
+def _hint(path: PathLike, error: OSError) -> str:
+    if isinstance(error, PermissionError) and os.name == "nt":
+        return "; is it open in another program?"
+    if isinstance(error, FileNotFoundError) and any("\udc80" <= char <= "\udcff" for char in str(path)):
+        return "; if the name comes from a list, save that in the UTF-8 encoding"
+    return ""
 
 
 def read_text(path: PathLike, max_bytes: int, errors: str = "strict") -> str:
     """A UTF-8 file's text, without its byte-order mark. `errors` is as for `bytes.decode`."""
     with wrap_os_errors(path), open(path, "rb") as file:
         data = file.read(max_bytes + 1)
+    spare(path)
     if b"\0" in data:
-        raise DarknetError(f"{path} is binary or UTF-16, not UTF-8 text; check the path, or save it as UTF-8")
+        raise not_text(path)
     if len(data) > max_bytes:
         raise DarknetError(f"{path} is larger than the limit of {max_bytes >> 20} MiB for this kind of file")
     try:
@@ -49,12 +76,18 @@ def read_text(path: PathLike, max_bytes: int, errors: str = "strict") -> str:
         raise DarknetError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
 
 
+def not_text(origin: PathLike) -> DarknetError:
+    return DarknetError(f"{origin} is binary or UTF-16, not UTF-8 text; check the path, or save it as UTF-8")
+
+
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` only if the block succeeds.
 
-    A link is followed. A pipe or a device, such as /dev/stdout, is written directly and never replaced.
+    A link is followed, and a replaced file keeps its mode. A pipe or a device, such as /dev/stdout, is
+    written directly and never replaced.
     """
+    refuse_to_replace(path)
     with wrap_os_errors(path, "write"):
         if Path(path).is_fifo() or Path(path).is_char_device():
             yield Path(path)
@@ -62,10 +95,18 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         target = Path(os.path.realpath(path))
         temporary = target.parent / f".{os.urandom(6).hex()}{Path(path).suffix}"
         try:
+            if target.is_file():  # first, so that a private file is private throughout
+                temporary.touch()
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
             yield temporary
             os.replace(temporary, target)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: PathLike, data: bytes) -> None:
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(data)
 
 
 def make_folder(path: PathLike) -> None:
@@ -74,8 +115,39 @@ def make_folder(path: PathLike) -> None:
 
 
 def refuse_to_replace(output: PathLike, *inputs: PathLike | None) -> None:
-    """Raise if writing `output` would destroy one of the inputs, under any of its names."""
-    if os.path.exists(output):
-        for source in inputs:
-            if source is not None and os.path.exists(source) and os.path.samefile(output, source):
-                raise DarknetError(f"{output} is also an input; choose another name for the output")
+    """Raise if `output` is read-only, or under any of its names is a spared file or one of `inputs`."""
+    if (identity := _identity(checked_path(output))) is None:
+        return
+    if is_spared(output) or identity in map(_identity, inputs):
+        raise DarknetError(f"{output} is also an input; choose another name for the output")
+    if not (os.stat(output).st_mode & 0o222 and os.access(output, os.W_OK)):  # the second never stops root
+        raise DarknetError(f"{output} is read-only; choose another name for the output, or make it writable")
+
+
+@contextmanager
+def sparing_inputs() -> Iterator[None]:
+    """Remember the inputs of all threads for the length of the block, with a file on standard input."""
+    global _inputs
+    _inputs = {_identity(0)}
+    try:
+        yield
+    finally:
+        _inputs = None
+
+
+def spare(*inputs: PathLike | None) -> None:
+    """Readers call this for what they read, and commands for what they will read later."""
+    if _inputs is not None:
+        _inputs.update(_identity(locate(path)) for path in inputs if path)
+
+
+def is_spared(path: PathLike) -> bool:
+    return (identity := _identity(path)) is not None and identity in (_inputs or ())
+
+
+def _identity(path: PathLike | int | None) -> _Identity | None:
+    """None unless it is a regular file: a pipe or a terminal may be both read and written."""
+    with suppress(OSError, ValueError):
+        if path is not None and stat.S_ISREG((status := os.stat(path)).st_mode):
+            return status.st_dev, status.st_ino, status.st_mtime_ns
+    return None

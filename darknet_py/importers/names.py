@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +36,10 @@ def class_names(model: "Model", classes: int, given: Names | None = None) -> tup
         return tuple(map(str, range(classes)))
     if isinstance(given, str | os.PathLike):
         return _fitted(read_names(given), classes, os.fspath(given))
+    if isinstance(given, Mapping):  # by class number, as other detectors keep them
+        given = [given.get(at, "") for at in range(len(given))]
+    if isinstance(given, bytes | Set) or not isinstance(given, Iterable):
+        raise DarknetError(f"names must be a file's path or a list of names, not {given!r:.60}")
     return _fitted([str(name) for name in given], classes, "the list of names")
 
 
@@ -64,7 +68,9 @@ def reported_classes(names: Sequence[str], wanted: Iterable[str | int] | None) -
     """Whether each class is among those wanted. By default all are, but for those named dont_show."""
     if wanted is None:
         return [not name.startswith("dont_show") for name in names]
-    ids = set(class_ids([wanted] if isinstance(wanted, str) else wanted, names))
+    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
+        wanted = [wanted]
+    ids = set(class_ids(wanted, names))
     return [at in ids for at in range(len(names))]
 
 

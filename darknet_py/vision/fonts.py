@@ -1,7 +1,6 @@
 """Lettering for labels: OpenCV's own for ASCII, or any TrueType font through Pillow."""
 
 import io
-import os
 import threading
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +10,7 @@ import cv2
 import numpy as np
 
 from ..errors import DarknetError, import_extra
-from ..formats.files import PathLike, wrap_os_errors
+from ..formats.files import PathLike, checked_path, spare, wrap_os_errors
 from .pictures import Picture
 
 _NO_GLYPH = "\uffff"  # never a character, so every font draws its "missing" box for it
@@ -25,7 +24,8 @@ class Font(Protocol):
 
 
 def load_font(path: PathLike | None) -> Font:
-    return _BuiltIn() if path is None else _true_type(os.fspath(path))
+    spare(path)
+    return _BuiltIn() if path is None else _true_type(str(checked_path(path)))
 
 
 class _BuiltIn:
