@@ -1,5 +1,6 @@
 """A picture's size as its header declares it, so that a huge one is refused before it is decoded."""
 
+import mmap
 import re
 import struct
 
@@ -9,22 +10,25 @@ _JPEG_BARE_MARKERS = {0x01, *range(0xD0, 0xDA)}  # those with no length after th
 _PNM = re.compile(rb"P[1-6](?:\s|#[^\n]*\n)+(\d{1,12})(?:\s|#[^\n]*\n)+(\d{1,12})")
 _TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_SHORT = 256, 257, 3
 
+Data = bytes | mmap.mmap
 
-def declared_size(data: bytes) -> tuple[int, int] | None:
+
+def declared_size(data: Data) -> tuple[int, int] | None:
     """(width, height), or None for a damaged header or a rarer format."""
+    start = data[:32]
     try:
-        if data.startswith(b"\xff\xd8"):
+        if start.startswith(b"\xff\xd8"):
             return _jpeg(data)
-        if data.startswith(b"\x89PNG"):
+        if start.startswith(b"\x89PNG"):
             return struct.unpack_from(">II", data, 16)
-        if data.startswith(b"GIF8"):
+        if start.startswith(b"GIF8"):
             return struct.unpack_from("<HH", data, 6)
-        if data.startswith(b"BM"):
+        if start.startswith(b"BM"):
             width, height = struct.unpack_from("<HH" if data[14] == 12 else "<ii", data, 18)
             return width, abs(height)  # negative when the rows run top down
-        if data.startswith(b"WEBP", 8):
-            return _webp(data)
-        if data.startswith((b"II*\0", b"MM\0*")):
+        if start.startswith(b"WEBP", 8):
+            return _webp(start)
+        if start.startswith((b"II*\0", b"MM\0*")):
             return _tiff(data)
     except (struct.error, LookupError):
         return None
@@ -32,7 +36,7 @@ def declared_size(data: bytes) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def _jpeg(data: bytes) -> tuple[int, int] | None:
+def _jpeg(data: Data) -> tuple[int, int] | None:
     at = 2
     while marker := _JPEG_MARKER.search(data, at):
         at = marker.end()
@@ -54,8 +58,8 @@ def _webp(data: bytes) -> tuple[int, int]:
     return width & 0x3FFF, height & 0x3FFF
 
 
-def _tiff(data: bytes) -> tuple[int, int]:
-    order = "<" if data.startswith(b"II") else ">"
+def _tiff(data: Data) -> tuple[int, int]:
+    order = "<" if data[:2] == b"II" else ">"
     (directory,) = struct.unpack_from(order + "I", data, 4)
     (count,) = struct.unpack_from(order + "H", data, directory)
     values = {}

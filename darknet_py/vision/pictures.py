@@ -3,8 +3,9 @@
 A picture is a contiguous uint8 array, [height, width, channels], and is grey, BGR or BGRA.
 """
 
+import logging
+import mmap
 import os
-from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import cv2
@@ -12,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, atomic_write, locate, wrap_os_errors
+from ..formats.files import PathLike, checked_path, locate, spare, wrap_os_errors, write_bytes
 from ..timing import span
 from .headers import declared_size
+
+log = logging.getLogger(__name__)
 
 MAX_PIXELS = 1 << 28  # 16384 x 16384
 MAX_FILE_BYTES = 1 << 30
@@ -27,7 +30,11 @@ class PILImage(Protocol):
     def getexif(self) -> Any: ...
 
 
-Source: TypeAlias = PathLike | NDArray[Any] | PILImage
+Encoded: TypeAlias = bytes | bytearray | memoryview  # the contents of a picture file
+Source: TypeAlias = PathLike | Encoded | NDArray[Any] | PILImage
+
+_DIM = 64  # 14 bits of 16 stay below this
+_EXIF_TAGS = (b"eXIf", b"exif", b"Exif", b"EXIF")  # a file with none of these has no rotation to obey
 
 _CONVERSIONS = {
     (1, 3): cv2.COLOR_GRAY2BGR,
@@ -40,19 +47,47 @@ _CONVERSIONS = {
 
 
 def path_of(source: Source) -> str | None:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
 
 
 def as_picture(source: Source, channels: int = 3) -> Picture:
-    """The picture in a file, an OpenCV array or a PIL image. An array that needs no change is not copied."""
+    """The picture in a file, its bytes, an OpenCV array or a PIL image. An array is seldom copied."""
     if channels not in (1, 3, 4):
         raise DarknetError(f"this network takes {channels} channels, but a picture has 1, 3 or 4")
-    if isinstance(source, str | os.PathLike):
-        return _read(source, channels)
-    if not isinstance(source, np.ndarray):
-        if not hasattr(source, "getexif"):
-            raise DarknetError(f"expected a path, a uint8 array or a PIL image, not {type(source).__name__}")
-        source = _from_pil(source)
+    name = path_of(source) or "the picture"
+    try:
+        return _with_channels(_pixels(source, name, channels), channels)
+    except (MemoryError, cv2.error) as error:
+        reason = str(error).rpartition("error: ")[2].strip()
+        if isinstance(error, MemoryError) or "Insufficient memory" in reason:
+            raise DarknetError(f"there is not enough memory for {name}; scale it down or cut it up") from None
+        raise DarknetError(f"OpenCV cannot decode {name}: {reason}") from None
+
+
+def bytes_to_read(path: PathLike) -> int | None:
+    """The memory that a file and its pixels will take, if its header says. A pipe is left unread."""
+    if not os.path.isfile(path):
+        return 0
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            size = declared_size(data)
+            return None if size is None else len(data) + 3 * size[0] * size[1]
+    except (OSError, ValueError):  # whoever reads it will say why
+        return None
+
+
+def _pixels(source: Source, name: str, channels: int) -> NDArray[Any]:
+    if isinstance(source, np.ndarray):
+        return source
+    if isinstance(source, str | os.PathLike | Encoded):
+        with span("load_image"):
+            return _decoded(name, bytes(source) if isinstance(source, Encoded) else _read(source), channels)
+    if hasattr(source, "getexif"):
+        return _from_pil(source, channels)
+    raise DarknetError(f"expected a path, bytes, a uint8 array or a PIL image, not {type(source).__name__}")
+
+
+def _with_channels(source: NDArray[Any], channels: int) -> Picture:
     picture = source[:, :, None] if source.ndim == 2 else source
     if (
         picture.dtype != np.uint8
@@ -71,53 +106,94 @@ def as_picture(source: Source, channels: int = 3) -> Picture:
     return np.atleast_3d(cv2.cvtColor(picture, _CONVERSIONS[picture.shape[2], channels]))
 
 
-def _read(path: PathLike, channels: int) -> Picture:
-    with span("load_image"):
-        with wrap_os_errors(path), open(locate(path), "rb") as file:
-            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
-            data = file.read(size or MAX_FILE_BYTES + 1) if size <= MAX_FILE_BYTES else b""
-        if max(size, len(data)) > MAX_FILE_BYTES:
-            raise DarknetError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB for a picture")
-        _check_size(path, *declared_size(data) or (0, 0))
-        picture = _decode(path, data, cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR)
-        if channels == 4:
-            return _with_alpha(picture, _decode(path, data, cv2.IMREAD_UNCHANGED))
-        return as_picture(picture, channels)
+def _read(path: PathLike) -> bytes:
+    with wrap_os_errors(path), open(locate(path), "rb") as file:
+        size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+        data = file.read(size or MAX_FILE_BYTES + 1) if size <= MAX_FILE_BYTES else b""
+    spare(path)
+    if max(size, len(data)) > MAX_FILE_BYTES:
+        raise DarknetError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB for a picture")
+    return data
 
 
-def _decode(path: PathLike, data: bytes, mode: int) -> NDArray[Any]:
-    try:
-        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), mode)
-    except cv2.error:
-        decoded = None
-    if decoded is None:
-        fault = "it is damaged, cut short, or not a picture" if data else "the file is empty"
-        raise DarknetError(f"cannot decode {path}: {fault}")
-    _check_size(path, decoded.shape[1], decoded.shape[0])
-    return decoded
+def _decoded(name: str, data: bytes, channels: int) -> Picture:
+    _check_size(name, *declared_size(data) or (0, 0))
+    if data.startswith(b"\xff\xd8"):
+        # libjpeg looks a few bytes past the last pixel, where some cameras leave out the end marker.
+        return _decode(name, data + bytes(16), cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR)
+
+    picture = stored = _decode(name, data, cv2.IMREAD_UNCHANGED)
+    if stored.dtype not in (np.uint8, np.uint16):
+        raise _sample_type_error(name, stored.dtype)
+    if stored.dtype != np.uint8 or any(tag in data for tag in _EXIF_TAGS):
+        picture = _with_alpha(_decode(name, data, cv2.IMREAD_COLOR), stored)
+    if channels != 4:
+        picture = _over_white(picture, premultiplied=data.startswith((b"II", b"MM")))  # as libtiff gives it
+    if stored.dtype != np.uint8 or data.startswith(b"P"):  # a PNM file may have any depth
+        _warn_if_dim(name, picture, stored)
+    return picture
+
+
+def _decode(name: str, data: bytes, mode: int) -> NDArray[Any]:
+    if not data:
+        raise DarknetError(f"cannot decode {name}: it is empty")
+    if (decoded := cv2.imdecode(np.frombuffer(data, np.uint8), mode)) is None:
+        raise DarknetError(
+            f"cannot decode {name}: it is cut short, not a picture, "
+            "or of a format or bit depth that OpenCV does not read, such as HEIC or 12-bit JPEG"
+        )
+    _check_size(name, decoded.shape[1], decoded.shape[0])
+    return np.atleast_3d(decoded)
 
 
 def _with_alpha(upright: Picture, stored: NDArray[Any]) -> Picture:
     """OpenCV gives either the alpha channel or the EXIF rotation, so find the turn that joins the two."""
-    if stored.ndim < 3 or stored.shape[2] != 4:
-        return as_picture(upright, 4)
+    if stored.shape[2] != 4:
+        return upright
     if stored.dtype != np.uint8:
-        stored = cv2.convertScaleAbs(stored, alpha=1 / 257 if stored.dtype == np.uint16 else 255)
+        stored = cv2.convertScaleAbs(stored, alpha=255 / max(int(stored.max()), 1))
     turns = [np.rot90(side, quarters) for side in (stored, stored[::-1]) for quarters in range(4)]
     fitting = [turn for turn in turns if turn.shape[:2] == upright.shape[:2]]
     best = min(fitting, key=lambda turn: cv2.norm(np.ascontiguousarray(turn[..., :3]), upright, cv2.NORM_L1))
-    return np.ascontiguousarray(best)
+    return np.dstack([upright, best[..., 3]])
 
 
-def _from_pil(image: Any) -> NDArray[Any]:
+def _over_white(picture: Picture, premultiplied: bool = False) -> Picture:
+    """As on a page: under transparent pixels most programs store black. An alpha of all zeros is padding."""
+    if picture.shape[2] != 4 or (alpha := picture[..., 3]).min() == 255 or not alpha.any():
+        return picture
+    colour, opacity = cv2.cvtColor(picture, cv2.COLOR_BGRA2BGR), cv2.merge([alpha.copy()] * 3)
+    return cv2.add(colour if premultiplied else cv2.multiply(colour, opacity, scale=1 / 255), ~opacity)
+
+
+def _warn_if_dim(name: str, picture: Picture, stored: NDArray[Any]) -> None:
+    """A sensor's 10 or 12 bits are often saved as 16, and nothing in the file says so."""
+    if picture[..., :3].max() < _DIM and (brightest := int(stored[..., :3].max())):
+        message = "%s uses only %d of its %d bits, so it is nearly black; scale its values to the full range"
+        log.warning(message, name, brightest.bit_length(), 8 * min(stored.itemsize, 2))
+
+
+def _sample_type_error(name: str, dtype: np.dtype[Any]) -> DarknetError:
+    return DarknetError(f"{name} has {dtype} samples, which have no set range; convert it to 8 or 16 bits")
+
+
+def _from_pil(image: Any, channels: int) -> Picture:
     from PIL import ImageOps
 
-    _check_size("the PIL image", *image.size)
-    with wrap_os_errors("the PIL image"):
+    _check_size(name := "the PIL image", *image.size)
+    try:
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        return (np.asarray(image) >> 8).astype(np.uint8)
-    return cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+        if not image.mode.startswith(("I", "F")):  # which `convert` would clip
+            rgba = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+            picture = cv2.cvtColor(np.asarray(rgba), cv2.COLOR_RGBA2BGRA)
+            return picture if channels == 4 else _over_white(picture)
+        stored = np.atleast_3d(np.asarray(image))
+    except (OSError, ValueError) as error:
+        raise DarknetError(f"cannot read {name}: {error}") from error
+    if image.mode == "F" or stored.min(initial=0) < 0 or stored.max(initial=0) > 0xFFFF:
+        raise _sample_type_error(name, stored.dtype)
+    _warn_if_dim(name, picture := (stored >> 8).astype(np.uint8), stored)
+    return picture
 
 
 def _check_size(what: PathLike, width: int, height: int) -> None:
@@ -145,12 +221,11 @@ def encode(picture: Picture, suffix: str) -> bytes:
     return data.tobytes()
 
 
-def save_picture(path: PathLike, picture: Picture) -> None:
-    """Write the picture whole, or not at all."""
+def save_picture(path: PathLike, picture: Picture, trailer: bytes = b"") -> None:
+    """Write the picture whole, or not at all. Readers ignore the `trailer` after it."""
     with span("save_image"):
         try:
-            data = encode(picture, Path(path).suffix)
+            data = encode(picture, checked_path(path).suffix)
         except DarknetError as error:
             raise DarknetError(f"cannot write {path}: {error}") from None
-        with atomic_write(path) as temporary:
-            temporary.write_bytes(data)
+        write_bytes(path, data + trailer)

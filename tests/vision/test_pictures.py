@@ -1,6 +1,7 @@
 import contextlib
 import io
 import struct
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -86,7 +87,7 @@ def test_a_file_and_its_array_give_a_grey_network_the_same_pixels(tmp_path, suff
 
 @pytest.mark.parametrize(
     "source",
-    [None, b"bytes", np.zeros((4, 4, 3)), np.zeros((0, 4, 3), np.uint8), np.zeros((3, 8, 8), np.uint8)],
+    [None, 7, np.zeros((4, 4, 3)), np.zeros((0, 4, 3), np.uint8), np.zeros((3, 8, 8), np.uint8)],
 )
 def test_what_is_not_a_picture_is_refused(source):
     with pytest.raises(DarknetError, match="uint8 array"):
@@ -145,3 +146,46 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(tmp_path):
     with pytest.raises(DarknetError, match="cannot hold"):
         save_picture(tmp_path / "wide.webp", np.zeros((1, 20000, 3), np.uint8))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def file_and_image(data):
+    return data, Image.open(io.BytesIO(data))
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("RGBA", "TIFF"), ("P", "PNG")])
+def test_transparency_shows_white(mode, kind):
+    ink = np.zeros((4, 3, 4), np.uint8)
+    ink[:, 1], ink[:, 2] = (0, 0, 0, 255), (100, 100, 100, 51)
+    image = Image.fromarray(ink)
+    for source in file_and_image(encoded(image.quantize() if mode == "P" else image.convert(mode), kind)):
+        np.testing.assert_allclose(as_picture(source)[0, :, 1], [255, 0, 0.2 * 100 + 0.8 * 255], atol=1)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pgm"])
+def test_twelve_bits_saved_as_sixteen_warn(caplog, suffix):
+    for source in file_and_image(cv2.imencode(suffix, np.full((4, 4), 4095, np.uint16))[1].tobytes()):
+        caplog.clear()
+        as_picture(source)
+        assert "uses only 12 of its 16 bits" in caplog.text
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_samples_with_no_set_range_are_named(dtype):
+    for source in file_and_image(encoded(Image.fromarray(np.full((4, 4), -5, dtype)), "TIFF")):
+        with pytest.raises(DarknetError, match=f"has {dtype} samples"):
+            as_picture(source)
+
+
+def test_a_jpeg_needs_no_end_marker():
+    data = encoded(Image.fromarray(RGB), "JPEG")
+    whole = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+    np.testing.assert_array_equal(as_picture(data[:-2]), whole)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), cv2.error("error: (-4:Insufficient memory) Failed")])
+def test_want_of_memory_is_not_blamed_on_the_file(error):
+    with (
+        mock.patch("cv2.imdecode", side_effect=error),
+        pytest.raises(DarknetError, match="not enough memory"),
+    ):
+        as_picture(encoded(Image.fromarray(RGB), "PNG"))
