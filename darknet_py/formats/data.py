@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import DarknetError, near_miss
 from .files import PathLike, locate, read_text
-from .lists import read_list, resolve, split_lines, unquoted
+from .lists import pictures_below, read_list, resolve, split_lines, unquoted
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +50,9 @@ class DataFile:
         return path
 
     def pictures(self, *keys: str) -> list[str]:
-        """The paths in the list file that the first present key names."""
-        return read_list(self.file(*keys), self.path)
+        """Those in the list file, or below the folder, that the first present key names."""
+        path = self.file(*keys)
+        return pictures_below(path) if Path(path).is_dir() else read_list(path, self.path)
 
     def place(self, key: str) -> str:
         return f"{self.path}:{self.lines[key]}"

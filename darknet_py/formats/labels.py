@@ -13,6 +13,7 @@ from .lists import split_lines
 MAX_LABELS_BYTES = 16 << 20
 
 _LARGEST_FRACTION = 2  # a box may overhang its picture, but beyond this the unit must be pixels
+_STEPS = 5000  # with edges on this grid, four decimals hold a centre exactly, so no rounding spills
 
 
 class Truths(NamedTuple):
@@ -31,6 +32,18 @@ def read_labels(path: PathLike, classes: int) -> Truths:
     ]
     table = np.array(rows).reshape(-1, 5)
     return Truths(table[:, 0].astype(np.intp), table[:, 1:].astype(np.float32))
+
+
+def labels_text(class_ids: list[int], corners: NDArray[np.float32]) -> str:
+    """Boxes, as left, top, right and bottom fractions, cut to the picture. Any outside it are left out."""
+    steps = np.rint(corners.clip(0, 1) * _STEPS).astype(int).tolist()
+    return "".join(
+        "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(
+            class_id, *np.divide([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top], _STEPS)
+        )
+        for class_id, (left, top, right, bottom) in zip(class_ids, steps, strict=True)
+        if left < right and top < bottom
+    )
 
 
 def _row(words: list[str], classes: int, place: str) -> list[float]:

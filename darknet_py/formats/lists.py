@@ -4,22 +4,30 @@ import glob
 import logging
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import DarknetError
-from .files import PathLike, locate, read_text, wrap_os_errors
+from .files import PathLike, locate, not_text, read_text, wrap_os_errors
 
 log = logging.getLogger(__name__)
 
 MAX_NAMES_BYTES = 16 << 20
 MAX_LIST_BYTES = 512 << 20
+LABEL_NAMES = "classes.txt"  # where labelling tools look for the names, among the label files
 
 _PICTURE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".avif"),
 )
 _LIST_SUFFIXES = (".txt", ".list", ".lst")
-_VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts")
+_VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts"),
+    *(".mts", ".m2ts", ".3gp", ".ogv", ".h264", ".mjpeg", ".mjpg"),
+)
+_COMPANION_SUFFIXES = (*_LIST_SUFFIXES, ".names", ".data", ".xml", ".json", ".jsonl", ".csv")  # of a data set
+_MOST_NAMED = 5
+_ADDRESS = re.compile(r"[a-zA-Z][\w+]+://")
 _LINE_END = re.compile(r"\r\n|\r|\n")  # str.splitlines would also split inside names
 
 
@@ -28,7 +36,12 @@ def is_picture_name(path: PathLike) -> bool:
 
 
 def is_video_name(path: PathLike) -> bool:
-    return os.fspath(path).lower().endswith(_VIDEO_SUFFIXES)
+    """A stream's address counts as one."""
+    return os.fspath(path).lower().endswith(_VIDEO_SUFFIXES) or is_address(os.fspath(path))
+
+
+def is_address(text: str) -> bool:
+    return bool(_ADDRESS.match(text))
 
 
 def expand(path: str) -> list[str]:
@@ -41,13 +54,26 @@ def expand(path: str) -> list[str]:
             deeper = os.path.join(path, "**")
             log.warning("%s holds no pictures; for those in folders below it, give '%s'", path, deeper)
         return pictures
-    if not os.path.exists(path) and "\0" not in path and re.search(r"[*?[]", path):
-        return _pictures_among(sorted(glob.glob(os.path.expanduser(path), recursive=True))) or [path]
+    if not (os.path.exists(path) or is_address(path) or "\0" in path) and re.search(r"[*?[]", path):
+        matches = sorted(glob.glob(os.path.expanduser(path), recursive=True))
+        return (matches if is_video_name(path) else _pictures_among(matches)) or [path]
     return read_list(path) if path.lower().endswith(_LIST_SUFFIXES) else [path]
 
 
 def _pictures_among(paths: list[str]) -> list[str]:
-    return [path for path in paths if is_picture_name(path) and not os.path.isdir(path)]
+    files = [
+        path for path in paths if not (path.lower().endswith(_COMPANION_SUFFIXES) or os.path.isdir(path))
+    ]
+    if others := [path for path in files if not is_picture_name(path)]:
+        kinds = {Path(path).suffix.lower(): path for path in others}  # so that no kind hides behind another
+        named = list(dict.fromkeys([*kinds.values(), *others]))[: max(_MOST_NAMED, len(kinds))]
+        more = f" and {len(others) - len(named)} more" * (len(others) > len(named))
+        log.warning("left out, as not pictures that OpenCV reads: %s%s", ", ".join(sorted(named)), more)
+    return list(filter(is_picture_name, files))
+
+
+def pictures_below(folder: str) -> list[str]:
+    return _pictures_among(sorted(glob.glob(os.path.join(glob.escape(folder), "**"), recursive=True)))
 
 
 def split_lines(text: str) -> list[str]:
@@ -67,7 +93,14 @@ def read_names(path: PathLike) -> list[str]:
 def read_list(path: PathLike, *beside: PathLike) -> list[str]:
     """The paths in a list file, as `resolve` finds them from the list and the files in `beside`."""
     lines = split_lines(read_text(path, MAX_LIST_BYTES, "surrogateescape"))
-    return [resolve(unquoted(line), path, *beside) for line in lines if line]
+    return list(listed_paths(lines, path, path, *beside))
+
+
+def listed_paths(lines: Iterable[str], origin: PathLike, *referrers: PathLike) -> Iterator[str]:
+    for line in filter(None, map(str.strip, lines)):
+        if "\0" in line:
+            raise not_text(origin)
+        yield resolve(unquoted(line), *referrers)
 
 
 def unquoted(path: str) -> str:
@@ -81,7 +114,7 @@ def resolve(written: str, *referrers: PathLike) -> str:
     Darknet looks only in the working directory, so that comes first. Then come the folder of each
     referring file and those above it, since `data/obj.data` usually says `data/obj.names`.
     """
-    if os.path.exists(written):
+    if os.path.exists(written) or is_address(written):
         return written
     path = written.replace("\\", "/")
     if os.path.exists(path) or os.path.isabs(path):
@@ -96,7 +129,14 @@ def resolve(written: str, *referrers: PathLike) -> str:
 
 
 def label_path(picture: PathLike) -> Path:
-    """Where Darknet keeps a picture's labels: beside it, except in the VOC and COCO folder layouts."""
-    path = re.sub(r"(^|/)JPEGImages/", r"\1labels/", Path(picture).as_posix(), count=1)
-    path = re.sub(r"(^|/)images/((?:train|val)201[47]/)", r"\1labels/\2", path, count=1)
-    return Path(path).with_suffix(".txt")
+    """Where a picture's labels are, or else would go: beside it, or in `labels` beside `images`."""
+    beside = Path(picture).with_suffix(".txt")
+    folders = beside.parent.parts
+    at = max((at for at, name in enumerate(folders) if name in ("images", "JPEGImages")), default=None)
+    if at is None:
+        return beside
+    labels = Path(*folders[:at], "labels")
+    apart = Path(labels, *folders[at + 1 :], beside.name)
+    is_voc_or_coco = re.match(r"JPEGImages|images/(train|val)201[47]", "/".join(folders[at:]))
+    places = (apart, beside) if is_voc_or_coco or os.path.isdir(labels) else (beside,)
+    return next(filter(os.path.exists, places), places[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import DarknetError, checked_fraction, is_whole
 from ..formats.data import DataFile, read_data
-from ..formats.files import PathLike, read_text
+from ..formats.files import PathLike, read_text, spare
 from ..formats.labels import NO_TRUTHS, Truths, read_labels
 from ..formats.lists import MAX_LIST_BYTES, label_path, read_names, resolve, split_lines
 from ..importers.names import Names, names_file_of
@@ -71,7 +71,8 @@ class ValidationSet:
         self.pictures = data.pictures("valid")
         if not self.pictures:
             raise DarknetError(f"{data.file('valid')} lists no pictures")
-        self.files = [str(data.path), *(resolve(value, data.path) for value in data.values.values())]
+        spare(*(resolve(value, data.path) for value in data.values.values()))
+        spare(*self.pictures, *map(label_path, self.pictures))
 
 
 class MeanAveragePrecision:
@@ -125,7 +126,7 @@ class MeanAveragePrecision:
 class TopK:
     def __init__(self, valid: ValidationSet, network: Network, names: Names | None, top: int | None) -> None:
         self.task = _LeafClassifier(valid.data, network, names, top)
-        self.truths = _true_classes(valid.data, self.task.class_names)
+        self.truths = _true_classes(valid.data, valid.pictures, self.task.class_names)
         self._firsts = self._within_top = 0
 
     def add(self, number: int, best: Classification) -> None:
@@ -164,12 +165,15 @@ def _true_boxes(pictures: Sequence[str], classes: int, required: bool = True) ->
     return [NO_TRUTHS if path in missing else read_labels(path, classes) for path in paths]
 
 
-def _true_classes(data: DataFile, labels: Sequence[str]) -> list[int]:
+def _true_classes(data: DataFile, pictures: Sequence[str], labels: Sequence[str]) -> list[int]:
     """By each path as it is written, so that the folder that the set lies in cannot add a label."""
-    paths = [line for line in split_lines(read_text(data.file("valid"), MAX_LIST_BYTES, "replace")) if line]
+    if os.path.isdir(valid := data.file("valid")):
+        paths = [os.path.relpath(picture, valid) for picture in pictures]
+    else:
+        paths = list(filter(None, split_lines(read_text(valid, MAX_LIST_BYTES, "replace"))))
     found = [[at for at, label in enumerate(labels) if label in path] for path in paths]
     if not any(found):
-        raise DarknetError(f"no path in {data.file('valid')} holds a label; put each picture's in its name")
+        raise DarknetError(f"no path in {valid} holds a label; put each picture's in its name")
     if without := [path for path, ids in zip(paths, found, strict=True) if not ids]:
         log.warning("paths with no label, which count as wrong: %d, such as %s", len(without), without[0])
     if several := [path for path, ids in zip(paths, found, strict=True) if len(ids) > 1]:
