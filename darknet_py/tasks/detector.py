@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import checked_fraction
+from ..errors import checked_fraction, checked_switch
 from ..formats.files import PathLike
 from ..importers.names import Names, class_names, reported_classes
 from ..importers.purpose import purpose_of
@@ -14,7 +14,7 @@ from ..layers.heads import Candidates
 from ..network import Network, as_network, find_candidates, model_of
 from ..timing import span
 from ..vision.boxes import undo_letterbox
-from ..vision.nms import suppress
+from ..vision.nms import refuse_a_flood, suppress
 from ..vision.pictures import Source
 from .detections import Detections
 from .pipeline import PictureTask, Prepared, prepared, stacked_inputs
@@ -57,17 +57,24 @@ class Detector(PictureTask[Detections]):
         self.thresh = checked_fraction("thresh", model.dialect.thresh if thresh is None else thresh)
         self.nms = checked_fraction("nms", DEFAULT_NMS if nms is None else nms)
         self.hier = checked_fraction("hier", hier)
-        self.letter_box = purpose.fit == "letterbox" if letter_box is None else letter_box
+        self.letter_box = checked_switch(
+            "letter_box", purpose.fit == "letterbox" if letter_box is None else letter_box
+        )
         self.class_names = class_names(model, purpose.classes, names)
         self._reported = np.array(reported_classes(self.class_names, classes))
         self._nms_in_pixels = False
 
+    def __call__(self, image: Source, thresh: float | None = None) -> Detections:
+        """The objects in a path, a file's bytes, a BGR array or a PIL image. `thresh` is for this call."""
+        thresh = None if thresh is None else checked_fraction("thresh", thresh)
+        return self._infer([self._prepare(image)], thresh)[0]
+
     def _prepare(self, source: Source) -> Prepared:
         return prepared(source, self.network, "letterbox" if self.letter_box else "stretch")
 
-    def _infer(self, batch: Sequence[Prepared]) -> list[Detections]:
-        started = perf_counter()
-        found = find_candidates(self.network, stacked_inputs(batch), self.thresh, self.hier)
+    def _infer(self, batch: Sequence[Prepared], thresh: float | None = None) -> list[Detections]:
+        started, thresh = perf_counter(), self.thresh if thresh is None else thresh
+        found = find_candidates(self.network, stacked_inputs(batch), thresh, self.hier)
         seconds = (perf_counter() - started) / len(batch)
         return [self._detections(*pair, seconds) for pair in zip(batch, found, strict=True)]
 
@@ -81,6 +88,7 @@ class Detector(PictureTask[Detections]):
                 boxes, scores = boxes[finite], scores[finite]
             if self.letter_box and head.undoes_letterbox:
                 boxes = undo_letterbox(boxes, size, (input_width, input_height))
+        refuse_a_flood(scores)
         if self.nms:
             with span("do_nms_sort"):
                 measured = boxes * np.array(size * 2, np.float32) if self._nms_in_pixels else boxes

@@ -3,11 +3,25 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DarknetError
 from .boxes import Boxes, iou
 
 # Claims compared with each other at once. NumPy's cost per call dominates below this, and wasted
 # comparisons above it.
 _BLOCK = 64
+
+# Each is some seconds of work. Only a threshold near zero, or an untrained model, comes close.
+_MOST_CLAIMS, _MOST_PAIRS = 250_000, 600_000_000
+
+
+def refuse_a_flood(scores: NDArray[np.float32]) -> None:
+    """Raise where suppressing and reporting these [boxes, classes] would take minutes."""
+    if scores.size > _MOST_CLAIMS or len(scores) * scores.size > _MOST_PAIRS:
+        counts = np.count_nonzero(scores, axis=0).astype(np.int64)
+        if counts.sum() > _MOST_CLAIMS or counts @ counts > _MOST_PAIRS:
+            raise DarknetError(
+                f"{counts.sum():,} scores pass the threshold, which is too many; raise -thresh"
+            )
 
 
 def suppress(
