@@ -1,26 +1,24 @@
 """The files that `detect` and `segment` write for any number of pictures, and the flags that ask for them."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..errors import DarknetError
 from ..formats import records
-from ..formats.files import PathLike, refuse_to_replace
-from ..formats.lists import is_picture_name
+from ..formats.files import refuse_to_replace
+from ..formats.lists import is_picture_name, is_video_name
 from . import declare
-from .console import echo
+from .console import echo, log, output_named
 from .runner import PictureRun, Workers
+from .signals import uninterrupted
 
 if TYPE_CHECKING:
     from ..tasks.detections import Detections
-    from ..tasks.saving import Background
-
-Saver = Callable[["Detections"], None]
 
 font_option = declare.option("-font FILE", declare.PATH, "TrueType font, for labels in any script.")
 
@@ -32,107 +30,151 @@ class Outputs:
     crops: str | None
     save_labels: bool
     overwrite: bool
+    resume: bool
     font: str | None
 
     @property
     def records(self) -> str | None:
-        return self.out if self.out and self.out.lower().endswith(records.SUFFIXES) else None
+        return self.out if self.out == "-" or (self.out or "").lower().endswith(records.SUFFIXES) else None
 
     @property
-    def picture(self) -> str | None:
+    def drawn(self) -> str | None:
         if self.out is None or self.records:
             return None
-        return self.out if is_picture_name(self.out) else f"{self.out}.jpg"
+        return self.out if is_picture_name(self.out) or is_video_name(self.out) else f"{self.out}.jpg"
 
 
 output_options = declare.gathered(
     "outputs",
     Outputs,
     declare.option(
-        "-out FILE", declare.PATH, "Results as .json, .jsonl or .csv; or the drawn picture's name."
+        "-out FILE",
+        declare.PATH,
+        "Results as .json, .jsonl, .csv, or - for standard output; or the drawn copy's name.",
     ),
     declare.option("-outdir DIR", declare.PATH, "Save a drawn copy of each picture here."),
     declare.option("-crops DIR", declare.PATH, "Save each object here, in a folder for its class."),
     declare.flag("-save_labels", "Write a label file for each picture that has none."),
-    declare.flag("-overwrite", "Let -save_labels replace label files."),
+    declare.flag("-overwrite", "Replace label files, and files of the same name in -outdir and -crops."),
+    declare.flag("-resume", "Skip the pictures that -out already records, and add to it."),
     font_option,
 )
 
 
 class BatchJob(PictureRun):
-    """Made before the model is loaded, so that a wrong line fails at once; `run` does the work.
+    """Made before the model is loaded, so that a wrong line fails at once; `run` does the work."""
 
-    `model_files` are the inputs besides the pictures. No output may replace them.
-    """
+    def __init__(self, arguments: Sequence[str], outputs: Outputs) -> None:
+        from ..tasks import saving
+        from ..vision.fonts import load_font
 
-    def __init__(
-        self, arguments: Sequence[str], outputs: Outputs, model_files: Iterable[PathLike | None]
-    ) -> None:
-        super().__init__(arguments)
+        super().__init__(arguments, may_prompt=outputs.out != "-")
         self._outputs = outputs
-        self._spared = [path for path in (*model_files, outputs.font) if path]
-        self._spared += [path for path in arguments if not is_picture_name(path)]
-
+        self._check_flags()
+        load_font(outputs.font)
         several = self.paths is not None and self.paths != list(arguments[:1])  # even a folder of one
-        if outputs.picture and (outputs.outdir or len(self.paths or ()) > 1):
+        unasked = None if several or outputs.outdir or self.has_video else "predictions.jpg"
+        self._drawn = outputs.drawn or unasked
+        if self._drawn and (outputs.drawn or not self.piped):
+            refuse_to_replace(self._drawn)
+
+        # While paths are still to come, any file might turn out to be one of them.
+        replacing: saving.Replacing = "anything" if outputs.overwrite else "ours" if self.paths else "nothing"
+        self._outdir = saving.Folder(outputs.outdir, replacing) if outputs.outdir else None
+        self._crops = saving.Folder(outputs.crops, replacing) if outputs.crops else None
+        self._labels = saving.Labels(outputs.overwrite) if outputs.save_labels else None
+        self._videos = saving.DrawnVideos(self._video_name, outputs.font)
+        self._background = saving.Background(self.fail)
+
+    def _check_flags(self) -> None:
+        from ..vision.recording import check_video_name
+
+        outputs = self._outputs
+        if outputs.drawn and (outputs.outdir or len(self.paths or ()) > 1):
             raise click.UsageError(
                 f"-out {outputs.out} names one drawn picture; use -outdir DIR for pictures, "
                 "and end -out in .json, .jsonl or .csv for results"
             )
-        self._picture = outputs.picture or (None if several or outputs.outdir else "predictions.jpg")
-        for output in filter(None, (self._picture, outputs.records)):
-            refuse_to_replace(output, *self._spared, *self.paths or ())
-        if outputs.font:
-            from ..vision.fonts import load_font
-
-            load_font(outputs.font)
+        if outputs.drawn and self.has_video != is_video_name(outputs.drawn):
+            raise click.UsageError(
+                f"-out {outputs.out}: a video is drawn to a video, and a picture to a picture"
+            )
+        if outputs.drawn and self.has_video:
+            check_video_name(outputs.drawn)
+        if outputs.resume and outputs.records in (None, "-"):
+            raise click.UsageError("-resume continues from records; add -out FILE.json, .jsonl or .csv")
+        if self.has_video and (outputs.resume or outputs.save_labels):
+            raise click.UsageError("-resume and -save_labels are for pictures, and not for videos")
 
     def run(
         self, workers: Workers[Any], describe: Callable[[Any], str], extra_columns: Sequence[str] = ()
     ) -> None:
-        """Print `describe(result)` for each picture, and write its outputs."""
+        """Write each picture's files, and then its record and `describe(result)`."""
         from ..tasks.detections import frame_of
-        from ..tasks.saving import Background
+
+        name, found = self._outputs.records, None
+        columns = [*extra_columns, *["time"] * self.has_video]
+        file = records.FrameWriter(output_named(name), columns) if name else None
+        done = self._resumed(file) if file and self._outputs.resume else []
+
+        def report(found: "Detections") -> None:
+            if file:
+                with uninterrupted():
+                    file.write(frame_of(found))
+            if name != "-":
+                echo(describe(found))
 
         # Piped paths count as several, and get no predictions.jpg, unless there turns out to be one.
-        draws_each = bool(self._outputs.picture) or not self.piped
+        draws_each = bool(self._outputs.drawn) or not self.piped
         with self:
-            background = self.enter_context(closing(Background(self.fail)))
-            savers = self._savers(background) + [self._save_picture] * draws_each
-            name, found = self._outputs.records, None
-            file = self.enter_context(closing(records.FrameWriter(name, extra_columns))) if name else None
-            for found in self.results(workers):
-                if file:
-                    file.write(frame_of(found, self.count))
-                for save in savers:
-                    self._attempt(save, found)
-                if not self.ready():  # whoever sent the path may now look for the files
-                    background.wait()
-                echo(describe(found))
+            for part in filter(None, (file, self._labels, self._videos, self._background)):
+                self.closing(part)
+            for found in self.results(workers, done):
+                with uninterrupted():
+                    self._attempt(self._save, found)
+                    if draws_each:
+                        self._attempt(self._save_named, found)
+                self._background.then(functools.partial(report, found))
+                if not self.ready():  # whoever sent the path is waiting for the answer
+                    self._background.wait()
             if self.count == 1 and found is not None and not draws_each:
-                self._attempt(self._save_picture, found)
+                self._attempt(self._save_named, found)
 
-    def _savers(self, background: "Background") -> list[Saver]:
-        from ..tasks.saving import Folder, Inputs, Labels
+    def _resumed(self, file: records.FrameWriter) -> list[str]:
+        """The pictures that are done. Their files' names stay taken."""
+        if done := file.resume():
+            log.info("resuming after the %d pictures in %s", len(done), self._outputs.records)
+        for path in done:
+            if self._outdir:
+                self._outdir.for_drawing(path)
+            if self._crops:
+                self._crops.for_crops(Path(path).stem, ())
+        return done
 
-        outputs, savers = self._outputs, list[Saver]()
-        more_to_come = self.paths is None and not outputs.overwrite
-        inputs = Inputs([*self._spared, *(self.paths or ())], more_to_come)
-        if outputs.outdir:
-            savers.append(
-                functools.partial(Folder(outputs.outdir, inputs, background).save_drawn, outputs.font)
+    def _save(self, found: "Detections") -> None:
+        from ..tasks.saving import save_crops, save_drawn
+
+        path, drawn = found.path or "picture", None
+        if found.time is not None and (self._outdir or self._outputs.drawn):
+            self._videos.add(found)
+        elif self._outdir:
+            self._background.submit(
+                save_drawn, found, drawn := self._outdir.for_drawing(path), self._outputs.font
             )
-        if outputs.crops:
-            savers.append(Folder(outputs.crops, inputs, background).save_crops)
-        if outputs.save_labels:
-            savers.append(self.enter_context(closing(Labels(outputs.overwrite, self._spared))).save)
-        return savers
+        if self._crops and len(found):
+            stem = Path(path).stem + f"_{found.frame_id:08d}" * (found.time is not None)
+            self._background.submit(save_crops, found, self._crops.for_crops(stem, found.names))
+        if self._labels:
+            self._labels.save(found, drawn)
 
-    def _save_picture(self, found: "Detections") -> None:
-        if self._picture:
-            found.save(self._picture, self._outputs.font)
+    def _save_named(self, found: "Detections") -> None:
+        if self._drawn and found.time is None:
+            found.save(self._drawn, self._outputs.font)
 
-    def _attempt(self, save: Saver, found: "Detections") -> None:
+    def _video_name(self, source: str) -> Path:
+        return self._outdir.for_video(source) if self._outdir else Path(str(self._outputs.drawn))
+
+    def _attempt(self, save: Callable[["Detections"], None], found: "Detections") -> None:
         try:
             save(found)
         except DarknetError as error:

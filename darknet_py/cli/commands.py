@@ -10,7 +10,7 @@ from .flags import HELP_FLAGS, for_click, sort_line
 
 # A command's module is its name with underscores: `detector test` is detector_test.py.
 COMMANDS = {
-    "detect": "Find objects in pictures, folders or lists",
+    "detect": "Find objects in pictures, folders, lists or videos",
     "detector test": "The same, with class names from a .data file",
     "detector demo": "Find objects in a video, stream or camera",
     "detector map": "Measure mean average precision on a labelled set",

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -55,6 +55,10 @@ def echo(text: str) -> None:
         sys.modules["tqdm"].tqdm.write(text)
     else:
         print(text, flush=True)
+
+
+def output_named(name: str) -> str | TextIO:
+    return sys.stdout if name == "-" else name
 
 
 def load_and_report(cfg: str, weights: str | None, **options: Any) -> "Network":

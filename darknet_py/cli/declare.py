@@ -16,8 +16,8 @@ from .console import log
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
-_INPUTS = """An INPUT is a picture, a folder, a glob or a .txt list of paths. With none, paths are asked for
-on standard input; `-` reads them without the prompt."""
+_INPUTS = """An INPUT is a picture, a folder, a glob, a .txt list of paths, a video or a stream's address.
+With none, paths are asked for on standard input; `-` reads them without the prompt."""
 
 
 class _Fraction(click.FloatRange):

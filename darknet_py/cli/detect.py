@@ -8,7 +8,7 @@ from .detecting import detect_pictures, picture_options
 @declare.command("CFG WEIGHTS [INPUT]...")
 @picture_options
 def command(files: Files, **flags: Any) -> None:
-    """Find objects in pictures.
+    """Find objects in pictures and videos.
 
     One picture is drawn to predictions.jpg, and several only with -outdir.
 

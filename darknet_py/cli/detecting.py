@@ -96,7 +96,7 @@ def detect_pictures(
 
     if data and not settings["names"]:
         settings["names"] = names_file_of(data)
-    job = BatchJob(arguments, outputs, [data, cfg, weights, settings["names"]])
+    job = BatchJob(arguments, outputs)
     # For a cluster, the model is loaded here only to check it; the device is the workers' affair.
     here = reading(options) | {"backend": "reference"} if cluster else options
     detector = load_detector(cfg, weights, settings, here)

@@ -4,12 +4,15 @@ from typing import Any
 from ..importers.names import names_file_of
 from . import declare
 from .arguments import Files, Keywords
-from .console import load_and_report, log
+from .console import load_and_report, log, output_named
 from .runner import ValidationRun
+from .signals import uninterrupted
 
 
 @declare.command("DATA CFG WEIGHTS")
-@declare.option("-out STEM", str, "What the files' names start with.  [default: the format's]")
+@declare.option(
+    "-out STEM", str, "What the files' names start with; - for standard output.  [default: the format's]"
+)
 @declare.letter_box_option
 @declare.names_option
 @declare.batch_option
@@ -28,10 +31,13 @@ def command(files: Files, out: str | None, batch: int, options: Keywords, **sett
     with ValidationRun(files) as run:
         kind = format_for(run.valid)
         settings["names"] = settings["names"] or names_file_of(run.valid.data.path)
-        results = kind(run.valid, load_and_report(run.cfg, run.weights, **options), out, **settings)
-        started = perf_counter()
+        network = load_and_report(run.cfg, run.weights, **options)
+        results = run.closing(kind(run.valid, network, out and output_named(out), **settings))
+        started, written = perf_counter(), []
         for number, found in run.results(results.task, batch):
-            results.add(number, found)
+            with uninterrupted():
+                results.add(number, found)
+            written = results.paths
         log.info("Total Detection Time: %f Seconds", perf_counter() - started)
-        first, *others = results.paths
-        log.info("Wrote %s%s", first, f" and {len(others)} more" if others else "")
+        if written:
+            log.info("Wrote %s%s", written[0], f" and {len(written) - 1} more" if written[1:] else "")

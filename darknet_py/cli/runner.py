@@ -1,26 +1,33 @@
 """The one loop of every command over many inputs: a progress bar, a report of each failure, a status."""
 
+import io
 import os
 import select
 import sys
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ..errors import DarknetError
-from ..formats.lists import expand, is_picture_name, is_video_name, label_path, resolve, unquoted
+from ..errors import DarknetError, DiskFullError
+from ..formats.files import spare
+from ..formats.lists import LABEL_NAMES, expand, is_picture_name, is_video_name, label_path, listed_paths
 from .arguments import Files, refuse_surplus, split_data
 from .console import log, progress
+from .signals import uninterrupted
 
 if TYPE_CHECKING:
     from ..tasks.pipeline import PictureTask
+    from ..tasks.results import PictureResult
+    from ..tasks.sources import Item, Sources
 
-Result = TypeVar("Result")
+Result = TypeVar("Result", bound="PictureResult")
+Closeable = TypeVar("Closeable", bound=Any)
 Outcomes = Generator[Result | DarknetError, None, None]
-# Given the paths, and a function that says whether the next can be had without waiting.
-Workers = Callable[[Iterable[str], Callable[[], bool]], Outcomes[Result]]
+# Given the sources, and a function that says whether the next can be had without waiting.
+Workers = Callable[["Sources", Callable[[], bool]], Outcomes[Result]]
 
 
 class Run(ExitStack):
@@ -31,6 +38,14 @@ class Run(ExitStack):
         self.count = self._failures = 0
         self.after_each: Callable[[], object] = lambda: None  # whether it failed or not
         self.push(self._finish)
+
+    def __exit__(self, *raised: Any) -> Any:
+        with uninterrupted():
+            return super().__exit__(*raised)
+
+    def closing(self, thing: Closeable) -> Closeable:
+        self.callback(thing.close)
+        return thing
 
     def each(
         self, outcomes: Outcomes[Result], total: int | None, unit: str = "picture", bar: bool = True
@@ -48,9 +63,12 @@ class Run(ExitStack):
                     advance()
                     self.after_each()
 
-        return self.enter_context(closing(counted()))
+        return self.closing(counted())
 
     def fail(self, error: DarknetError) -> None:
+        """Report it, and carry on if there is any use in that."""
+        if isinstance(error, DiskFullError):
+            raise error
         log.error("%s", error)
         self._failures += 1
 
@@ -62,22 +80,30 @@ class Run(ExitStack):
 
 
 class PictureRun(Run):
-    """Over pictures, folders, globs and lists. With none, or `-`, paths come from standard input."""
+    """Over pictures, folders, globs, lists and videos. With none, or `-`, paths come from standard input."""
 
     def __init__(self, arguments: Sequence[str], may_prompt: bool = True) -> None:
         super().__init__()
         self.paths = None if list(arguments) in ([], ["-"]) else _gathered(arguments)
+        spare(*self.paths or ())
+        self.has_video = any(map(is_video_name, self.paths or ()))
         self._typed = self.paths is None and sys.stdin is not None and sys.stdin.isatty()
         self.piped = self.paths is None and not self._typed
         self._prompt = "Enter Image Path: " * (may_prompt and not arguments)
+        self._needs_input = bool(arguments)
 
-    def results(self, workers: Workers[Result]) -> Iterator[Result]:
-        total = None if self.paths is None else len(self.paths)
+    def results(self, workers: Workers[Result], done: Iterable[str] = ()) -> Iterator[Result]:
+        """`done` are pictures that an earlier run has dealt with."""
+        from ..tasks.sources import numbered, stamped
+
+        skipping = Counter(map(os.path.abspath, done))
+        total = None if self.paths is None or self.has_video else max(len(self.paths) - skipping.total(), 0)
         prompts_a_person = bool(self._prompt) and sys.stdout.isatty()
-        bar = (total or 0) > 1 or (self.piped and not prompts_a_person)
+        bar = (total or 0) > 1 or self.has_video or (self.piped and not prompts_a_person)
         self.after_each = lambda: print(self._prompt, end="", flush=True)
         self.after_each()
-        yield from self.each(workers(self.paths or _stdin_paths(), self.ready), total, bar=bar)
+        items = _without(skipping, numbered(self.paths or _stdin_paths(self._needs_input)))
+        yield from self.each(stamped(lambda sources: workers(sources, self.ready), items), total, bar=bar)
         if prompts_a_person:
             print()
 
@@ -112,21 +138,35 @@ def on_this_machine(task: "PictureTask[Result]", batch: int = 1) -> Workers[Resu
     return lambda paths, ready: run_task(task, paths, batch, ready)
 
 
-def _stdin_paths() -> Iterator[str]:
-    while sys.stdin is not None and (line := sys.stdin.buffer.readline(1 << 16)):
-        if path := unquoted(os.fsdecode(line).lstrip("\ufeff").strip()):
-            yield resolve(path) if "\\" in path else path
+def _without(done: Counter[str], items: Generator["Item", None, None]) -> Generator["Item", None, None]:
+    with closing(items):
+        for item in items:
+            if isinstance(item.source, str) and done and done[path := os.path.abspath(item.source)]:
+                done[path] -= 1
+            else:
+                yield item
+
+
+def _stdin_paths(needed: bool) -> Iterator[str]:
+    """Read as a list file is, with that file's folder if the shell has opened one."""
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+        file = [os.path.relpath(os.path.realpath("/dev/stdin"))] if os.path.isfile("/dev/stdin") else []
+        for path in listed_paths(iter(lambda: sys.stdin.readline(1 << 16), ""), "standard input", *file):
+            needed = False
+            spare(path)
+            yield path
+    if needed:
+        raise DarknetError("there are no pictures on standard input")
 
 
 def _gathered(arguments: Sequence[str]) -> list[str]:
     if "-" in arguments:
         raise click.UsageError("'-' reads paths from standard input, and cannot be mixed with other inputs")
-    for video in filter(is_video_name, arguments):
-        if len(arguments) == 1 and not os.path.isdir(video):
-            raise click.UsageError(f"{video} is a video; run `darknet detector demo` on it")
     # The shell turns photos/* into pictures and their label files, which are not lists.
     lists = any(argument.endswith(".txt") for argument in arguments)
     labels = {os.path.normpath(label_path(path)) for path in arguments if lists and is_picture_name(path)}
+    labels |= {os.path.join(os.path.dirname(path), LABEL_NAMES) for path in labels}
     paths = [
         path
         for argument in arguments

@@ -50,7 +50,7 @@ def command(
     if settings["nms"] is not None and settings["mask_nms"] != "greedy":
         raise click.UsageError("-nms is the overlap for greedy suppression; add -mask_nms greedy")
     cfg, weights, arguments = split_model(files)
-    job = BatchJob(arguments, outputs, [cfg, weights, settings["names"]])
+    job = BatchJob(arguments, outputs)
     size = options.pop("size")  # the segmenter's, and not the network's
     segmenter = Segmenter(load_and_report(cfg, weights, **options), size=size, **settings)
     job.run(on_this_machine(segmenter), functools.partial(_describe, ext_output), extra_columns=["area"])

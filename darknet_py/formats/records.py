@@ -4,12 +4,13 @@ import contextlib
 import csv
 import io
 import json
-from collections.abc import Callable, Sequence
-from functools import partial
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
-from .files import PathLike, wrap_os_errors
+from ..errors import DarknetError
+from .files import PathLike, refuse_to_replace, wrap_os_errors
 
 SUFFIXES = (".json", ".jsonl", ".csv")
 
@@ -32,6 +33,7 @@ class Frame(NamedTuple):
     filename: str | None
     size: tuple[int, int]  # width, height
     objects: list[Found]
+    time: float | None = None  # seconds into a video
 
 
 _json = json.JSONEncoder(ensure_ascii=False, separators=(", ", ":")).encode
@@ -40,8 +42,9 @@ _json = json.JSONEncoder(ensure_ascii=False, separators=(", ", ":")).encode
 def frame_json(frame: Frame, one_line: bool = True) -> str:
     """Unless `one_line`, the layout is AlexeyAB's to the byte."""
     name = "" if frame.filename is None else f' "filename":{_json(frame.filename)}, \n'
+    time = "" if frame.time is None else f' "time":{frame.time:f}, \n'
     objects = ", \n".join(map(_object_json, frame.objects))
-    text = f'{{\n "frame_id":{frame.frame_id}, \n{name} "objects": [ \n{objects}\n ] \n}}'
+    text = f'{{\n "frame_id":{frame.frame_id}, \n{name}{time} "objects": [ \n{objects}\n ] \n}}'
     return "".join(line.lstrip(" ") for line in text.split("\n")) if one_line else text
 
 
@@ -55,21 +58,23 @@ def _object_json(found: Found) -> str:
     )
 
 
-def _csv_rows(frame: Frame, extra_columns: Sequence[str]) -> str:
+def rows_of(frame: Frame) -> list[dict[str, Any]]:
+    """A flat row for each object, whose keys are the CSV columns."""
     across, down = frame.size
+    time = {} if frame.time is None else {"time": frame.time}
     rows = []
     for class_id, name, confidence, (x, y, width, height), extras in frame.objects:
         left, top = (x - width / 2) * across, (y - height / 2) * down
         edges = left, top, left + width * across, top + height * down
-        rows.append(
-            [
-                *(frame.frame_id, _inert(frame.filename or ""), class_id, _inert(name)),
-                *(f"{number:f}" for number in (confidence, x, y, width, height)),
-                *(f"{edge:.2f}" for edge in edges),
-                *(extras[column] for column in extra_columns),
-            ]
-        )
-    return _csv(rows)
+        values = frame.frame_id, frame.filename, class_id, name, confidence, x, y, width, height, *edges
+        rows.append(dict(zip(_COLUMNS, values, strict=True)) | extras | time)
+    return rows
+
+
+def _cell(column: str, value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.2f}" if column in _COLUMNS[-4:] else f"{value:f}"
+    return _inert(value) if isinstance(value, str) else value
 
 
 def _csv(rows: Sequence[Sequence[object]]) -> str:
@@ -93,68 +98,110 @@ class Framing(NamedTuple):
 
 
 class RecordWriter:
-    """Each write carries the closing text, which the next overwrites. So even a process that is killed
-    leaves a file that parses. A write after `close` opens the file again, so thousands can take turns.
+    """Each write carries the closing text, which the next overwrites. So a file parses between any two.
+
+    The file is not touched until the first `append`. One after `close` opens it again, so thousands can
+    take turns. A stream or a pipe gets its closing text only at the end.
     """
 
-    def __init__(self, path: PathLike, framing: Framing) -> None:
-        self._path, self._framing, self._closing = path, framing, framing.closing.encode()
-        self._separator = ""
+    def __init__(self, target: PathLike | TextIO, framing: Framing) -> None:
+        self._target, self._framing = target, framing
+        self._file: io.FileIO | None = None
         self._length = 0  # of what is there to stay, in bytes
-        with wrap_os_errors(path, "write"):
-            self._file = open(path, "wb", buffering=0)  # noqa: SIM115
-        self._rewinds = self._file.seekable()  # a pipe gets its closing text only at the end
-        self._append(framing.opening)
+        self._lead = framing.opening  # what goes before the next record
+        if isinstance(target, str | os.PathLike):
+            refuse_to_replace(target)
 
     def append(self, *records: str) -> None:
-        self._append(self._separator + self._framing.separator.join(records))
-        self._separator = self._framing.separator
+        self._append(self._lead + self._framing.separator.join(records))
+        self._lead = self._framing.separator if records else ""
 
     def close(self) -> None:
-        with wrap_os_errors(self._path, "write"), self._file:
-            if not self._rewinds:
-                self._write(self._closing)
+        if not isinstance(self._target, str | os.PathLike):
+            opening = self._lead if self._lead == self._framing.opening else ""
+            print(opening + self._framing.closing, file=self._target, flush=True)
+        elif self._file:
+            with wrap_os_errors(self._target, "write"), self._file as file:
+                self._file = None
+                if not file.seekable():
+                    self._write(file, self._framing.closing.encode())
 
     def _append(self, text: str) -> None:
-        data = text.encode("utf-8", self._framing.errors)
-        with wrap_os_errors(self._path, "write"):
-            if self._file.closed:
-                self._file = open(self._path, "r+b", buffering=0)  # noqa: SIM115
-            if not self._rewinds:
-                self._write(data)
+        data, closing = text.encode("utf-8", self._framing.errors), self._framing.closing.encode()
+        if not isinstance(self._target, str | os.PathLike):
+            print(data.decode(), end="", file=self._target, flush=True)
+            return
+        with wrap_os_errors(self._target, "write"):
+            if not self._file and not self._length:
+                refuse_to_replace(self._target)
+            file = self._file = self._file or io.FileIO(self._target, "r+" if self._length else "w")
+            if not file.seekable():
+                self._write(file, data)
                 return
             try:
-                self._finish_with(data)
+                self._finish_with(file, data + closing)
             except OSError:  # such as a full disk: go back to the last whole record
                 with contextlib.suppress(OSError):
-                    self._finish_with(b"")
-                    self._file.truncate()
+                    self._finish_with(file, (b"" if self._length else self._lead.encode()) + closing)
                 raise
             self._length += len(data)
 
-    def _finish_with(self, data: bytes) -> None:
-        self._file.seek(self._length)
-        self._write(data + self._closing)
+    def _finish_with(self, file: io.FileIO, data: bytes) -> None:
+        file.seek(self._length)
+        self._write(file, data)
+        if os.fstat(file.fileno()).st_size > file.tell():
+            file.truncate()
 
-    def _write(self, data: bytes) -> None:
+    @staticmethod
+    def _write(file: io.FileIO, data: bytes) -> None:
         while data:
-            data = data[self._file.write(data) :]
+            data = data[file.write(data) :]
 
 
 class FrameWriter(RecordWriter):
-    """Writes the format that the suffix names, or else JSON. `extra_columns` are keys of `Found.extras`."""
+    """Writes the format that the suffix names, or else JSON. `extra_columns` are more keys of `rows_of`."""
 
-    def __init__(self, path: PathLike, extra_columns: Sequence[str] = ()) -> None:
-        formats: dict[str, tuple[Framing, Callable[[Frame], str]]] = {
-            ".json": (Framing("[\n", ", \n", "\n]"), partial(frame_json, one_line=False)),
-            ".jsonl": (Framing(), lambda frame: frame_json(frame) + "\n"),
-            ".csv": (
-                Framing(_csv([[*_COLUMNS, *extra_columns]])),
-                partial(_csv_rows, extra_columns=extra_columns),
-            ),
-        }
-        framing, self._text_of = formats.get(Path(path).suffix.lower(), formats[".json"])
-        super().__init__(path, framing)
+    def __init__(self, target: PathLike | TextIO, extra_columns: Sequence[str] = ()) -> None:
+        self._suffix = Path(target).suffix.lower() if isinstance(target, str | os.PathLike) else ".json"
+        self._columns = *_COLUMNS, *extra_columns
+        self._last_id = 0
+        framings = {".jsonl": Framing(), ".csv": Framing(_csv([self._columns]))}
+        super().__init__(target, framings.get(self._suffix, Framing("[\n", ", \n", "\n]")))
 
     def write(self, frame: Frame) -> None:
-        self.append(self._text_of(frame))
+        """Ids only rise, even where a resumed run goes back for a picture."""
+        frame = frame._replace(frame_id=max(frame.frame_id, self._last_id + 1))
+        if self._suffix == ".csv":
+            text = _csv([[_cell(key, row.get(key)) for key in self._columns] for row in rows_of(frame)])
+        else:
+            text = frame_json(frame) + "\n" if self._suffix == ".jsonl" else frame_json(frame, one_line=False)
+        self.append(text)
+        self._last_id = frame.frame_id if text else self._last_id
+
+    def resume(self) -> list[str]:
+        """Carry on after the whole records that the file has, if any. Returns their pictures' names."""
+        assert isinstance(self._target, str | os.PathLike)
+        with wrap_os_errors(self._target):
+            data = Path(self._target).read_bytes() if os.path.isfile(self._target) else b""
+        ending = {".jsonl": b"\n", ".csv": b"\r\n"}.get(self._suffix, b"\n}")
+        whole = b"".join(data.rpartition(ending)[:2])
+        try:
+            if data and not data.startswith(self._framing.opening.encode() or b"{"):
+                raise ValueError
+            names = self._names_in(whole.decode()) if whole else {}
+        except (ValueError, LookupError, TypeError, csv.Error):
+            raise DarknetError(
+                f"cannot resume: {self._target} does not hold this command's records"
+            ) from None
+        if names:
+            self._length, self._lead, self._last_id = len(whole), self._framing.separator, max(names)
+            self._append("")  # which mends an end that a kill has torn
+        return list(names.values())
+
+    def _names_in(self, text: str) -> dict[int, str]:
+        if self._suffix == ".csv":
+            _, *rows = csv.reader(io.StringIO(text, newline=""))
+            return {int(at): name[1:] if _inert(name[1:]) == name else name for at, name, *_ in rows}
+        lines = text.split("\n")[:-1]
+        frames = map(json.loads, lines) if self._suffix == ".jsonl" else json.loads(text + "]")
+        return {frame["frame_id"]: frame["filename"] for frame in frames}

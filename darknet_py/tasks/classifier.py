@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dialects import Fit
-from ..errors import DarknetError, is_whole, suggestion
+from ..errors import DarknetError, import_extra, is_whole, suggestion
 from ..formats.files import PathLike
 from ..formats.tree import Tree
 from ..importers.names import Names, class_names
@@ -38,10 +38,28 @@ class Classification(PictureResult):
         return self.probabilities[self.class_id]
 
     def to_json(self) -> str:
-        """One line: the file's name, if it has one, and each row."""
+        """One line: the file's name and the frame's time, if it has them, and each row."""
+        classes = [row | {"confidence": round(row["confidence"], 6)} for row in self._rows()]
+        return json.dumps({**self._origin(), "classes": classes})
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """A dict for each row: `pandas.DataFrame(best.to_dicts())`."""
+        return [{"frame_id": self.frame_id, **self._origin(), **row} for row in self._rows()]
+
+    def to_supervision(self) -> Any:
+        """The same rows as a `supervision.Classifications`."""
+        return import_extra("supervision", "supervision").Classifications(
+            self.class_id.copy(), self.confidence
+        )
+
+    def _origin(self) -> dict[str, Any]:
+        return {
+            key: value for key, value in (("filename", self.path), ("time", self.time)) if value is not None
+        }
+
+    def _rows(self) -> list[dict[str, Any]]:
         rows = zip(self.class_id.tolist(), self.names, self.confidence.tolist(), strict=True)
-        classes = [{"class_id": at, "name": name, "confidence": round(score, 6)} for at, name, score in rows]
-        return json.dumps({**({"filename": self.path} if self.path else {}), "classes": classes})
+        return [{"class_id": at, "name": name, "confidence": score} for at, name, score in rows]
 
     def _paint(self, canvas: Picture, font: PathLike | None) -> None:
         whole = np.tile(np.array([0, 0, *canvas.shape[1::-1]], np.float32), (len(self), 1))

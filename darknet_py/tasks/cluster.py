@@ -8,8 +8,9 @@ import tempfile
 import threading
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..network import model_of
 from .detections import Detections
 from .detector import Detector
 from .pipeline import Outcomes, Ready, run_task
+from .sources import Sources
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ distributed: Any = import_extra("distributed", "cluster")
 _CHUNK = 8  # pictures in a task: enough to hide Dask's millisecond or so of scheduling
 _CHUNKS_PER_WORKER = 3  # in flight
 _CONNECT_SECONDS = 10
+_PACKAGE = "darknet_py"
 
 Outcome = Detections | DarknetError
 
@@ -113,12 +116,13 @@ def _detect(model: str, paths: list[str], batch: int) -> list[Outcome]:
 
 
 def spread(
-    client: Any, detector: Detector, keywords: dict[str, Any], batch: int, paths: Iterable[str], ready: Ready
+    client: Any, detector: Detector, keywords: dict[str, Any], batch: int, paths: Sources, ready: Ready
 ) -> Outcomes[Detections]:
     """What `run_task` gives, from workers that each load `detector`'s files with `keywords`."""
     model = _Model(detector, keywords)
     waiting: deque[tuple[list[str], Any]] = deque()
     try:
+        _require_package(client)
         client.register_plugin(model)
         if not client.nthreads():
             log.info("waiting for the cluster's first worker")
@@ -139,9 +143,24 @@ def spread(
                 client.unregister_worker_plugin(model.name)
 
 
-def _chunks(paths: Iterable[str], size: int, ready: Ready) -> Iterator[list[str]]:
+def _require_package(client: Any) -> None:
+    """The scheduler unpickles our tasks too. A lambda travels by value, so it runs where they cannot."""
+    is_there = lambda name: find_spec(name) is not None  # noqa: E731
+    answers = {"the scheduler": client.run_on_scheduler(is_there, _PACKAGE)}
+    answers |= {f"worker {address}": found for address, found in client.run(is_there, _PACKAGE).items()}
+    if lacking := [place for place, found in answers.items() if not found]:
+        raise _lacks_package(", ".join(lacking))
+
+
+def _lacks_package(place: str) -> DarknetError:
+    return DarknetError(f"{_PACKAGE} is missing on {place}; install it for the scheduler and every worker")
+
+
+def _chunks(paths: Sources, size: int, ready: Ready) -> Iterator[list[str]]:
     chunk = []
     for path in paths:
+        if not isinstance(path, str):
+            raise DarknetError("-cluster spreads pictures, and not videos; run those without it")
         chunk.append(path)
         if len(chunk) == size or not ready():
             yield chunk
@@ -155,6 +174,8 @@ def _gathered(chunk: list[str], future: Any) -> list[Outcome]:
         outcomes = future.result()
     except distributed.KilledWorker:
         return [DarknetError(f"{path}: every worker that was given its chunk died") for path in chunk]
+    except ImportError as error:
+        raise _lacks_package(f"a worker that joined later ({error})") from error
     return [
         found if isinstance(found, DarknetError) else dataclasses.replace(found, path=path)
         for path, found in zip(chunk, outcomes, strict=True)

@@ -1,14 +1,16 @@
 """What a detector found in one picture."""
 
 import itertools
+import os
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DarknetError, import_extra, is_whole
 from ..formats.files import PathLike
-from ..formats.records import Found, Frame, frame_json
+from ..formats.records import Found, Frame, frame_json, rows_of
 from ..vision.boxes import Boxes, corners, pixel_bounds
 from ..vision.drawing import draw_boxes
 from ..vision.pictures import Picture
@@ -44,9 +46,25 @@ class Detections(PictureResult):
         bounds = pixel_bounds(self.xyxy, *self.size).tolist()
         return [picture[top:bottom, left:right].copy() for left, top, right, bottom in bounds]
 
-    def to_json(self, frame_id: int = 1) -> str:
+    def to_json(self, frame_id: int | None = None) -> str:
         """One frame of AlexeyAB's JSON, as `-out X.jsonl` writes it."""
-        return frame_json(frame_of(self, frame_id))
+        if not (frame_id is None or is_whole(frame_id, 0)):
+            raise DarknetError(f"frame_id must be a whole number, not {frame_id!r}")
+        return frame_json(frame_of(self)._replace(frame_id=self.frame_id if frame_id is None else frame_id))
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """A dict for each row, with the columns of `-out X.csv`: `pandas.DataFrame(found.to_dicts())`."""
+        return rows_of(frame_of(self))
+
+    def to_supervision(self) -> Any:
+        """The same rows as a `supervision.Detections`, with their names as its `class_name` data."""
+        return import_extra("supervision", "supervision").Detections(
+            xyxy=self.xyxy,
+            mask=getattr(self, "masks", None),
+            confidence=self.confidence.copy(),
+            class_id=self.class_id.copy(),
+            data={"class_name": np.array(self.names, str)},
+        )
 
     def _paint(self, canvas: Picture, font: PathLike | None) -> None:
         draw_boxes(canvas, self.xyxy, self.class_id, self.confidence, self.class_names, font)
@@ -56,13 +74,15 @@ class Detections(PictureResult):
         return {}
 
 
-def frame_of(found: Detections, frame_id: int) -> Frame:
+def frame_of(found: Detections) -> Frame:
     columns = zip(found.class_id.tolist(), found.confidence.tolist(), found.xywhn.tolist(), strict=True)
     objects = [
         Found(class_id, found.class_names[class_id], confidence, box, found._extras(row))
         for row, (class_id, confidence, box) in enumerate(columns)
     ]
-    return Frame(frame_id, found.path, found.size, objects)
+    return Frame(
+        found.frame_id, found.path and found.path.replace(os.sep, "/"), found.size, objects, found.time
+    )
 
 
 def rows_by_box(found: Detections) -> list[list[int]]:

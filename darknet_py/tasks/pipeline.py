@@ -6,24 +6,21 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..dialects import Fit
-from ..errors import DarknetError
-from ..formats.lists import expand, is_video_name
+from ..errors import DarknetError, is_whole
 from ..network import Network
-from ..vision.pictures import Picture, Source, as_picture, path_of
+from ..vision.pictures import Encoded, Picture, Source, as_picture, bytes_to_read, path_of
 from ..vision.resize import fit_picture
-from ..vision.video import Video
+from .sources import Result, Sources, expanded, numbered, stamped
 
-Result = TypeVar("Result")
 Outcomes = Generator[Result | DarknetError, None, None]
 OnError = Callable[[DarknetError], object]
 Ready = Callable[[], bool]  # whether the next source can be had without waiting
-Sources = Iterable[Source | DarknetError]  # an error stands for one that could not be listed
 
 _MOST_READERS = 8
 _MOST_AHEAD, _MOST_BYTES_AHEAD = 16, 256 << 20  # pictures that wait for the network, beyond one batch
@@ -52,20 +49,21 @@ class PictureTask(ABC, Generic[Result]):
         """One result for each picture."""
 
     def __call__(self, image: Source) -> Result:
-        """The result for a path, a uint8 BGR array as OpenCV gives it, or a PIL image."""
+        """The result for a path, a file's bytes, a uint8 BGR array as OpenCV gives it, or a PIL image."""
         return self._infer([self._prepare(image)])[0]
 
     def stream(
         self, sources: Source | Iterable[Source], *, batch: int = 1, on_error: OnError | None = None
     ) -> Generator[Result, None, None]:
-        """A result for each picture, in order. A path may also be a folder, glob, list file or video.
+        """A result for each picture, in order. A path may also be a folder, glob, list, video or stream.
 
         A picture that cannot be read raises, unless `on_error` is there to be told about it.
         """
-        if isinstance(sources, str | np.ndarray) or not isinstance(sources, Iterable):
+        if isinstance(sources, str | Encoded | np.ndarray) or not isinstance(sources, Iterable):
             stacked = isinstance(sources, np.ndarray) and sources.ndim == 4
             sources = list(sources) if stacked else [sources]  # type: ignore[arg-type]
-        for _, result in successes(run_task(self, _pictures_in(sources), batch), on_error):
+        outcomes = stamped(lambda each: run_task(self, each, batch), numbered(expanded(sources)))
+        for _, result in successes(outcomes, on_error):
             yield result
 
 
@@ -89,6 +87,8 @@ def run_task(
 
 def successes(outcomes: Outcomes[Result], on_error: OnError | None) -> Iterator[tuple[int, Result]]:
     """Each with its place among the outcomes. An error is raised, unless `on_error` is there to hear it."""
+    if not (on_error is None or callable(on_error)):
+        raise DarknetError(f"on_error must be a function that takes the error, not {on_error!r}")
     with closing(outcomes):
         for number, outcome in enumerate(outcomes):
             if not isinstance(outcome, DarknetError):
@@ -112,41 +112,72 @@ def run(
     that it will not block. A picture that is already in memory is never taken ahead of need: it may
     be a camera's latest frame, in a buffer that the next one overwrites.
     """
-    if batch < 1:
-        raise DarknetError(f"batch must be at least 1, not {batch}")
-    remaining = iter(sources)
-    waiting: deque[Future[Prepared | DarknetError]] = deque()
-    ahead, largest = 1, 1
-    readers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS), "darknet-read")
+    if not is_whole(batch, 1):
+        raise DarknetError(f"batch must be a whole number, at least 1, not {batch!r}")
+    remaining, ahead = iter(sources), 1
+    waiting = _Readers(prepare)
 
     def refill() -> None:
         for source in remaining:
-            if isinstance(source, DarknetError) or path_of(source) is None:
-                waiting.append(Future())
-                waiting[-1].set_result(_attempt(prepare, source))
-                wanted = batch
-            else:
-                waiting.append(readers.submit(_attempt, prepare, source))
-                wanted = batch + max(ahead, batch - 1)
+            wanted = batch + max(ahead, batch - 1) if waiting.add(source) else batch
             if len(waiting) >= wanted or not ready():
                 return
 
-    try:
+    with closing(waiting):
         while True:
             # Reading in bursts disturbs the network's own threads less than a steady trickle does.
             if not waiting or (len(waiting) < batch + ahead // 4 and ready()):
                 refill()
             if not waiting:
                 return
-            items = [waiting.popleft().result() for _ in range(min(batch, len(waiting)))]
+            items = waiting.take(batch)
             good = [item for item in items if not isinstance(item, DarknetError)]
-            largest = max([largest, *(item.picture.nbytes + item.input.nbytes for item in good)])
-            ahead = max(min(2 * ahead, _MOST_AHEAD, _MOST_BYTES_AHEAD // largest), 1)
+            ahead = min(2 * ahead, _MOST_AHEAD)
             results = iter(infer(good) if good else ())
             for item in items:
                 yield item if isinstance(item, DarknetError) else next(results)
-    finally:
-        readers.shutdown(cancel_futures=True)
+
+
+class _Readers:
+    """A queue of pictures. Threads read the files at its front, as far as the budget of bytes goes."""
+
+    def __init__(self, prepare: Callable[[Source], Prepared]) -> None:
+        self._prepare = prepare
+        self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS), "darknet-read")
+        # Each source, its bytes, and its reading once that has begun.
+        self._queue: deque[tuple[Source | DarknetError, int, Future[Prepared | DarknetError] | None]] = (
+            deque()
+        )
+        self._input_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def add(self, source: Source | DarknetError) -> bool:
+        """Returns whether it is a file. Anything else is prepared at once."""
+        if isinstance(source, DarknetError) or (path := path_of(source)) is None:
+            done: Future[Prepared | DarknetError] = Future()
+            done.set_result(_attempt(self._prepare, source))
+            self._queue.append((source, 0, done))
+            return False
+        size = bytes_to_read(path)
+        self._queue.append((source, _MOST_BYTES_AHEAD // 2 if size is None else size, None))
+        return True
+
+    def take(self, count: int) -> list[Prepared | DarknetError]:
+        spent = 0
+        for at, (source, size, reading) in enumerate(list(self._queue)):
+            if at >= count and (spent := spent + size + self._input_bytes) > _MOST_BYTES_AHEAD:
+                break
+            self._queue[at] = source, size, reading or self._pool.submit(_attempt, self._prepare, source)
+        readings = [self._queue.popleft()[2] for _ in range(min(count, len(self)))]
+        items = [reading.result() for reading in readings if reading]
+        if isinstance(items[-1], Prepared):
+            self._input_bytes = items[-1].input.nbytes
+        return items
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
 
 
 def _attempt(prepare: Callable[[Source], Prepared], source: Source | DarknetError) -> Prepared | DarknetError:
@@ -154,17 +185,3 @@ def _attempt(prepare: Callable[[Source], Prepared], source: Source | DarknetErro
         return source if isinstance(source, DarknetError) else prepare(source)
     except DarknetError as error:
         return DarknetError(*error.args)  # without the traceback, whose frames hold the file's bytes
-
-
-def _pictures_in(sources: Iterable[Source]) -> Iterator[Source | DarknetError]:
-    for source in sources:
-        try:
-            if (path := path_of(source)) is None:
-                yield source
-            elif is_video_name(path):
-                with closing(Video(path)) as video:
-                    yield from video.frames()
-            else:
-                yield from expand(path)
-        except DarknetError as error:
-            yield error

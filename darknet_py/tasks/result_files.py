@@ -2,18 +2,18 @@
 
 import json
 import logging
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TextIO
 
 import numpy as np
 
 from ..errors import DarknetError, suggestion
-from ..formats.files import make_folder, refuse_to_replace
+from ..formats.files import make_folder
 from ..formats.records import Framing, RecordWriter
 from ..network import Network, model_of
 from .detections import Detections
@@ -40,8 +40,10 @@ class ResultFiles:
     framing: ClassVar[Framing] = Framing(errors="surrogateescape")
     first_pixel: ClassVar[int] = 0
 
-    def __init__(self, valid: ValidationSet, network: Network, stem: str | None, **settings: Any) -> None:
-        """`settings` are Detector's."""
+    def __init__(
+        self, valid: ValidationSet, network: Network, out: str | TextIO | None, **settings: Any
+    ) -> None:
+        """`out` is what the files' names start with, or for JSON a stream. `settings` are Detector's."""
         data, model = valid.data, model_of(network)
         thresh, nms = model.dialect.valid_thresh, model.dialect.valid_nms
         self.task = BenchmarkDetector(network, in_pixels=True, thresh=thresh, nms=nms, **settings)
@@ -49,18 +51,20 @@ class ResultFiles:
             log.warning(
                 "%s: `map` is not applied; the results have the tree's own classes", data.place("map")
             )
+        stem = out if isinstance(out, str) else None
         self._prefix = str(
             Path(data.values.get("results", "results").replace("\\", "/"), stem or self.default_stem)
         )
-        self._stems, self._names = [Path(path).stem for path in valid.pictures], self.task.class_names
-        self.paths = [Path(path) for path in self._file_names()]
-        for path in self.paths:
-            refuse_to_replace(path, *valid.files, model.cfg_path, model.weights_path, settings.get("names"))
-        self._writers = []
-        for path in self.paths:
-            make_folder(path.parent)
-            with closing(RecordWriter(path, self.framing)) as writer:
-                self._writers.append(writer)
+        self._stems, self._names = _distinct_names(valid.pictures), self.task.class_names
+        self.paths: list[Path] = []
+        if out is None or isinstance(out, str):
+            self.paths = [Path(path) for path in self._file_names()]
+            self._writers = [RecordWriter(path, self.framing) for path in self.paths]
+        elif isinstance(self, _JsonList):
+            self._writers = [RecordWriter(out, self.framing)]
+        else:
+            raise DarknetError(f"-out - writes JSON; set eval to coco or bdd in {data.path}")
+        self._started = False
 
     def add(self, number: int, found: Detections) -> None:
         """Write the detections of the picture at place `number` in the list."""
@@ -68,12 +72,21 @@ class ResultFiles:
         xyxy[:, :2] = np.maximum(xyxy[:, :2], self.first_pixel)
         xyxy[:, 2:] = np.minimum(xyxy[:, 2:], found.size)
         records: dict[int, list[str]] = {}
+        if not self._started:  # the scoring tools want every file, even an empty one
+            self._started, records = True, {file: [] for file in range(len(self._writers))}
+            for folder in {path.parent for path in self.paths}:
+                make_folder(folder)
         for fields in zip(found.class_id.tolist(), found.confidence.tolist(), xyxy.tolist(), strict=True):
             row = Row(number, *fields)
             records.setdefault(self._file_for(row), []).append(self._record(row))
         for file, of_file in records.items():
-            with closing(self._writers[file]) as writer:
-                writer.append(*of_file)
+            self._writers[file].append(*of_file)
+            if self.paths:  # there may be more of them than can be open at once
+                self._writers[file].close()
+
+    def close(self) -> None:
+        for writer in self._writers:
+            writer.close()
 
     def _file_names(self) -> list[str]:
         return [f"{self._prefix}.txt"]
@@ -83,6 +96,19 @@ class ResultFiles:
 
     def _record(self, row: Row) -> str:
         raise NotImplementedError
+
+
+def _distinct_names(pictures: Sequence[str]) -> list[str]:
+    """The files' stems; or if those do not tell them apart, as much of their paths as does."""
+    paths = [Path(os.path.abspath(picture)) for picture in pictures]
+    if len({path.stem.casefold() for path in paths}) == len(set(paths)):
+        return [path.stem for path in paths]
+    shared = len(os.path.commonprefix([path.parent.parts for path in paths]))  # noqa: RUF071
+    names = ["/".join(path.parts[shared:]) for path in paths]
+    if len(set(stems := [os.path.splitext(name)[0] for name in names])) == len(set(paths)):
+        names = stems
+    log.warning("some pictures share a name, so each goes by its path, such as %s", names[0])
+    return names
 
 
 def _numbers(*values: float, between: str = " ") -> str:

@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import DarknetError
+from ..errors import CallError, DarknetError
 from ..formats.files import PathLike, refuse_to_replace
 from ..timing import span
 from ..vision.pictures import Picture, as_picture, encode, save_picture
 
 Self = TypeVar("Self", bound="PictureResult")
+
+
+class _NoSuchRowError(DarknetError, IndexError):
+    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -23,6 +27,8 @@ class PictureResult:
     path: str | None = None
     image: Picture | None = None  # if None, it is read from `path` when needed
     seconds: float = 0.0  # in the network
+    frame_id: int = 1  # its place in a stream
+    time: float | None = None  # seconds into the video, for a frame of one
 
     _PER_ROW: ClassVar[tuple[str, ...]] = ("class_id",)
 
@@ -40,7 +46,14 @@ class PictureResult:
         return len(self.class_id)
 
     def __getitem__(self: Self, index: slice | ArrayLike) -> Self:
-        rows = np.atleast_1d(np.arange(len(self))[index])  # type: ignore[index]
+        if isinstance(index, bool | str) or index is None:  # `names == "dog"` is just False
+            raise CallError(
+                f"{index!r} selects no rows; to choose by name, write found[np.isin(found.names, ['dog'])]"
+            )
+        try:
+            rows = np.arange(len(self))[index].reshape(-1)  # type: ignore[index]
+        except (IndexError, TypeError, ValueError) as error:
+            raise _NoSuchRowError(f"cannot select from {len(self)} rows: {error}") from None
         return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in self._PER_ROW})
 
     def __iter__(self: Self) -> Iterator[Self]:

@@ -1,4 +1,4 @@
-"""The files that a run over many pictures leaves: drawn pictures, crops and labels."""
+"""The files that a run over many pictures leaves: drawn pictures and videos, crops and labels."""
 
 import logging
 import os
@@ -6,17 +6,25 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, atomic_write, make_folder, refuse_to_replace
-from ..formats.lists import label_path
+from ..formats.files import PathLike, is_spared, make_folder, write_bytes
+from ..formats.labels import labels_text
+from ..formats.lists import LABEL_NAMES, label_path, read_names
+from ..vision.boxes import corners
 from ..vision.pictures import save_picture
+from ..vision.recording import CODECS, Recording
 from .detections import Detections, rows_by_box
 
 log = logging.getLogger(__name__)
 
+Replacing = Literal["nothing", "ours", "anything"]  # an input is never replaced
+
+# It follows each picture whose name we made up, so that a later run can tell those from the user's own.
+_SIGNATURE = b"\nmade by darknet_py\n"
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")  # others become .jpg
 _UNSAFE_IN_A_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')
 _WRITERS = 4
@@ -26,74 +34,62 @@ class Background:
     """Runs writing jobs beside the network, a few at a time. `report` hears of those that fail."""
 
     def __init__(self, report: Callable[[DarknetError], object], threads: int = _WRITERS) -> None:
-        self._report, self._most_waiting = report, threads + 2
+        self._report, self._most_waiting = report, 2 * threads + 2
         self._pool = ThreadPoolExecutor(threads, "darknet-write")
-        self._jobs: deque[Future[object]] = deque()
+        self._jobs: deque[Future[object] | Callable[[], object]] = deque()
 
     def submit(self, job: Callable[..., object], *args: object) -> None:
         self._jobs.append(self._pool.submit(job, *args))
         self.wait(leaving=self._most_waiting)
 
+    def then(self, step: Callable[[], object]) -> None:
+        """Take a step on this thread, once the jobs so far are done."""
+        self._jobs.append(step)
+        self.wait(leaving=self._most_waiting)
+
     def wait(self, leaving: int = 0) -> None:
-        while self._jobs and (len(self._jobs) > leaving or self._jobs[0].done()):
+        while self._jobs and (len(self._jobs) > leaving or callable(first := self._jobs[0]) or first.done()):
             try:
-                self._jobs.popleft().result()
-            except DarknetError as error:
-                self._report(error)
+                self._finish(self._jobs.popleft())
+            except Exception:  # the later steps would vouch for files that are missing
+                self._jobs.clear()
+                raise
+
+    def _finish(self, job: Future[object] | Callable[[], object]) -> None:
+        if callable(job):
+            job()
+            return
+        try:
+            job.result()
+        except DarknetError as error:
+            self._report(error)
 
     def close(self) -> None:
         with self._pool:
             self.wait()
 
 
-class Inputs:
-    """Knows which existing files an output must not replace."""
-
-    def __init__(self, paths: Sequence[PathLike], more_to_come: bool = False) -> None:
-        self._paths, self._more_to_come = paths, more_to_come
-
-    def may_include(self, path: PathLike) -> bool:
-        identity = _identity(path)
-        return identity is not None and (self._more_to_come or identity in self._identities)
-
-    @cached_property
-    def _identities(self) -> set[tuple[int, int] | None]:
-        return set(map(_identity, self._paths))
-
-
-def _identity(path: PathLike) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_dev, status.st_ino
-
-
 class Folder:
     """Names the files for each picture after it, adding -2, -3 ... where that name is taken."""
 
-    def __init__(self, path: PathLike, inputs: Inputs, background: Background) -> None:
-        self._path, self._inputs, self._background = Path(path), inputs, background
+    def __init__(self, path: PathLike, replacing: Replacing) -> None:
+        self._path, self._replacing = Path(path), replacing
         self._last_numbers: dict[str, int] = {}  # by name, folded for disks that ignore case
-        make_folder(self._path)
 
-    def save_drawn(self, font: PathLike | None, found: Detections) -> None:
-        source = Path(found.path or "picture")
-        suffix = source.suffix if source.suffix.lower() in _KEPT_SUFFIXES else ".jpg"
-        (target,) = self._claim(source.stem, suffix, lambda stem: [self._path / (stem + suffix)])
-        self._background.submit(found.save, target, font)
+    def for_drawing(self, source: str) -> Path:
+        return self._for(source, _KEPT_SUFFIXES, ".jpg")
 
-    def save_crops(self, found: Detections) -> None:
+    def for_video(self, source: str) -> Path:
+        return self._for(_UNSAFE_IN_A_NAME.sub("_", Path(source).name), tuple(CODECS), ".mp4")
+
+    def for_crops(self, stem: str, names: Sequence[str]) -> list[Path]:
         """Row N of a picture becomes CLASS/PICTURE_N.jpg."""
-        folders = [self._path / _UNSAFE_IN_A_NAME.sub("_", name[:60]) for name in found.names]
+        folders = [self._path / _UNSAFE_IN_A_NAME.sub("_", name[:60]) for name in names]
+        return self._claim(stem, "", lambda stem: [at / f"{stem}_{n}.jpg" for n, at in enumerate(folders, 1)])
 
-        def targets(stem: str) -> list[Path]:
-            return [folder / f"{stem}_{row}.jpg" for row, folder in enumerate(folders, 1)]
-
-        if folders:
-            self._background.submit(
-                _save_crops, found, self._claim(Path(found.path or "picture").stem, "", targets)
-            )
+    def _for(self, source: str, kept: Sequence[str], otherwise: str) -> Path:
+        suffix = Path(source).suffix if Path(source).suffix.lower() in kept else otherwise
+        return self._claim(Path(source).stem, suffix, lambda stem: [self._path / (stem + suffix)])[0]
 
     def _claim(self, stem: str, suffix: str, targets: Callable[[str], list[Path]]) -> list[Path]:
         key = (stem + suffix).casefold()
@@ -102,42 +98,95 @@ class Folder:
             number += 1
             numbered = stem if number == 1 else f"{stem}-{number}"
             taken = (numbered + suffix).casefold()
-            if taken not in self._last_numbers and not any(map(self._inputs.may_include, targets(numbered))):
+            if taken not in self._last_numbers and all(self._is_free(at, number) for at in targets(numbered)):
                 self._last_numbers[taken] = 1
                 self._last_numbers[key] = number
                 return targets(numbered)
 
+    def _is_free(self, path: Path, number: int) -> bool:
+        if not os.path.lexists(path):
+            return True
+        if self._replacing == "nothing" or is_spared(path):
+            return False
+        return (self._replacing == "anything" and number == 1) or _is_ours(path)
 
-def _save_crops(found: Detections, targets: list[Path]) -> None:
+
+def _is_ours(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                file.seek(-len(_SIGNATURE), os.SEEK_END)
+                return file.read() == _SIGNATURE
+    return False
+
+
+def save_drawn(found: Detections, target: Path, font: PathLike | None) -> None:
+    make_folder(target.parent)
+    save_picture(target, found.draw(font), _SIGNATURE)
+
+
+def save_crops(found: Detections, targets: list[Path]) -> None:
     for target, crop in zip(targets, found.crops(), strict=True):
         make_folder(target.parent)
-        save_picture(target, crop)
+        save_picture(target, crop, _SIGNATURE)
+
+
+class DrawnVideos:
+    """A drawn copy of each video in turn, under the name that `target` gives for it."""
+
+    def __init__(self, target: Callable[[str], Path], font: PathLike | None) -> None:
+        self._target, self._font = target, font
+        self._recording: Recording | None = None
+        self._last: tuple[str | None, float] = None, 0.0  # the video, and the time in it
+
+    def add(self, found: Detections) -> None:
+        assert found.path and found.time is not None
+        if not self._recording or found.path != self._last[0] or found.time <= self._last[1]:
+            self.close()
+            make_folder((target := self._target(found.path)).parent)
+            self._recording = Recording(target)
+        self._last = found.path, found.time
+        self._recording.add(found.draw(self._font), found.time)
+
+    def close(self) -> None:
+        recording, self._recording = self._recording, None
+        if recording:
+            recording.close()
 
 
 class Labels:
-    """Writes each box's best class where Darknet's training looks for it."""
+    """Writes each box's best class where training and labelling tools look for it, with the names."""
 
-    def __init__(self, overwrite: bool, spared: Sequence[PathLike]) -> None:
+    def __init__(self, overwrite: bool) -> None:
+        self._overwrite = overwrite
         self._kept = 0  # files that were already there
-        self._overwrite, self._spared = overwrite, spared
         self._owners: dict[str, str] = {}  # the picture that each file was written for
 
-    def save(self, found: Detections) -> None:
-        picture = os.path.abspath(found.path or "picture")
-        target = label_path(found.path or "picture")
-        if self._owners.setdefault(os.path.abspath(target), picture) != picture:
-            raise DarknetError(f"{target} belongs to another picture as well as {found.path}; rename one")
+    def save(self, found: Detections, drawn: Path | None) -> None:
+        """Beside the drawn copy, if there is one."""
+        if found.path is None or found.time is not None:
+            raise DarknetError(f"{found.path} is a video, and label files go with pictures")
+        target = drawn.with_suffix(".txt") if drawn else label_path(found.path)
+        if target.name == LABEL_NAMES or not self._claim(target, os.path.abspath(found.path)):
+            raise DarknetError(f"{target} is needed for something else as well as {found.path}; rename that")
         if os.path.lexists(target) and not self._overwrite:
             self._kept += 1
             return
-        refuse_to_replace(target, picture, *self._spared)
-        ids, boxes = found.class_id.tolist(), found.xywhn.tolist()
-        lines = [
-            "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(ids[row], *boxes[row]) for row, *_ in rows_by_box(found)
-        ]
+        best = found[[row for row, *_ in rows_by_box(found)]]
         make_folder(target.parent)
-        with atomic_write(target) as temporary:
-            temporary.write_text("".join(lines))
+        write_bytes(target, labels_text(best.class_id.tolist(), corners(best.xywhn)).encode())
+        if os.path.abspath(names := target.with_name(LABEL_NAMES)) not in self._owners:
+            self._claim(names, "")
+            self._save_names(names, found.class_names)
+
+    def _claim(self, target: Path, picture: str) -> bool:
+        return self._owners.setdefault(os.path.abspath(target), picture) == picture
+
+    def _save_names(self, path: Path, names: Sequence[str]) -> None:
+        if not os.path.lexists(path) or (self._overwrite and not is_spared(path)):
+            write_bytes(path, "".join(f"{name}\n" for name in names).encode())
+        elif read_names(path) != list(names):
+            log.warning("%s is kept, but its names are not this model's", path)
 
     def close(self) -> None:
         if self._kept:

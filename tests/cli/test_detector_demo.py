@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -143,8 +144,11 @@ def test_a_camera_runs_until_the_time_limit(monkeypatch):
 def test_a_slow_reader_of_a_live_source_gets_the_newest_frame(monkeypatch):
     camera = Camera(iter(range(50)))
     monkeypatch.setattr(cv2, "VideoCapture", lambda _: camera)
-    seen = [int(frame[0, 0, 0]) for frame in Video(0).frames(newest_only=True) if camera.ended.wait(10)]
-    assert seen[-1] == 49
+    seen = []
+    with closing(Video(0).frames(newest_only=True)) as frames:
+        while 49 not in seen:
+            seen.append(int(next(frames).picture[0, 0, 0]))
+            camera.ended.wait(10)
     assert len(seen) <= 2
 
 

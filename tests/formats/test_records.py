@@ -27,7 +27,7 @@ def write(path, frames, extra_columns=()):
 def test_json_parses_after_every_frame(tmp_path):
     with closing(FrameWriter(path := tmp_path / "a.json")) as file:
         for number, text in enumerate(AWKWARD):
-            assert len(json.loads(path.read_bytes())) == number
+            assert len(json.loads(path.read_bytes())) == number if number else not path.exists()
             file.write(frame(number, text))
         assert [(f["filename"], f["objects"][0]["name"]) for f in json.loads(path.read_bytes())] == [
             (text, text) for text in AWKWARD
@@ -35,11 +35,11 @@ def test_json_parses_after_every_frame(tmp_path):
 
 
 def test_jsonl_has_the_same_frames_one_a_line(tmp_path):
-    frames = [*(frame(1, text, area=7, rle={"size": [1, 2]}) for text in AWKWARD), Frame(2, None, (1, 1), [])]
+    frames = [*(frame(1, text, area=7, rle={"size": [1, 2]}) for text in AWKWARD), Frame(9, None, (1, 1), [])]
     lines = write(tmp_path / "a.jsonl", frames).read_bytes().splitlines()
     assert list(map(json.loads, lines)) == json.loads(write(tmp_path / "a.json", frames).read_bytes())
     assert json.loads(lines[0])["objects"][0]["rle"] == {"size": [1, 2]}
-    assert json.loads(lines[-1]) == {"frame_id": 2, "objects": []}
+    assert json.loads(lines[-1]) == {"frame_id": 9, "objects": []}
 
 
 def test_csv_has_a_row_for_each_detection(tmp_path):
@@ -80,7 +80,7 @@ for number in range(100):
     file.write(Frame(number, "dog.jpg", (1, 1), []))
 """
     run = subprocess.run([sys.executable, "-B", "-c", script, tmp_path / "a.json"], capture_output=True)
-    assert b"DarknetError: cannot write" in run.stderr
+    assert b"DiskFullError: cannot write" in run.stderr
     assert 3 < len(json.loads((tmp_path / "a.json").read_bytes())) < 10
 
 

@@ -166,3 +166,11 @@ def test_a_scheduler_that_is_not_there(monkeypatch):
         run = darknet(*LINE, "set", "-cluster", f"127.0.0.1:{unused.getsockname()[1]}")
     assert run.status == 1
     assert "cannot reach a Dask scheduler" in run.err
+
+
+def test_a_scheduler_and_workers_without_the_package_are_named(client, monkeypatch):
+    client.wait_for_workers(2)
+    monkeypatch.setattr(cluster, "_PACKAGE", "absent_package")
+    run = darknet(*LINE, "set", "-cluster", client.scheduler.address)
+    assert run.status == 1
+    assert "absent_package is missing on the scheduler, worker tcp://127.0.0.1" in run.err

@@ -173,3 +173,55 @@ def test_each_step_is_timed_under_its_c_name(model, tmp_path):
         "save_image",
     }
     assert steps <= {span.name for span in root.walk()}
+
+
+def test_a_threshold_for_one_call_does_not_last(model):
+    detector, dim = Detector(*model), spots.picture((0, 0, (0, 0, 127)))  # a confidence of 0.2451
+    assert [len(detector(dim, thresh=0.2)), len(detector(dim))] == [1, 0]
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_encoded_bytes_are_a_picture(model, kind):
+    detector, data = Detector(*model), kind(spots.write_picture("a.png", *SCENE).read_bytes())
+    assert [found.names for found in (detector(data), *detector.stream(data))] == [
+        ["blue", "green", "red"]
+    ] * 2
+
+
+def test_dicts_are_flat_rows(found):
+    assert found.to_dicts()[2] == pytest.approx(
+        {"frame_id": 1, "filename": None, "class_id": 0, "name": "red", "confidence": CONFIDENCE}
+        | {"center_x": 0.125, "center_y": 0.125, "width": 0.25, "height": 0.25}
+        | {"left": 0, "top": 0, "right": 64, "bottom": 32},
+        abs=1e-4,
+    )
+
+
+def test_supervision_gets_the_same_rows(found):
+    pytest.importorskip("supervision")
+    theirs = found.to_supervision()
+    assert theirs["class_name"].tolist() == ["blue", "green", "red"]
+    assert theirs.class_id.tolist() == [2, 1, 0]
+    np.testing.assert_allclose(theirs.area, 64 * 32, rtol=1e-4)
+    assert len(found[:0].to_supervision()) == 0
+
+
+def test_comparing_names_with_a_word_says_how_to_select(found):
+    with pytest.raises(DarknetError, match=r"np\.isin"):
+        found[found.names == "red"]
+
+
+def test_the_frames_of_videos_are_numbered_and_timed(model):
+    films = [spots.write_video(name, 2, fps=4) for name in ("a.avi", "b.avi")]
+    records = [json.loads(found.to_json()) for found in Detector(*model).stream(films, batch=3)]
+    assert [(each["frame_id"], each["filename"], each["time"]) for each in records] == [
+        (1, "a.avi", 0),
+        (2, "a.avi", 0.25),
+        (3, "b.avi", 0),
+        (4, "b.avi", 0.25),
+    ]
+
+
+def test_a_flood_of_boxes_is_refused(model):
+    with pytest.raises(DarknetError, match="raise -thresh"):
+        Detector(*model, size=(1600, 1600), thresh=0)(spots.picture())

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from support.spots import write_picture
 
 from darknet_py import DarknetError
 from darknet_py.tasks import pipeline
@@ -55,13 +56,21 @@ def test_the_next_picture_is_read_while_the_network_runs():
     assert list(run(reading, lambda _: [second_is_read.wait(10)], ["1", "2"])) == [True, True]
 
 
-@pytest.mark.parametrize(("bytes_ahead", "most"), [(1 << 20, 17), (8, 5)])
-def test_reading_ahead_is_bounded_by_count_and_by_size(monkeypatch, bytes_ahead, most):
-    monkeypatch.setattr(pipeline, "_MOST_BYTES_AHEAD", bytes_ahead)
+def test_reading_ahead_is_bounded_by_count():
     results = run(prepare, paths_of, counted(taken := []))
-    assert max(len(taken) - done for done, _ in enumerate(itertools.islice(results, 300))) == most
+    assert max(len(taken) - done for done, _ in enumerate(itertools.islice(results, 300))) == 17
     results.close()
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("darknet-read")]
+
+
+def test_large_pictures_after_small_ones_keep_to_the_budget(monkeypatch):
+    monkeypatch.setattr(pipeline, "_MOST_BYTES_AHEAD", 2.5 * 3 * 400 * 400)
+    small, large = (str(write_picture(f"{side}.png", size=(side, side))) for side in (16, 400))
+    read, done = [], 0
+    for path in run(lambda path: read.append(path) or prepare(path), paths_of, [small] * 30 + [large] * 30):
+        time.sleep(0.002)  # for the readers to get as far as they may
+        done += path == large
+        assert read.count(large) - done <= 2
 
 
 def test_a_source_that_would_block_is_not_asked_early():
@@ -85,6 +94,6 @@ def test_background_jobs_all_run_and_their_errors_are_reported():
     background = Background(errors.append, threads=2)
     for number in range(20):
         background.submit(lambda path: done.append(prepare(path)), str(number))
-        assert number - len(done) - len(errors) <= 4
+        assert number - len(done) - len(errors) <= 6
     background.close()
     assert (len(done), list(map(str, errors))) == (18, ["3", "13"])

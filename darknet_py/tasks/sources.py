@@ -1,0 +1,75 @@
+"""From what a user names to one run of numbered pictures, among which are the frames of videos."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from typing import NamedTuple, TypeVar
+
+from ..errors import DarknetError
+from ..formats.lists import expand, is_video_name
+from ..vision.pictures import Source, path_of
+from ..vision.video import Video
+from .results import PictureResult
+
+Result = TypeVar("Result", bound=PictureResult)
+Sources = Iterable[Source | DarknetError]  # an error stands for one that could not be listed
+
+
+class Item(NamedTuple):
+    source: Source | DarknetError
+    frame_id: int
+    video: str | None = None
+    time: float | None = None
+
+
+def expanded(sources: Iterable[Source]) -> Iterator[Source | DarknetError]:
+    """With each folder, glob and list replaced by its paths."""
+    for source in sources:
+        try:
+            yield from [source] if (path := path_of(source)) is None else expand(path)
+        except DarknetError as error:
+            yield error
+
+
+def numbered(sources: Sources) -> Generator[Item, None, None]:
+    """With each video replaced by its frames. Whatever fails keeps its number."""
+    last = 0
+    for source in sources:
+        if not isinstance(source, DarknetError) and (path := path_of(source)) and is_video_name(path):
+            try:
+                with closing(frames_of(Video(path), after=last)) as frames:
+                    for item in frames:
+                        last = item.frame_id
+                        yield item
+                continue
+            except DarknetError as error:
+                source = error
+        yield Item(source, last := last + 1)
+
+
+def frames_of(video: Video, after: int = 0, newest_only: bool = False) -> Generator[Item, None, None]:
+    with closing(video.frames(newest_only)) as frames:
+        for picture, number, time in frames:
+            yield Item(picture, after + number, video.name, time)
+
+
+def stamped(
+    work: Callable[[Sources], Generator[Result | DarknetError, None, None]],
+    items: Generator[Item, None, None],
+) -> Generator[Result | DarknetError, None, None]:
+    """What `work` gives for the items' sources, one outcome for each, with the items' numbers and times."""
+    taken: deque[Item] = deque()
+
+    def sources() -> Sources:
+        for item in items:
+            taken.append(item)
+            yield item.source
+
+    with closing(items), closing(work(sources())) as outcomes:
+        for outcome in outcomes:
+            _, frame_id, video, time = taken.popleft()
+            if isinstance(outcome, DarknetError):
+                yield outcome
+            else:
+                yield dataclasses.replace(outcome, frame_id=frame_id, time=time, path=video or outcome.path)

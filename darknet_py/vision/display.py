@@ -1,0 +1,47 @@
+"""Showing pictures in a window."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import cv2
+
+from .pictures import Picture
+
+_ESCAPE = 27
+
+
+def has_display() -> bool:
+    """Whether a window can open. Another process tries, because Qt aborts the one in which it fails."""
+    if sys.platform.startswith("linux") and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+        return False
+    trial = [sys.executable, "-c", "import sys; del sys.path[0]; import cv2; cv2.namedWindow('darknet')"]
+    try:
+        return subprocess.run(trial, capture_output=True, timeout=20).returncode == 0
+    except subprocess.TimeoutExpired:
+        return False
+
+
+@contextmanager
+def window(title: str) -> Iterator[Callable[[Picture], bool]]:
+    """Yield the function that shows a frame. It returns False after Esc, q or the close button."""
+    was_visible = False
+
+    def show(frame: Picture) -> bool:
+        nonlocal was_visible
+        cv2.imshow(title, frame)
+        key = cv2.waitKey(1) & 0xFF
+        try:
+            visible = cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) > 0  # -1 where it is not known
+        except cv2.error:
+            visible = False
+        closed, was_visible = was_visible and not visible, visible
+        return key not in (_ESCAPE, ord("q")) and not closed
+
+    cv2.namedWindow(title, cv2.WINDOW_NORMAL)
+    try:
+        yield show
+    finally:
+        cv2.destroyAllWindows()

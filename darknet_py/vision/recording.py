@@ -1,0 +1,149 @@
+"""Frames, with their times, to a video file."""
+
+import logging
+import os
+import shutil
+import sys
+from contextlib import ExitStack
+from fractions import Fraction
+from importlib.util import find_spec
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ..errors import DarknetError, DiskFullError, Size, import_extra
+from ..formats.files import PathLike, atomic_write, refuse_to_replace, wrap_os_errors
+from .pictures import Picture
+from .video import USUAL_FPS, for_ffmpeg
+
+log = logging.getLogger(__name__)
+
+CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "XVID", ".webm": "VP80"}
+_H264_SUFFIXES = (".mp4", ".m4v", ".mov")
+
+_SAMPLE = 6  # the frames whose times choose the rate
+_PLAUSIBLE_FPS = 120  # above this, a declared rate is often just the container's clock
+_MOST_REPEATS = 3000  # a longer gap is a jump in the source's clock
+_BUFFERED_BYTES, _INDEX_BYTES = 1 << 19, 64  # what FFmpeg has yet to write: in all, and for each frame
+
+
+def check_video_name(path: PathLike) -> None:
+    """Raise now whatever would stop a `Recording` later."""
+    if Path(path).suffix.lower() not in CODECS:
+        raise DarknetError(f"cannot write {path}: end a video's name in one of {', '.join(CODECS)}")
+    with wrap_os_errors(path, "write"):
+        os.stat(Path(path).parent)
+    refuse_to_replace(path)
+
+
+class Recording:
+    """A video at one steady rate, in which frames repeat to fill their time. It gets its name at `close`."""
+
+    def __init__(self, path: PathLike, declared_fps: float | None = None) -> None:
+        check_video_name(path)
+        self._path, self._declared = path, declared_fps
+        self._waiting: list[tuple[Picture, float]] = []  # the last always waits, to learn how long it lasts
+        self._encoder: _OpenCV | _H264 | None = None
+        self._pending, self._count = ExitStack(), 0
+
+    def add(self, picture: Picture, time: float) -> None:
+        self._waiting.append((picture, time))
+        if self._encoder or len(self._waiting) == _SAMPLE:
+            self._flush()
+            # An MP4 file without its index does not play, so stop while there is room for that.
+            if _room(self._temporary) < _BUFFERED_BYTES + _INDEX_BYTES * self._count + 2 * picture.nbytes:
+                raise DiskFullError(f"the disk is full, so {self._path} ends here")
+
+    def close(self) -> None:
+        if not self._waiting:
+            return
+        with self._pending:
+            encoder = self._flush()
+            picture, time = self._waiting.pop()
+            self._write(encoder, picture, time + max(self._gap, 1 / self._fps))
+            encoder.close()
+            capture = cv2.VideoCapture(for_ffmpeg(self._temporary))  # OpenCV's writer hides its failures
+            length, plays = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.grab()
+            capture.release()
+            if not plays:
+                raise DiskFullError(f"cannot write {self._path}: none of it would play; is the disk full?")
+        if 0 < length < 0.9 * self._count - 1:
+            raise DiskFullError(f"{self._path} came out incomplete; is the disk full?")
+
+    def _flush(self) -> "_OpenCV | _H264":
+        encoder = self._encoder = self._encoder or self._start()
+        while len(self._waiting) > 1:
+            self._write(encoder, self._waiting.pop(0)[0], until=self._waiting[0][1])
+        return encoder
+
+    def _start(self) -> "_OpenCV | _H264":
+        first, self._origin = self._waiting[0]
+        gaps = np.diff([time for _, time in self._waiting])
+        self._gap = max(float(np.median(gaps)), 1e-3) if len(gaps) else 1 / (self._declared or USUAL_FPS)
+        if self._declared and 0.8 / self._gap <= self._declared <= _PLAUSIBLE_FPS:
+            self._fps = self._declared
+        else:
+            self._fps = max(round(1 / self._gap, 2), USUAL_FPS)
+        self._size = width, height = first.shape[1], first.shape[0]
+        even, suffix = (width + width % 2, height + height % 2), Path(self._path).suffix.lower()
+        with ExitStack() as pending:
+            self._temporary = pending.enter_context(atomic_write(self._path))
+            self._temporary.touch()  # OpenCV would not say why it cannot
+            kind = _H264 if suffix in _H264_SUFFIXES and find_spec("av") else _OpenCV
+            encoder = kind(self._temporary, self._fps, even)
+            self._pending.push(pending.pop_all())
+        return encoder
+
+    def _write(self, encoder: "_OpenCV | _H264", picture: Picture, until: float) -> None:
+        repeats = round((until - self._origin) * self._fps) - self._count
+        if repeats > _MOST_REPEATS:
+            self._origin, repeats = self._origin + (repeats - _MOST_REPEATS) / self._fps, _MOST_REPEATS
+        if picture.shape[1::-1] != self._size:
+            picture = cv2.resize(picture, self._size)
+        width, height = self._size  # the codecs need even sides
+        picture = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        with wrap_os_errors(self._path, "write"):
+            for _ in range(repeats):
+                encoder.write(picture)
+                self._count += 1
+
+
+def _room(path: Path) -> int:
+    """The bytes by which a file may still grow."""
+    room = shutil.disk_usage(path.parent).free
+    if sys.platform != "win32":
+        import resource
+
+        if (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
+            room = min(room, limit - path.stat().st_size)
+    return room
+
+
+class _OpenCV:
+    def __init__(self, path: Path, fps: float, size: Size) -> None:
+        codec = cv2.VideoWriter.fourcc(*CODECS[suffix := path.suffix.lower()])
+        writer = cv2.VideoWriter(for_ffmpeg(path), codec, fps, size)
+        if not writer.isOpened():
+            raise DarknetError(f"OpenCV has no encoder for this video as {suffix}; try .avi or .mp4")
+        if suffix in _H264_SUFFIXES:
+            log.info("hint: browsers do not play MPEG-4; for H.264, pip install av")
+        self.write, self.close = writer.write, writer.release
+
+
+class _H264:
+    """As browsers want it: 4:2:0, with the index at the front."""
+
+    def __init__(self, path: Path, fps: float, size: Size) -> None:
+        self._av = import_extra("av", "video")
+        self._file = self._av.open(for_ffmpeg(path), "w", options={"movflags": "faststart"})
+        rate = Fraction(fps).limit_denominator(1001)
+        self._stream = self._file.add_stream("libx264", rate, {"preset": "veryfast"})
+        self._stream.width, self._stream.height, self._stream.pix_fmt = *size, "yuv420p"
+
+    def write(self, picture: Picture) -> None:
+        self._file.mux(self._stream.encode(self._av.VideoFrame.from_ndarray(picture, "bgr24")))
+
+    def close(self) -> None:
+        with self._file:
+            self._file.mux(self._stream.encode())
