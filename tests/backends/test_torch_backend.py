@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -145,6 +146,76 @@ def test_float32_ignores_the_programs_precision_settings_and_restores_them(tmp_p
     assert_close(found, reference.forward(x))
     assert (torch.get_num_threads(), torch.backends.cudnn.benchmark) == (threads, False)
     assert torch.backends.cudnn.allow_tf32
+
+
+PRECISIONS = """
+import itertools, torch
+from contextlib import nullcontext
+from darknet_py.backends.torch.devices import our_settings
+
+backends = torch.backends
+used = {
+    "cuda": [backends.cudnn.conv, backends.cuda.matmul],
+    "cpu": [backends.mkldnn.conv, backends.mkldnn.matmul],
+}
+torch.autocast = lambda *_, **__: nullcontext()
+
+
+def responses():
+    "What each setting becomes, whatever the program chooses next for those above it."
+    seen = []
+    for top, middle in itertools.product(["ieee", "tf32", "none"], repeat=2):
+        backends.fp32_precision, backends.cudnn.fp32_precision = top, middle
+        backends.mkldnn.set_flags(_fp32_precision=middle)
+        seen.append([owner.fp32_precision for owner in used["cuda"] + used["cpu"]])
+    return seen
+
+
+for own, top, middle, device in itertools.product([None, "tf32"], ["none", "tf32"], ["none", "tf32"], used):
+    for owner in used[device] if own else []:
+        owner.fp32_precision = own
+    before = responses()
+    backends.fp32_precision, backends.cudnn.fp32_precision = top, middle
+    backends.mkldnn.set_flags(_fp32_precision=middle)
+    chosen = [owner.fp32_precision for owner in (backends, backends.cudnn, backends.mkldnn)]
+    with our_settings(torch.device(device), None):
+        assert {owner.fp32_precision for owner in used[device]} == {"ieee"}
+    assert [owner.fp32_precision for owner in (backends, backends.cudnn, backends.mkldnn)] == chosen
+    assert responses() == before, (own, top, middle, device)
+"""
+
+
+def test_precisions_that_were_inherited_go_on_being_inherited():
+    """In a process of its own, since nothing can put cuDNN's default back."""
+    subprocess.run([sys.executable, "-c", PRECISIONS], check=True)
+
+
+def test_windows_never_slide_over_a_slice_of_the_channels(tmp_path, monkeypatch):
+    """On MPS, that can give wrong values."""
+    half, dense = "[route] layers=0 groups=2 group_id=1 ", {}
+    cfg = write_cfg(tmp_path, conv() + half + conv() + half + "[maxpool] size=3 [route] layers=2,4")
+
+    def watch(name, slide):
+        def watched(x, **options):
+            dense.setdefault(name, []).append(x.is_contiguous(memory_format=torch.channels_last))
+            return slide(x, **options)
+
+        monkeypatch.setattr(torch.nn.functional, name, watched)
+
+    for name in ("conv2d", "max_pool2d"):
+        watch(name, getattr(torch.nn.functional, name))
+    network = load_network(cfg, seed=1, device="cpu")
+    network.forward(inputs(network))
+    assert dense == {"conv2d": [True, True], "max_pool2d": [True]}
+
+
+def test_a_first_pass_in_the_callers_inference_mode_leaves_nothing_behind(tmp_path, device):
+    ours, reference = pair(write_cfg(tmp_path, "[rnn] output=6"), device)
+    x = inputs(ours)
+    with torch.inference_mode():
+        assert_close(ours.forward(x), reference.forward(x))
+    assert_close(ours.forward(x), reference.forward(x))
+    assert gc.isenabled()
 
 
 def test_a_new_temperature_takes_effect(tmp_path, device):

@@ -3,12 +3,14 @@
 As on a device, a graph repeats the recorded calls on the recorded buffers, and runs no Python of ours.
 """
 
+import gc
 from contextlib import nullcontext
 from time import perf_counter
 from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.utils._pytree import tree_leaves
 
 from darknet_py.backends.torch import backend, runners
 from darknet_py.backends.torch.devices import our_settings
@@ -20,15 +22,18 @@ class Graph(TorchDispatchMode):
         self.calls = []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        buffer = function(*args, **kwargs or {})
-        assert isinstance(buffer, torch.Tensor), f"{function} reads a value, which a capture cannot"
+        assert not gc.isenabled(), "the collector could destroy another graph during this capture"
+        assert not torch.is_inference_mode_enabled(), "later captures outside that mode would fail"
+        buffers = tree_leaves(results := function(*args, **kwargs or {}))
+        assert all(map(torch.is_tensor, buffers)), f"{function} reads a value, which a capture cannot"
 
         def again():
-            if (result := function(*args, **kwargs or {})).data_ptr() != buffer.data_ptr():
-                buffer.copy_(result)
+            for buffer, result in zip(buffers, tree_leaves(function(*args, **kwargs or {})), strict=True):
+                if result.data_ptr() != buffer.data_ptr():
+                    buffer.copy_(result)
 
         self.calls.append(again)
-        return buffer
+        return results
 
     def replay(self):
         with our_settings(torch.device("cpu"), None):  # a real graph keeps the kernels that it captured

@@ -83,7 +83,9 @@ class TorchBackend(Backend):
             found.append(Candidates.joined(parts))
         return found
 
-    @torch.inference_mode()
+    # A capture in inference mode would break the later captures of the rest of the program (pytorch#166792).
+    @torch.inference_mode(False)
+    @torch.no_grad()
     def _run(self, runner: _Runner, batch: Tensor) -> list[torch.Tensor]:
         count = len(batch)
         states = [

@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -54,21 +54,26 @@ def reporting_exhaustion(device: torch.device, task: str) -> Iterator[None]:
 def our_settings(device: torch.device, threads: int | None) -> Iterator[None]:
     """Full float32 and tuned convolutions, whatever the rest of the program has chosen for itself."""
     backends = torch.backends
-    wanted: list[tuple[object, str, object]] = []
-    if device.type == "cuda":
-        wanted = [(owner, "fp32_precision", "ieee") for owner in (backends.cudnn.conv, backends.cuda.matmul)]
-        wanted.append((backends.cudnn, "benchmark", True))
-    elif device.type == "cpu":
-        wanted = [(part, "fp32_precision", "ieee") for part in (backends.mkldnn.conv, backends.mkldnn.matmul)]
-    with _settings_lock, torch.autocast(device.type, enabled=False):
-        found = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
-        found_threads = torch.get_num_threads()
-        try:
-            for setting in wanted:
-                setattr(*setting)
-            torch.set_num_threads(threads or found_threads)
-            yield
-        finally:
-            for setting in found:
-                setattr(*setting)
-            torch.set_num_threads(found_threads)
+    with _settings_lock, torch.autocast(device.type, enabled=False), ExitStack() as undo:
+
+        def change(owner: object, name: str, value: object) -> None:
+            if (found := getattr(owner, name)) != value:
+                setattr(owner, name, value)
+                undo.callback(setattr, owner, name, found)
+
+        # A precision that was inherited reads like one that was set, and putting it back would pin it.
+        # From the top down, one that still differs from those above it must be its own.
+        change(backends, "fp32_precision", "ieee")
+        if device.type == "cuda":
+            for owner in (backends.cudnn, backends.cudnn.conv, backends.cuda.matmul):
+                change(owner, "fp32_precision", "ieee")
+            change(backends.cudnn, "benchmark", True)
+        elif device.type == "cpu":
+            if backends.mkldnn.fp32_precision != "ieee":  # assigning to this would set the top one
+                undo.enter_context(backends.mkldnn.flags(None, None, None, fp32_precision="ieee"))
+            for owner in (backends.mkldnn.conv, backends.mkldnn.matmul):
+                change(owner, "fp32_precision", "ieee")
+        if threads:
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        yield

@@ -34,7 +34,19 @@ def _named(name: str) -> Function:
     return _FUNCTIONS.get(name) or getattr(torch, name)
 
 
+def channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+
 def torch_function(node: Node, send: Send, device: torch.device) -> Function:
+    function = _translated(node, send, device)
+    if isinstance(node.op, op.ConvOp | op.ConvTransposeOp | op.PoolOp):
+        # On MPS, some versions read a slice of the channels as if it were dense (pytorch#180984).
+        return lambda x: function(channels_last(x))
+    return function
+
+
+def _translated(node: Node, send: Send, device: torch.device) -> Function:
     shape = node.shape
     match node.op:
         case op.FillOp(constant):

@@ -14,7 +14,7 @@ from ...graph.constants import read
 from ...graph.operations import Origin
 from ...liveness import releases
 from ...ops import Tensor
-from .operations import Function, torch_function
+from .operations import Function, channels_last, torch_function
 
 Watch = Callable[[Origin], AbstractContextManager[object]]  # it is entered for each layer's calls
 
@@ -38,10 +38,6 @@ class DeviceConstants:
                 None, f"the weights of layer {layer.index} are too large for float16; leave out -half"
             )
         return channels_last(torch.from_numpy(np.require(array, None, ["C", "W"])).to(self.device, dtype))
-
-
-def channels_last(x: torch.Tensor) -> torch.Tensor:
-    return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
 
 
 class _Call(NamedTuple):

@@ -1,6 +1,7 @@
 """Two ways to run a program: call by call, or as one CUDA graph. Both report their layers' times."""
 
 import functools
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from time import perf_counter
@@ -63,7 +64,10 @@ class _Graph:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             program(buffers)  # algorithms are chosen on first use, which cannot be captured
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+        with (
+            _collector_paused(),
+            torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
+        ):
             if timed:
                 self._mark(None)
             self._results = program(buffers, self._marked if timed else nullcontext)
@@ -95,6 +99,18 @@ class _Graph:
             seconds = before.elapsed_time(after) / 1000
             yield Span(layer_span_name(layer), start, seconds, layer.index)
             start += seconds
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Destroying a forgotten graph during a capture would spoil the capture (pytorch#161037)."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @functools.cache
