@@ -46,7 +46,7 @@ def command_first(args: list[str]) -> list[str]:
     # Only a command knows which of its flags take values, so each that might be meant has a try.
     for name in sorted(named, key=lambda name: [args.index(word) for word in name.split()]):
         words = name.split()
-        line = sort_line(_load(name), args)
+        line = sort_line(name, _load(name), args)
         places = line.words[: len(words)]
         if [args[at] for at in places] == words:
             return words + [arg for at, arg in enumerate(args) if at not in places]
@@ -84,7 +84,7 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0].startswith("-") and not ctx.resilient_parsing:
-            args = for_click(ctx, args)
+            args = for_click(self.prefix, ctx, args)
         return super().parse_args(ctx, args)
 
     def resolve_command(
@@ -97,7 +97,7 @@ class _Commands(click.Group):
         if command is None:
             ctx.fail(f"unknown command '{self.prefix}{name}'; {suggestion(name, self.list_commands(ctx))}")
         if not isinstance(command, _Commands):
-            rest = for_click(click.Context(command, ctx, name), rest)
+            rest = for_click(self.prefix + name, click.Context(command, ctx, name), rest)
         return name, command, rest
 
 

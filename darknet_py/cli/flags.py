@@ -11,12 +11,10 @@ from typing import NamedTuple
 import click
 
 from ..errors import near_miss
+from .c_flags import HARMLESS, ignored_by
+from .console import log
 
 HELP_FLAGS = ["-h", "--help"]
-
-# The C programs' flags that every command accepts, with the number of values that each takes.
-# They are dropped unless the command declares them.
-_MEANINGLESS = {"nogpu": 0, "fullscreen": 0, "dont_show": 0, "cuda_debug_sync": 0, "gpus": 1, "i": 1}
 
 _FLAG = re.compile(r"--?[^\W\d]")  # so neither a lone dash nor a negative number
 
@@ -25,12 +23,13 @@ class SortedLine(NamedTuple):
     flags: list[str]  # declared flags, each followed by its values
     words: list[int]  # where the positional arguments stand on the line
     faults: list[str]
+    notes: list[str]
 
 
-def sort_line(command: click.Command, args: Sequence[str]) -> SortedLine:
+def sort_line(name: str, command: click.Command, args: Sequence[str]) -> SortedLine:
     """Tell `command`'s flags and their values from its positional arguments."""
     declared = {_key(spelling): (spelling, option) for spelling, option in _spellings(command)}
-    line = SortedLine([], [], [])
+    ignored, line = ignored_by(name), SortedLine([], [], [], [])
     at = 0
     while at < len(args):
         arg = args[at]
@@ -42,18 +41,20 @@ def sort_line(command: click.Command, args: Sequence[str]) -> SortedLine:
             line.words.append(at - 1)
             continue
         typed, equals, attached = arg.partition("=")
-        if (key := _key(typed)) in declared:
+        is_height = arg == "-h" and "h" in ignored and "".join(args[at : at + 1]).isdigit()  # and not help
+        if (key := _key(typed)) in declared and not is_height:
             spelling, option = declared[key]
             wanted = 0 if option.is_flag or option.count else option.nargs
             values = [attached] if equals else list(args[at : at + wanted])
             if len(values) != wanted or (not equals and any(_is_among(v, declared) for v in values)):
                 line.faults.append(f"{typed} {'needs a value' if wanted else 'takes no value'}")
             line.flags.extend([spelling, *values])
-        elif key in _MEANINGLESS:
-            wanted = _MEANINGLESS[key]
+        elif key in ignored:
+            wanted, note = ignored[key]
+            line.notes.extend([note] if note else [])
         else:
             wanted = 0
-            meant = near_miss(key, [*declared, *_MEANINGLESS])
+            meant = near_miss(key, [*declared, *HARMLESS])
             hint = (
                 f"; did you mean {declared[meant][0] if meant in declared else '-' + meant}?" if meant else ""
             )
@@ -62,11 +63,13 @@ def sort_line(command: click.Command, args: Sequence[str]) -> SortedLine:
     return line
 
 
-def for_click(context: click.Context, args: Sequence[str]) -> list[str]:
+def for_click(name: str, context: click.Context, args: Sequence[str]) -> list[str]:
     """The line in a form that click cannot misread."""
-    line = sort_line(context.command, args)
+    line = sort_line(name, context.command, args)
     if line.faults:
         raise click.UsageError(line.faults[0], context)
+    for note in line.notes:
+        log.warning("%s", note)
     return [*line.flags, "--", *(args[at] for at in line.words)]
 
 
@@ -75,7 +78,7 @@ def _key(flag: str) -> str:
 
 
 def _is_among(arg: str, declared: dict[str, tuple[str, click.Option]]) -> bool:
-    return arg.startswith("-") and (_key(arg) in declared or _key(arg) in _MEANINGLESS)
+    return arg.startswith("-") and (_key(arg) in declared or _key(arg) in HARMLESS)
 
 
 def _spellings(command: click.Command) -> Iterator[tuple[str, click.Option]]:
