@@ -1,7 +1,9 @@
 import ctypes
 import os
+import pickle
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,21 @@ def libdarknet():
     library = ctypes.CDLL(LIBDARKNET)
     libm.fesetenv(environment)
     return library
+
+
+@pytest.fixture(scope="session")
+def opencv4():
+    """Run a script under OpenCV 4. It has `cv2`, `np` and `args`, and sets `result`."""
+    python = os.environ.get("DARKNET_OPENCV4_PYTHON") or pytest.skip("needs DARKNET_OPENCV4_PYTHON")
+
+    def run(script, args):
+        opening = "import cv2, numpy as np, pickle, sys; args = pickle.load(sys.stdin.buffer)"
+        program = f"{opening}\n{script}\npickle.dump(result, sys.stdout.buffer)"
+        done = subprocess.run([python, "-c", program], input=pickle.dumps(args), capture_output=True)
+        assert not done.returncode, done.stderr.decode()
+        return pickle.loads(done.stdout)
+
+    return run
 
 
 @pytest.fixture(params=["reference", "native", "torch"])

@@ -102,7 +102,9 @@ def _open_source(path: Path) -> Archive | WeightsFile:
     return WeightsFile(path)
 
 
-def _asked_dialect(name: str) -> tuple[Dialect, str] | None:
+def _asked_dialect(name: str | Dialect) -> tuple[Dialect, str] | None:
+    if isinstance(name, Dialect):
+        return name, "as asked"
     if (name := str(name).lower()) != "auto":
         return dialect_named(name), "as asked"
     if (name := os.environ.get("DARKNET_DIALECT", "").strip().lower()) in ("", "auto"):

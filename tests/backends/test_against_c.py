@@ -5,22 +5,12 @@ from ctypes import POINTER, c_char_p, c_float, c_int, c_void_p
 
 import numpy as np
 import pytest
+from support.libdarknet import Detection
 from support.networks import assert_close, cfg_text, run, uniform, weights_bytes, write
 from support.random_networks import write_random_network
 
 from darknet_py import load_network
 from darknet_py.network import find_candidates
-
-
-class Detection(ctypes.Structure):
-    _fields_ = [
-        ("box", c_float * 4),
-        ("classes", c_int),  # which only [yolo] fills in
-        ("scores", POINTER(c_float)),
-        ("mask", POINTER(c_float)),
-        ("objectness", c_float),
-        ("sort_class", c_int),
-    ]
 
 
 @pytest.fixture(scope="module")

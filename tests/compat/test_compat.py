@@ -1,6 +1,5 @@
 import json
 import os
-import subprocess
 
 import cv2
 import numpy as np
@@ -33,15 +32,12 @@ def model(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["yolov4-tiny", "yolov3-tiny"])
-def test_detection_model_agrees_with_opencv_4(shared, tmp_path, name):
-    python = os.environ.get("DARKNET_OPENCV4_PYTHON") or pytest.skip("needs DARKNET_OPENCV4_PYTHON")
+def test_detection_model_agrees_with_opencv_4(shared, opencv4, tmp_path, name):
     paths = [str(tmp_path / f"{picture}.npy") for picture in ("dog", "horses", "person")]
     for path in paths:
         np.save(path, cv2.imread(str(shared / "images" / os.path.basename(path).replace("npy", "jpg"))))
     args = [str(shared / f"models/{name}.cfg"), str(shared / f"models/{name}.weights"), paths]
-    program = f"import cv2, json, numpy as np\n{SCRIPT}\n"
-    program += f"print(json.dumps(list(results(cv2.dnn_DetectionModel, *{args!r}))))"
-    theirs = json.loads(subprocess.run([python, "-c", program], capture_output=True, check=True).stdout)
+    theirs = opencv4(SCRIPT + "result = list(results(cv2.dnn_DetectionModel, *args))", args)
     exec(SCRIPT, scope := {"np": np})
     assert sum(len(ids) for ids, _, _ in theirs) > 30
     for ours, (ids, confidences, boxes) in zip(

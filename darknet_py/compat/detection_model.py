@@ -1,6 +1,5 @@
 """OpenCV 4's `dnn_DetectionModel` for Darknet files, which OpenCV 5 no longer reads."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,48 +7,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.files import PathLike, locate
+from ..formats.files import PathLike
 from ..importers.purpose import purpose_of
-from ..network import Network, find_candidates, load_network, model_of
+from ..network import Network, find_candidates, model_of
 from ..vision.pictures import Picture, as_picture
+from .net import Net, Scalar, readNet, score_floor
 
-Scalar = float | Sequence[float]  # one number, or one for each channel
 Found = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]
-
-# Whatever the caller's threshold, OpenCV zeroes class scores up to the section's `thresh`, or else these.
-_YOLO_FLOOR, _REGION_FLOOR = 0.2, 0.001
-
-
-class Net:
-    """What `readNet` gives: a model to hand to `DetectionModel`."""
-
-    def __init__(self, cfg: PathLike, weights: PathLike | None, options: dict[str, Any]) -> None:
-        self._network, self._options = load_network(cfg, weights, **options), options
-        self._files = [os.path.abspath(locate(path)) for path in (cfg, weights) if path]
-        purpose_of(model_of(self._network), "detect")
-
-    def setPreferableBackend(self, backendId: int) -> None:
-        """Accepted and ignored; pass `device=` when loading."""
-
-    def setPreferableTarget(self, targetId: int) -> None:
-        """Accepted and ignored; pass `device=` when loading."""
-
-    def _at(self, size: tuple[int, int] | None) -> Network:
-        """OpenCV takes any input size at any time; here a new size plans the network again."""
-        if size is not None and size != self._network.input_shape[:0:-1]:
-            self._network = load_network(*self._files, **{**self._options, "size": size})
-        return self._network
-
-
-def readNetFromDarknet(cfgFile: PathLike, darknetModel: PathLike | None = None, **options: Any) -> Net:
-    """`options` go to `darknet_py.load_network`."""
-    return Net(cfgFile, darknetModel or None, options)
-
-
-def readNet(model: PathLike, config: PathLike = "", framework: str = "", **options: Any) -> Net:
-    """The weights and the cfg, in either order."""
-    swapped = not config or os.fspath(model).lower().endswith(".cfg")
-    return readNetFromDarknet(*((model, config) if swapped else (config, model)), **options)
 
 
 class DetectionModel:
@@ -57,6 +21,7 @@ class DetectionModel:
 
     def __init__(self, model: PathLike | Net, config: PathLike = "", **options: Any) -> None:
         self._net = model if isinstance(model, Net) else readNet(model, config, **options)
+        purpose_of(model_of(self._net._network), "detect")
         self._across_classes = False
         self.setInputParams()
 
@@ -112,12 +77,9 @@ class DetectionModel:
         self, frame: Picture, confThreshold: float = 0.5, nmsThreshold: float = 0.0
     ) -> Found | tuple[tuple[()], tuple[()], tuple[()]]:
         """Class ids, confidences and (left, top, width, height) rectangles; or three empty tuples."""
-        network = self._net._at(self._size)
+        network = self._net._at(self._size, [])
         picture = as_picture(frame, network.input_shape[0])
-        floor = min(
-            head.section.number("thresh", _REGION_FLOOR if head.type == "region" else _YOLO_FLOOR)
-            for head in model_of(network).heads
-        )
+        floor = min(map(score_floor, model_of(network).heads))
         # OpenCV keeps a score that equals the threshold.
         thresh = max(floor, float(np.nextafter(np.float32(confThreshold), np.float32(0))))
         ((boxes, _, scores),) = find_candidates(network, self._blob(picture, network), thresh)

@@ -1,0 +1,107 @@
+"""What every darknet.py has in common: its IMAGE structure, and the way from one to its boxes."""
+
+import os
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ..errors import DarknetError, checked_fraction, checked_size
+from ..formats.files import PathLike
+from ..importers.purpose import purpose_of
+from ..network import Network, find_candidates, model_of
+from ..ops import Tensor
+from ..vision.boxes import undo_letterbox
+from ..vision.nms import suppress
+from ..vision.pictures import Picture, Source, as_picture
+from ..vision.resize import fit_picture
+
+Box: TypeAlias = tuple[float, float, float, float]  # centre x, centre y, width and height, in pixels
+
+_SWAP_RED_AND_BLUE = {1: [0], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
+
+
+@dataclass(eq=False)
+class Image:
+    """Stands in for darknet.py's IMAGE structure."""
+
+    w: int
+    h: int
+    c: int
+    _picture: Picture
+
+
+def make_image(w: int, h: int, c: int) -> Image:
+    checked_size((w, h))
+    return Image(w, h, c, as_picture(np.zeros((h, w), np.uint8), c))
+
+
+def load_image(filename: bytes | PathLike, w: int = 0, h: int = 0) -> Image:
+    """Read a picture; given a width and a height, stretch it to that size."""
+    picture = as_picture(path_from(filename))
+    if w and h:
+        checked_size((w, h))
+        planes = fit_picture(picture, w, h, "stretch")
+        picture = np.rint(255 * planes[::-1].transpose(1, 2, 0)).astype(np.uint8)
+    return Image(picture.shape[1], picture.shape[0], 3, picture)
+
+
+def copy_image_from_bytes(image: Image, data: bytes) -> None:
+    """Fill the image from rows of RGB pixels."""
+    pixels = np.frombuffer(data, np.uint8)
+    if pixels.size != image._picture.size:
+        raise DarknetError(
+            f"a {image.w}x{image.h}x{image.c} image takes {image._picture.size} bytes, not {pixels.size}"
+        )
+    image._picture[:] = pixels.reshape(image._picture.shape)[:, :, _SWAP_RED_AND_BLUE[image.c]]
+
+
+def free_image(image: Image) -> None:
+    """Python frees it with its last reference."""
+
+
+def path_from(name: bytes | PathLike) -> PathLike:
+    """Scripts encode their paths, as ctypes wanted."""
+    return os.fsdecode(name) if isinstance(name, bytes) else name
+
+
+def checked_network(net: object) -> Network:
+    if not isinstance(net, Network):
+        raise DarknetError(f"expected a loaded network, not {net!r:.60}")
+    return net
+
+
+def picture_of(image: Image | Source, net: Network) -> Picture:
+    if isinstance(image, bytes) and b"\0" not in image:  # a path, then, and not a picture file's contents
+        image = path_from(image)
+    return as_picture(image._picture if isinstance(image, Image) else image, net.input_shape[0])
+
+
+def fitted(net: Network, picture: Picture, letter_box: bool) -> Tensor:
+    """As a batch of one."""
+    _, height, width = net.input_shape
+    return fit_picture(picture, width, height, "letterbox" if letter_box else "stretch")[None]
+
+
+def scored_boxes(
+    net: Network, image: Image | Source, thresh: float, hier: float, nms: float, as_pjreddie: bool
+) -> list[tuple[float, int, Box]]:
+    """Each score with its class and box, weakest first. Both programs' NMS measures plain IoU here.
+
+    AlexeyAB's stretches the picture. pjreddie's pads it, and suppresses by objectness, across the classes.
+    """
+    purpose_of(model := model_of(checked_network(net)), "detect")
+    thresh, hier = checked_fraction("thresh", thresh), checked_fraction("hier_thresh", hier)
+    picture = picture_of(image, net)
+    size, (_, height, width) = (picture.shape[1], picture.shape[0]), net.input_shape
+    ((boxes, objectness, scores),) = find_candidates(net, fitted(net, picture, as_pjreddie), thresh, hier)
+    if as_pjreddie and model.heads[-1].undoes_letterbox:
+        boxes = undo_letterbox(boxes, size, (width, height))
+    if nms:
+        rivals = objectness[:, None].copy() if as_pjreddie else scores
+        suppress(boxes, rivals, checked_fraction("nms", nms))
+        scores[~rivals.any(axis=1)] = 0
+    pixels = (boxes * np.array(size * 2, np.float32)).tolist()
+    rows, classes = scores.nonzero()
+    found = sorted(zip(scores[rows, classes].tolist(), classes.tolist(), rows.tolist(), strict=True))
+    return [(score, at, tuple(pixels[row])) for score, at, row in found]
