@@ -174,3 +174,25 @@ def test_a_missing_package_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     run = darknet("convert", *spots.write_model(tmp_path), tmp_path / "net.onnx")
     assert run.status == 1 and "pip install onnx" in run.err
+
+
+def test_every_layer_runs_in_opencv_4(tmp_path, opencv4):
+    cases, expected = {}, {}
+    # The table's conv-extras ends in coordinates alone, and OpenCV takes a constant for an empty network.
+    for name, layers in (FEED_FORWARD | {"conv-extras": conv(5, 3, "antialiasing=1 coordconv=1")}).items():
+        network = load_network(write_cfg(tmp_path, layers), seed=1, dialect="alexeyab", backend="reference")
+        for decode in (False, True) if name in DETECTORS else (False,):
+            path = tmp_path / f"{name}-{decode}.onnx"
+            write_onnx(path, model_of(network), decode=decode)
+            outputs = [value.name for value in onnx.load(str(path)).graph.output]
+            cases[path.name] = str(path), (x := inputs(network, 1)), outputs
+            expected[path.name] = run_onnx(path, x)
+    script = """
+result = {}
+for name, (path, x, outputs) in args.items():
+    net = cv2.dnn.readNetFromONNX(path)
+    net.setInput(x)
+    result[name] = net.forward(outputs)
+"""
+    for name, found in opencv4(script, cases).items():
+        assert_close(found, expected[name], tolerance=1e-4)
