@@ -1,6 +1,7 @@
 """The label file that goes with a picture: one `class x y width height` a line, as fractions of it."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +25,12 @@ class Truths(NamedTuple):
 NO_TRUTHS = Truths(np.zeros(0, np.intp), np.zeros((0, 4), np.float32))
 
 
+def joined(parts: Iterable[Truths]) -> Truths:
+    return Truths(*map(np.concatenate, zip(NO_TRUTHS, *parts, strict=True)))
+
+
 def read_labels(path: PathLike, classes: int) -> Truths:
-    rows = [
-        _row(words, classes, f"{path}:{number}")
-        for number, line in enumerate(split_lines(read_text(path, MAX_LABELS_BYTES)), 1)
-        if (words := line.partition("#")[0].rstrip(", \t").split())
-    ]
+    rows = [parse_label(words, classes, place) for place, words in label_lines(path)]
     table = np.array(rows).reshape(-1, 5)
     return Truths(table[:, 0].astype(np.intp), table[:, 1:].astype(np.float32))
 
@@ -46,7 +47,14 @@ def labels_text(class_ids: list[int], corners: NDArray[np.float32]) -> str:
     )
 
 
-def _row(words: list[str], classes: int, place: str) -> list[float]:
+def label_lines(path: PathLike) -> Iterator[tuple[str, list[str]]]:
+    """Each line's place and words."""
+    for number, line in enumerate(split_lines(read_text(path, MAX_LABELS_BYTES)), 1):
+        if words := line.partition("#")[0].rstrip(", \t").split():
+            yield f"{path}:{number}", words
+
+
+def parse_label(words: list[str], classes: int, place: str) -> list[float]:
     try:
         class_id, *box = numbers = [float(word.rstrip(",")) for word in words]
     except ValueError:

@@ -26,10 +26,11 @@ class Yolo(Head):
         self.classes = section.integer("classes", 20)
         count = section.integer("num", 1, high=MAX_ANCHORS)
         anchors = self.read_anchors(count)
-        mask = section.integers("mask") or list(range(count))
+        self.mask = mask = section.integers("mask") or list(range(count))
         if not all(0 <= index < len(anchors) for index in mask):
             raise section.fault("mask", f"mask must choose from anchors 0 to {len(anchors) - 1}")
-        self.anchors = anchors[mask] / np.array(as_image(site.network_input)[:0:-1], np.float32)  # relative
+        anchors /= np.array(as_image(site.network_input)[:0:-1], np.float32)  # relative
+        self.all_anchors, self.anchors = anchors[: max(count, max(mask) + 1)], anchors[mask]
         self.entries = self.objectness_entry + 1 + self.classes
         self.require_channels(site, len(mask), self.entries)
         self.scale_x_y = section.number("scale_x_y", 1.0)

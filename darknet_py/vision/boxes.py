@@ -19,6 +19,11 @@ def from_corners(xyxy: Boxes) -> Boxes:
     return np.concatenate([(low + high) / 2, high - low], axis=-1)
 
 
+def at_origin(sizes: NDArray[np.float32]) -> Boxes:
+    """Boxes of these widths and heights, so that their shapes can be compared."""
+    return np.concatenate([np.zeros_like(sizes), sizes], axis=-1)
+
+
 def undo_letterbox(boxes: Boxes, picture_size: tuple[int, int], input_size: tuple[int, int]) -> Boxes:
     """Turn boxes relative to a letterboxed input into boxes relative to the picture.
 
