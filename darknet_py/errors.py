@@ -66,7 +66,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        package = {"PIL": "pillow"}.get(root := module.partition(".")[0], root)
+        package = {"PIL": "pillow", "yaml": "pyyaml"}.get(root := module.partition(".")[0], root)
         raise DarknetError(
             f"this needs the '{extra}' extra ({error}); install it with: pip install {package}"
         ) from error

@@ -15,6 +15,7 @@ COMMANDS = {
     "detector demo": "Find objects in a video, stream or camera",
     "detector map": "Measure mean average precision on a labelled set",
     "detector valid": "Write VOC or COCO result files",
+    "detector train": "Train a detector",
     "segment": "Find instance masks with a SOLOv2 model",
     "classify": "Name what a picture shows",
     "classifier predict": "The same, with class names from a .data file",
@@ -32,7 +33,7 @@ COMMANDS = {
     "export-layer": "Write one layer as a bare-metal C test",
 }
 
-_INFERENCE_ONLY = "this program does inference only; train with C Darknet, and run the weights here"
+_ONLY_DETECTORS = "only detectors can be trained, with `darknet detector train`"
 
 
 def _load(name: str) -> click.Command:
@@ -53,7 +54,7 @@ def command_first(args: list[str]) -> list[str]:
         if line.faults and args[0].startswith("-"):
             raise click.UsageError(line.faults[0])
     if "train" in args:
-        raise click.UsageError(_INFERENCE_ONLY)
+        raise click.UsageError(_ONLY_DETECTORS)
     return args
 
 
@@ -138,4 +139,4 @@ Shell completion (for zsh or fish, replace bash):
     help="Show the version, backend, instruction set and threads.",
 )
 def root() -> None:
-    """Run Darknet models. Flags take one dash or two, and go anywhere on the line."""
+    """Run and train Darknet models. Flags take one dash or two, and go anywhere on the line."""

@@ -2,6 +2,9 @@
 
 import json
 import logging
+import os
+import shlex
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -41,12 +44,17 @@ def progress(
 ) -> Iterator[Callable[..., object]]:
     """A bar on standard error, if that is a terminal. Yields the function that counts one item, or more."""
     if not (shown and sys.stderr.isatty()):
-        yield lambda items=1: None
+        yield lambda items=1, note="": None
         return
     from tqdm.contrib.logging import tqdm_logging_redirect
 
     with tqdm_logging_redirect(total=total, unit=unit, dynamic_ncols=True, loggers=[log], **style) as bar:
-        yield bar.update
+
+        def advance(items: int = 1, note: str = "") -> None:
+            bar.set_postfix_str(note, refresh=False)
+            bar.update(items)
+
+        yield advance
 
 
 def echo(text: str) -> None:
@@ -72,6 +80,12 @@ def load_and_report(cfg: str, weights: str | None, **options: Any) -> "Network":
         lines.append(f"Loading weights from {model.weights_path}...Done!{count}")
     click.echo("\n".join(lines), err=True)
     return network
+
+
+def shell_line(command: str, *arguments: object) -> str:
+    """A line that can be pasted into this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return f"darknet {command} {join(list(map(str, arguments)))}"
 
 
 def print_json(report: object) -> None:

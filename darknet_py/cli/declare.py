@@ -106,15 +106,20 @@ def tolerance_option(default: float) -> Decorator:
     return option("-tolerance", FRACTION, meaning, default=default)
 
 
+def gpu_device(number: int) -> str | None:
+    """The device that `-i` asks for, if there is any."""
+    from ..backends.torch import has_cuda
+
+    if has_cuda():
+        return f"cuda:{number}"
+    log.warning("-i %d: no CUDA device (or no torch) was found, so this runs on the CPU", number)
+    return None
+
+
 def _network_keywords(gpu: int | None, nogpu: bool, **options: Any) -> dict[str, Any]:
     if gpu is not None and gpu >= 0 and not nogpu and options["device"] is None:
-        from ..backends.torch import has_cuda
-
-        if has_cuda():
-            options["device"] = f"cuda:{gpu}"
-        else:
-            log.warning("-i %d: no CUDA device (or no torch) was found, so this runs on the CPU", gpu)
-            options["half"] = False
+        options["device"] = gpu_device(gpu)
+        options["half"] &= options["device"] is not None
     return options
 
 
@@ -135,6 +140,8 @@ dialect_option = option(
     envvar="DARKNET_DIALECT",
 )
 size_option = option("-size WxH", _size, "Input size, in place of the cfg's.")
+threads_option = option("-threads N", click.IntRange(min=1), "Default: one for each core.")
+gpu_option = option("-i N", int, "Run on GPU N if there is one, else on the CPU.", "gpu")
 force_option = flag("-force", "Accept a weights file with surplus bytes.")
 
 network_options = gathered(
@@ -143,11 +150,11 @@ network_options = gathered(
     dialect_option,
     option("-backend", ["auto", "native", "reference", "torch"], "What runs the network.", default="auto"),
     option("-gemm NAME", str, "Matrix multiplication for the reference backend."),
-    option("-threads N", click.IntRange(min=1), "Default: one for each core."),
+    threads_option,
     size_option,
     force_option,
     option("-device cuda[:N]|mps|cpu", str, "Run on this device, through torch."),
-    option("-i N", int, "Run on GPU N if there is one, else on the CPU.", "gpu"),
+    gpu_option,
     flag("-half", "Compute in float16 on the device."),
     click.option("-nogpu", is_flag=True, hidden=True),
 )

@@ -23,7 +23,7 @@ def save_weights(path: Path, model: Model, beside: Mapping[Path, bytes]) -> None
     with ExitStack() as pending:
         for companion, data in beside.items():
             pending.enter_context(atomic_write(companion)).write_bytes(data)
-        _write(path, model.header or _new_header(model), model.layers)
+        _write(path, model.header or new_header(model), model.layers)
 
 
 def save_partial(cfg: str, weights: str | None, out: str, count: int, force: bool, **options: Any) -> None:
@@ -37,10 +37,10 @@ def save_partial(cfg: str, weights: str | None, out: str, count: int, force: boo
     else:
         model.bind(source.reader(model))
     log.info("Saving weights to %s", out)
-    _write(out, _new_header(model), model.layers[:count])
+    _write(out, new_header(model), model.layers[:count])
 
 
-def _new_header(model: Model) -> Header:
+def new_header(model: Model) -> Header:
     return Header(0, 2, model.dialect.pick(pjreddie=0, alexeyab=5), seen=0, size=20)
 
 

@@ -92,10 +92,10 @@ class MeanAveragePrecision:
         self._points, given["names"] = int(points), given["names"] or names_file_of(valid.data.path)
         self.task = BenchmarkDetector(network, thresh=_MAP_THRESH, nms=_MAP_NMS, hier=0, **given)
         data, classes = valid.data, len(self.task.class_names)
-        self._truths = _true_boxes(valid.pictures, classes)
+        self._truths = true_boxes(valid.pictures, classes)
         self._difficult = [NO_TRUTHS] * len(self._truths)
         if data.get("difficult"):
-            self._difficult = _true_boxes(data.pictures("difficult"), classes, required=False)
+            self._difficult = true_boxes(data.pictures("difficult"), classes, required=False)
         if len(self._difficult) != len(self._truths):
             raise DarknetError(
                 f"{data.place('difficult')}: this list has {len(self._difficult)} lines, "
@@ -153,7 +153,7 @@ class _LeafClassifier(Classifier):
             self._ranked = self._tree.leaves
 
 
-def _true_boxes(pictures: Sequence[str], classes: int, required: bool = True) -> list[Truths]:
+def true_boxes(pictures: Sequence[str], classes: int, required: bool = True) -> list[Truths]:
     """Each picture's labels. A picture without a label file has no objects, as in COCO."""
     paths = [label_path(picture) for picture in pictures]
     missing = dict.fromkeys(path for path in paths if not os.path.exists(path))

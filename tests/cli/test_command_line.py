@@ -31,7 +31,7 @@ from darknet_py.cli.commands import COMMANDS, command_first
         ("detector test a.cfg b dog.jpg", "missing the .data file"),
         ("detcet a b", "did you mean 'detect'"),
         ("detector tset a b c", "did you mean 'test'"),
-        ("detector train a b", "inference only"),
+        ("classifier train a b", "only detectors can be trained"),
     ],
 )
 def test_a_wrong_line_exits_2_and_says_why(line, message):

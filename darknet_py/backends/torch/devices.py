@@ -37,16 +37,18 @@ def find_device(name: object) -> torch.device:
 
 
 @contextmanager
-def reporting_exhaustion(device: torch.device, task: str) -> Iterator[None]:
+def reporting_exhaustion(device: torch.device, task: str, smaller: str = "-batch") -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # only CUDA's allocator has a class of its own for this
         if re.search("INT_MAX|32.?bit.?index", str(error), re.IGNORECASE):
-            raise DarknetError(f"tensors are too large {task} on {device}; use a smaller -batch") from error
+            raise DarknetError(
+                f"tensors are too large {task} on {device}; use a smaller {smaller}"
+            ) from error
         if not re.search("out of memory|can't allocate memory|ALLOC_FAILED", str(error)):
             raise
         raise DarknetError(
-            f"device {device} has too little free memory {task}; use a smaller -batch or -size, or -half"
+            f"device {device} has too little free memory {task}; use a smaller {smaller} or -size, or -half"
         ) from error
 
 

@@ -1,0 +1,28 @@
+"""The chart of a run's loss and mAP."""
+
+from pathlib import Path
+
+from ..errors import import_extra
+from ..formats.files import atomic_write
+from .backup import History
+
+
+def draw_chart(path: Path, history: History, max_batches: int, title: str) -> None:
+    figure = import_extra("matplotlib.figure", "train").Figure(figsize=(9, 5), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel="iteration", xlim=(0, max_batches), yscale="log")
+    axes.set_ylabel("average loss", color="C0")
+    axes.grid(which="both", color="0.92")
+    if history.losses:
+        axes.plot(*zip(*history.losses, strict=True), color="C0")
+        title += ": loss {1:.3g} at iteration {0}".format(*history.losses[-1])
+    if history.maps:
+        twin = axes.twinx()
+        twin.plot(*zip(*history.maps, strict=True), "o-", color="C3", markersize=4, clip_on=False)
+        twin.set_ylim(0, 1)
+        twin.set_ylabel("mAP", color="C3")
+        twin.yaxis.set_major_formatter("{x:.0%}")
+        title += ", best mAP {1:.1%} at {0}".format(*max(history.maps, key=lambda point: point[::-1]))
+    axes.set_title(title, parse_math=False)
+    with atomic_write(path) as temporary:
+        figure.savefig(temporary, dpi=110)

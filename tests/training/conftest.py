@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.fixture
+def no_chart(monkeypatch):
+    """Drawing one takes longer than these runs do."""
+    pytest.importorskip("torch")
+    monkeypatch.setattr("darknet_py.training.run.draw_chart", lambda *_: None)
