@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import DarknetError, suggestion
 from .files import PathLike, read_text
@@ -19,6 +19,9 @@ _COMMENT = re.compile(r"[#;].*|(^|\s)//.*")
 _HEADING = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d+", re.ASCII)
+
+
+Edits = dict[str, Any]  # new values, by key
 
 
 class Option(NamedTuple):
@@ -143,6 +146,19 @@ def parse_cfg(text: str, origin: str) -> list[Section]:
         line_number = sections[0].line if sections else 1
         raise DarknetError(f"{origin}:{line_number}: a cfg must start with a [net] section")
     return sections
+
+
+def edited(text: str, edits: Iterable[tuple[Section, Edits]]) -> str:
+    """The cfg that these sections were parsed from, with new values. Its other lines stay as they are."""
+    lines = _LINE_END.split(text)
+    for section, values in edits:
+        last = max((option.line for option in section.options.values()), default=section.line)
+        for key in sorted(values, key=lambda key: key not in section.options):
+            if key in section.options:
+                lines[section.options[key].line - 1] = f"{key}={values[key]}"
+            else:
+                lines[last - 1] += f"\n{key}={values[key]}"
+    return "\n".join(lines)
 
 
 def _add_option(section: Section, line: str, number: int) -> None:
