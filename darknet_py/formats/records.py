@@ -132,6 +132,7 @@ class RecordWriter:
             print(data.decode(), end="", file=self._target, flush=True)
             return
         with wrap_os_errors(self._target, "write"):
+            is_new = not self._file and not os.path.lexists(self._target)
             if not self._file and not self._length:
                 refuse_to_replace(self._target)
             file = self._file = self._file or io.FileIO(self._target, "r+" if self._length else "w")
@@ -142,6 +143,8 @@ class RecordWriter:
                 self._finish_with(file, data + closing)
             except OSError:  # such as a full disk: go back to the last whole record
                 with contextlib.suppress(OSError):
+                    if is_new:
+                        os.unlink(self._target)
                     self._finish_with(file, (b"" if self._length else self._lead.encode()) + closing)
                 raise
             self._length += len(data)

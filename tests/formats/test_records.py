@@ -70,18 +70,22 @@ def test_json_can_go_down_a_pipe(tmp_path):
     assert [each["frame_id"] for each in json.loads(received.result())] == [1, 2]
 
 
-def test_a_file_that_can_grow_no_more_keeps_its_whole_frames(tmp_path):
-    script = """
+@pytest.mark.parametrize("room", [0, 500])
+def test_a_file_that_can_grow_no_more_keeps_its_whole_frames(tmp_path, room):
+    script = f"""
 import resource, sys
 from darknet_py.formats.records import Frame, FrameWriter
-resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
 file = FrameWriter(sys.argv[1])
 for number in range(100):
     file.write(Frame(number, "dog.jpg", (1, 1), []))
 """
     run = subprocess.run([sys.executable, "-B", "-c", script, tmp_path / "a.json"], capture_output=True)
     assert b"DiskFullError: cannot write" in run.stderr
-    assert 3 < len(json.loads((tmp_path / "a.json").read_bytes())) < 10
+    if room:
+        assert 3 < len(json.loads((tmp_path / "a.json").read_bytes())) < 10
+    else:
+        assert not list(tmp_path.iterdir())
 
 
 def test_a_closed_writer_carries_on_where_it_stopped(tmp_path):
