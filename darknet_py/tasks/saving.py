@@ -17,6 +17,7 @@ from ..formats.lists import LABEL_NAMES, label_path, read_names
 from ..vision.boxes import corners
 from ..vision.pictures import save_picture
 from ..vision.recording import CODECS, Recording
+from ..vision.video import Video
 from .detections import Detections, rows_by_box
 
 log = logging.getLogger(__name__)
@@ -144,7 +145,7 @@ class DrawnVideos:
         if not self._recording or found.path != self._last[0] or found.time <= self._last[1]:
             self.close()
             make_folder((target := self._target(found.path)).parent)
-            self._recording = Recording(target)
+            self._recording = Recording(target, Video(found.path).fps if os.path.isfile(found.path) else None)
         self._last = found.path, found.time
         self._recording.add(found.draw(self._font), found.time)
 

@@ -64,11 +64,6 @@ def columns(path="found.json"):
     return [int(4 * frame["objects"][0]["relative_coordinates"]["center_x"]) for frame in frames]
 
 
-def frames_of(path):
-    capture = cv2.VideoCapture(path)
-    return list(itertools.takewhile(lambda f: f is not None, (capture.read()[1] for _ in itertools.count())))
-
-
 @pytest.mark.parametrize("batch", [1, 4])
 def test_every_frame_is_recorded_in_order(batch):
     run = demo("film.avi", "-json_file_output", "found.json", "-prefix", "frames/f", "-batch", batch)
@@ -81,7 +76,7 @@ def test_every_frame_is_recorded_in_order(batch):
 def test_the_drawn_video_keeps_the_rate_and_the_frames(name):
     assert "no display" in demo("film.avi", "-out_filename", name).err
     assert cv2.VideoCapture(f"./{name}").get(cv2.CAP_PROP_FPS) == pytest.approx(12.5)
-    frames = frames_of(f"./{name}")
+    frames = spots.read_video(name)
     assert [frame.shape for frame in frames] == [(96, 128, 3)] * 10
     assert all(frame[:, :, 1].max() > 150 for frame in frames)  # the box is green, and the spot is not
     assert demo(name).out.count("Objects:") == 10
@@ -97,7 +92,7 @@ def test_ctrl_c_leaves_a_video_that_plays(monkeypatch):
 
     monkeypatch.setattr(detector_demo, "echo", echo)
     demo("film.avi", "-out_filename", "out.mp4", "-json_file_output", "found.json", status=130)
-    assert len(frames_of("out.mp4")) == len(columns()) == 4
+    assert len(spots.read_video("out.mp4")) == len(columns()) == 4
 
 
 @pytest.mark.parametrize(

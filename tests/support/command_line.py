@@ -1,8 +1,9 @@
-"""Run `darknet` inside the test process."""
+"""Run `darknet` inside the test process, or beside it."""
 
 import io
+import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import NamedTuple
 from unittest import mock
 
@@ -21,3 +22,15 @@ def darknet(*args, stdin=""):
     with redirect_stdout(out), redirect_stderr(err), mock.patch.object(sys, "stdin", typed):
         status = main([str(arg) for arg in args])
     return Run(status, out.getvalue(), err.getvalue())
+
+
+@contextmanager
+def process(*args, stdin=subprocess.PIPE):
+    line = [sys.executable, "-m", "darknet_py", *args]
+    with subprocess.Popen(
+        line, text=True, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        try:
+            yield child
+        finally:
+            child.kill()

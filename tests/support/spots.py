@@ -74,3 +74,8 @@ def write_video(path, frames, fps=12):
         writer.write(picture((number % 4, 1, RED), size=(128, 96)))
     writer.release()
     return path
+
+
+def read_video(path):
+    capture = cv2.VideoCapture(str(Path(path).absolute()))
+    return [capture.retrieve()[1] for _ in iter(capture.grab, False)]
