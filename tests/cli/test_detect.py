@@ -5,16 +5,13 @@ import json
 import os
 import re
 import signal
-import subprocess
-import sys
 import tracemalloc
-from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import pytest
 from support import spots
-from support.command_line import darknet
+from support.command_line import darknet, process
 from support.spots import BLUE, GREEN, RED, YELLOW, write_picture
 
 MODEL = "spots.cfg", "spots.weights"
@@ -44,17 +41,6 @@ def files_in(folder):
 def summary(path="found.json"):
     frames = json.loads(Path(path).read_bytes())
     return [(f["frame_id"], f["filename"], *(each["name"] for each in f["objects"])) for f in frames]
-
-
-@contextmanager
-def process(*args):
-    line = [sys.executable, "-m", "darknet_py", "detect", *MODEL, *args]
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(line, text=True, **pipes) as child:
-        try:
-            yield child
-        finally:
-            child.kill()
 
 
 @pytest.mark.parametrize("backend", ["native", "reference"])
@@ -242,6 +228,32 @@ def test_labels_are_kept_unless_overwrite_is_given():
     assert Path("set/a.txt").read_text() == "0 0.1250 0.1250 0.2500 0.2500\n"
 
 
+def test_labels_lie_inside_the_picture_and_follow_outdir_with_their_names():
+    spots.write_model(".", side=16)  # so the corner cell's box runs from -1/8 to 3/8
+    detect("set/a.png", "-save_labels", "-outdir", "out")
+    assert files_in("out") == ["a.png", "a.txt", "classes.txt"]
+    assert Path("out/a.txt").read_text() == "0 0.1875 0.1875 0.3750 0.3750\n"
+    assert Path("out/classes.txt").read_text() == "red\ngreen\nblue\n"
+
+
+def test_a_folder_run_says_what_it_left_out():
+    for name in ("d.HEIC", "e.mp4", "a.txt"):
+        Path("set", name).touch()
+    assert re.search(r"warning: left out.*: set/d.HEIC, set/e.mp4\n", detect("set").err)
+
+
+def test_a_list_is_the_same_on_standard_input_as_by_name():
+    Path("set/list.txt").write_bytes('\ufeffa.png\r"b.png"\r\n\n set\\c.png '.encode())
+    detect("set/list.txt", "-out", "named.json")
+    with open("set/list.txt") as file, process("detect", *MODEL, "-out", "found.json", stdin=file) as child:
+        child.communicate()
+    assert (
+        summary()
+        == summary("named.json")
+        == [(1, "set/a.png", "red"), (2, "set/b.png", "green"), (3, "set/c.png", "blue")]
+    )
+
+
 def test_two_pictures_cannot_share_a_label_file():
     write_picture("set/a.webp")
     assert "set/a.txt" in detect("set", "-save_labels", "-overwrite", status=1).err
@@ -259,7 +271,7 @@ def test_crops_are_undrawn_and_stay_in_their_folder():
 
 
 def test_a_program_can_send_one_path_at_a_time():
-    with process("-", "-dialect", "pjreddie", "-outdir", "drawn", "-batch", "4") as child:
+    with process("detect", *MODEL, "-", "-dialect", "pjreddie", "-outdir", "drawn", "-batch", "4") as child:
         for name, colour in [("a", "red"), ("c", "blue")]:
             print(f"set/{name}.png", file=child.stdin, flush=True)
             assert "Predicted" in child.stdout.readline()
@@ -267,17 +279,19 @@ def test_a_program_can_send_one_path_at_a_time():
             assert os.path.exists(f"drawn/{name}.png")
 
 
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_a_stopped_run_leaves_valid_records(sent, status):
     Path("list.txt").write_text("set/a.png\n" * 20_000)
-    with process("list.txt", "-out", "found.json", "-outdir", "drawn") as child:
+    with process("detect", *MODEL, "list.txt", "-out", "found.json", "-outdir", "drawn") as child:
         for _ in range(3 * 20):
             child.stdout.readline()
         child.send_signal(sent)
         assert "Traceback" not in child.communicate()[1]
         assert child.returncode == status
     assert 20 <= len(summary()) < 20_000
-    if sent == signal.SIGINT:
+    if sent != signal.SIGKILL:
         assert all(cv2.imread(f"drawn/{name}") is not None for name in files_in("drawn"))
 
 

@@ -301,3 +301,25 @@ def test_results_never_replace_an_input(labelled):
     add_line("set.data", "eval=imagenet\nresults=.")
     assert "also an input" in darknet("detector", "valid", *MODEL, "-out", "valid").err
     assert Path("valid.txt").read_text().startswith("set/")
+
+
+def test_a_folder_of_images_with_labels_beside_it(labelled):
+    expected = map_report()
+    for path in list(Path("set").iterdir()):
+        folder = Path("data", "labels" if path.suffix == ".txt" else "images", "val")
+        folder.mkdir(parents=True, exist_ok=True)
+        path.rename(folder / path.name)
+    Path("set.data").write_text("names=spots.names\nvalid=data/images")
+    assert map_report() == expected
+
+
+def test_pictures_of_one_name_share_no_id_and_no_file(labelled):
+    for name in ("x/1.png", "y/1.png"):
+        spots.write_picture(name, (0, 0, RED))
+    for kind in ("coco", "kitti"):
+        Path("set.data").write_text(f"valid=valid.txt\neval={kind}")
+        Path("valid.txt").write_text("x/1.png\ny/1.png")
+        assert "share a name" in darknet("detector", "valid", *MODEL).err
+    entries = json.loads(Path("results/coco_results.json").read_text())
+    assert {entry["image_id"] for entry in entries} == {"x/1", "y/1"}
+    assert len(list(Path("results/kitti_results").rglob("1.txt"))) == 2

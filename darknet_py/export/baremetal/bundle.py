@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends.reference import ReferenceBackend
 from ...errors import DarknetError
-from ...formats.files import PathLike, wrap_os_errors
+from ...formats.files import PathLike, refuse_to_replace, wrap_os_errors
 from ...layers.base import INPUT, Layer
 from ...layers.model import Model
 from ...ops import Tensor
@@ -58,6 +58,8 @@ def write_bundle(
             _write_images(Path(staging), layout, outputs, formats)
             _write_text(Path(staging), layout, outputs, tolerance)
             _copy_sources(Path(staging), folder)
+            for path in Path(staging).iterdir():
+                refuse_to_replace(folder / path.name)
             _remove_stale(folder)
             for path in Path(staging).iterdir():
                 os.replace(path, folder / path.name)
