@@ -1,13 +1,16 @@
 """The one exception that users' mistakes raise, help with wording it, and checks of arguments."""
 
+import functools
 import math
 import numbers
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from importlib import import_module
 from types import ModuleType
+from typing import Any, TypeVar, cast
 
 Size = tuple[int, int]  # width, height
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class DarknetError(Exception):
@@ -72,6 +75,21 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from error
 
 
+def checked_call(function: _Function) -> _Function:
+    """Make an unknown, missing or surplus argument a CallError. Calls that fit pay nothing for the check."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        try:
+            return function(*args, **keywords)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # the function had begun
+                raise
+            raise CallError(str(error)) from None
+
+    return cast(_Function, call)
+
+
 def is_whole(value: object, low: int, high: float = math.inf) -> bool:
     """Whether an argument is an integer, Python's or NumPy's, from `low` to `high`."""
     return isinstance(value, numbers.Integral) and low <= int(value) <= high
@@ -89,6 +107,12 @@ def checked_fraction(name: str, value: object) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise DarknetError(f"{name} must be from 0 to 1, not {value!r}")
     return float(value)
+
+
+def checked_choice(name: str, value: object, choices: Iterable[str]) -> str:
+    if not (isinstance(value, str) and value in choices):
+        raise DarknetError(f"unknown {name} '{value}'; {suggestion(str(value), choices)}")
+    return value
 
 
 def checked_switch(name: str, value: object) -> bool:

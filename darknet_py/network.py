@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from . import kernels
 from .backends import Backend
-from .errors import DarknetError, Size, is_whole, suggestion
+from .errors import CallError, DarknetError, Size, checked_call, checked_choice, checked_switch, is_whole
 from .formats.files import PathLike, locate
 from .importers.loading import open_model
 from .layers.base import Layer
@@ -81,7 +81,10 @@ class Network:
             self._backend.reset()
 
     def _as_batch(self, x: ArrayLike) -> Tensor:
-        batch = np.asarray(x)
+        try:
+            batch = np.asarray(x)
+        except ValueError as error:
+            raise DarknetError(f"the input is not one array: {error}") from None
         if batch.dtype.kind != "f":
             raise DarknetError(
                 f"the input must be float32 (a picture's pixels divided by 255), not {batch.dtype}"
@@ -127,6 +130,7 @@ def tempered_network(network: Network, temperature: float) -> Network:
     return Network(network._model.with_temperature(temperature), network._start, network._reload)
 
 
+@checked_call
 def load_network(
     cfg: PathLike,
     weights: PathLike | None = None,
@@ -174,7 +178,7 @@ def as_network(cfg: PathLike | Network, weights: PathLike | None, options: dict[
     if not isinstance(cfg, Network):
         return load_network(cfg, weights, **options)
     if weights is not None or options:
-        raise TypeError("a network that is already loaded takes no weights or network options")
+        raise CallError("a network that is already loaded takes no weights or network options")
     return cfg
 
 
@@ -210,8 +214,8 @@ def backend_starter(
 
 
 def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> str:
-    if name not in _BACKENDS:
-        raise DarknetError(f"unknown backend '{name}'; {suggestion(str(name), _BACKENDS)}")
+    checked_choice("backend", name, _BACKENDS)
+    checked_switch("half", half)
     implied = {"a gemm": "reference"} if gemm is not None else {}
     if device is not None or half:
         implied["a device" if device is not None else "half precision"] = "torch"

@@ -1,10 +1,11 @@
 """The functions of AlexeyAB's darknet.py, with its argument names and its results."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import cv2
 
+from ..errors import DarknetError
 from ..formats.files import PathLike
 from ..importers.names import class_names as names_for
 from ..importers.names import names_file_of
@@ -43,6 +44,8 @@ def detect_image(
     """
     if isinstance(class_names, Metadata):
         return detect(network, class_names, image, thresh, hier_thresh, nms)
+    if isinstance(class_names, str | bytes) or not isinstance(class_names, Sized):
+        raise DarknetError(f"class_names must be a list of names, not {class_names!r:.60}")
     found = scored_boxes(network, image, thresh, hier_thresh, nms, as_pjreddie=False)
     return [
         (str(class_names[at]), str(round(100 * score, 2)), box)

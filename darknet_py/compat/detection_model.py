@@ -7,11 +7,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import checked_fraction, checked_size, checked_switch
 from ..formats.files import PathLike
 from ..importers.purpose import purpose_of
 from ..network import Network, find_candidates, model_of
 from ..vision.pictures import Picture, as_picture
-from .net import Net, Scalar, readNet, score_floor
+from .net import Net, Scalar, checked_scalar, readNet, score_floor
 
 Found = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]
 
@@ -35,29 +36,29 @@ class DetectionModel:
     ) -> None:
         """Darknet models want `scale=1 / 255, swapRB=True`. With no size, the cfg's is used."""
         self._size: tuple[int, int] | None = None
-        self._scale, self._mean, self._swap, self._crop = scale, mean, swapRB, crop
-        if size is not None and any(size):
+        self.setInputScale(scale).setInputMean(mean).setInputSwapRB(swapRB).setInputCrop(crop)
+        if size is not None and checked_scalar("size", size).any():
             self.setInputSize(size)
 
     def setInputSize(self, size: Sequence[int] | int, height: int = 0) -> "DetectionModel":
-        width, height = (size, height) if isinstance(size, int) else size
-        self._size = int(width), int(height)
+        sides = list(map(int, checked_scalar("size", size)))
+        self._size = checked_size(sides if len(sides) > 1 else [*sides, height])
         return self
 
     def setInputScale(self, scale: Scalar) -> "DetectionModel":
-        self._scale = scale
+        self._scale = checked_scalar("scale", scale)
         return self
 
     def setInputMean(self, mean: Scalar) -> "DetectionModel":
-        self._mean = mean
+        self._mean = checked_scalar("mean", mean).tolist()
         return self
 
     def setInputSwapRB(self, swapRB: bool) -> "DetectionModel":
-        self._swap = swapRB
+        self._swap = checked_switch("swapRB", swapRB)
         return self
 
     def setInputCrop(self, crop: bool) -> "DetectionModel":
-        self._crop = crop
+        self._crop = checked_switch("crop", crop)
         return self
 
     def setNmsAcrossClasses(self, value: bool) -> "DetectionModel":
@@ -77,6 +78,8 @@ class DetectionModel:
         self, frame: Picture, confThreshold: float = 0.5, nmsThreshold: float = 0.0
     ) -> Found | tuple[tuple[()], tuple[()], tuple[()]]:
         """Class ids, confidences and (left, top, width, height) rectangles; or three empty tuples."""
+        checked_fraction("confThreshold", confThreshold)
+        checked_fraction("nmsThreshold", nmsThreshold)
         network = self._net._at(self._size, [])
         picture = as_picture(frame, network.input_shape[0])
         floor = min(map(score_floor, model_of(network).heads))
@@ -100,7 +103,7 @@ class DetectionModel:
     def _blob(self, picture: Picture, network: Network) -> NDArray[np.float32]:
         channels, height, width = network.input_shape
         blob = cv2.dnn.blobFromImage(picture, 1.0, (width, height), self._mean, self._swap, self._crop)
-        blob *= np.array(self._scale, np.float32).reshape(-1, 1, 1)[:channels]
+        blob *= self._scale.reshape(-1, 1, 1)[:channels]
         return blob
 
 

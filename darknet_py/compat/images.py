@@ -6,14 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..errors import DarknetError, checked_fraction, checked_size
+from ..errors import DarknetError, checked_fraction, is_whole
 from ..formats.files import PathLike
 from ..importers.purpose import purpose_of
 from ..network import Network, find_candidates, model_of
 from ..ops import Tensor
 from ..vision.boxes import undo_letterbox
 from ..vision.nms import suppress
-from ..vision.pictures import Picture, Source, as_picture
+from ..vision.pictures import MAX_PIXELS, Picture, Source, as_picture
 from ..vision.resize import fit_picture
 
 Box: TypeAlias = tuple[float, float, float, float]  # centre x, centre y, width and height, in pixels
@@ -32,23 +32,25 @@ class Image:
 
 
 def make_image(w: int, h: int, c: int) -> Image:
-    checked_size((w, h))
-    return Image(w, h, c, as_picture(np.zeros((h, w), np.uint8), c))
+    _check_sides(w, h)
+    return Image(w, h, c, as_picture(np.zeros((int(h), int(w)), np.uint8), c))
 
 
 def load_image(filename: bytes | PathLike, w: int = 0, h: int = 0) -> Image:
     """Read a picture; given a width and a height, stretch it to that size."""
     picture = as_picture(path_from(filename))
+    _check_sides(w, h, least=0)
     if w and h:
-        checked_size((w, h))
-        planes = fit_picture(picture, w, h, "stretch")
+        planes = fit_picture(picture, int(w), int(h), "stretch")
         picture = np.rint(255 * planes[::-1].transpose(1, 2, 0)).astype(np.uint8)
     return Image(picture.shape[1], picture.shape[0], 3, picture)
 
 
 def copy_image_from_bytes(image: Image, data: bytes) -> None:
     """Fill the image from rows of RGB pixels."""
-    pixels = np.frombuffer(data, np.uint8)
+    if not (isinstance(image, Image) and isinstance(data, bytes | bytearray | memoryview | np.ndarray)):
+        raise DarknetError("copy_image_from_bytes takes what make_image returns, and the pixels as bytes")
+    pixels = np.frombuffer(bytes(data), np.uint8)
     if pixels.size != image._picture.size:
         raise DarknetError(
             f"a {image.w}x{image.h}x{image.c} image takes {image._picture.size} bytes, not {pixels.size}"
@@ -97,11 +99,16 @@ def scored_boxes(
     ((boxes, objectness, scores),) = find_candidates(net, fitted(net, picture, as_pjreddie), thresh, hier)
     if as_pjreddie and model.heads[-1].undoes_letterbox:
         boxes = undo_letterbox(boxes, size, (width, height))
-    if nms:
+    if nms is not None and checked_fraction("nms", nms):
         rivals = objectness[:, None].copy() if as_pjreddie else scores
-        suppress(boxes, rivals, checked_fraction("nms", nms))
+        suppress(boxes, rivals, nms)
         scores[~rivals.any(axis=1)] = 0
     pixels = (boxes * np.array(size * 2, np.float32)).tolist()
     rows, classes = scores.nonzero()
     found = sorted(zip(scores[rows, classes].tolist(), classes.tolist(), rows.tolist(), strict=True))
     return [(score, at, tuple(pixels[row])) for score, at, row in found]
+
+
+def _check_sides(w: int, h: int, least: int = 1) -> None:
+    if not (is_whole(w, least) and is_whole(h, least) and int(w) * int(h) <= MAX_PIXELS):
+        raise DarknetError(f"an image cannot be {w!r} by {h!r} pixels")

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,7 +22,7 @@ from ..layers.region import Region
 from ..layers.yolo import Yolo
 from ..network import Network, load_network, model_of
 from ..ops import Tensor
-from ..vision.nms import suppress
+from ..vision import nms
 
 Scalar: TypeAlias = float | Sequence[float]  # one number, or one for each channel
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]  # a file's contents
@@ -73,15 +74,15 @@ class Net:
         """[pictures, channels, height, width], of any size that the layers can take."""
         if not (isinstance(blob, np.ndarray) and blob.ndim == 4 and blob.size and blob.dtype.kind in "uif"):
             raise DarknetError("setInput takes a 4-dimensional array, such as cv2.dnn.blobFromImage gives")
-        means = np.zeros(blob.shape[1] + np.size(mean), np.float32)
-        means[: np.size(mean)] = mean  # as a cv::Scalar, one number is for the first channel only
-        self._blob = np.subtract(blob, means[: blob.shape[1], None, None], dtype=np.float32)
-        self._blob *= scalefactor
+        # As in any cv::Scalar, one number is for the first channel only.
+        means = np.pad(checked_scalar("mean", mean), (0, blob.shape[1]))[: blob.shape[1], None, None]
+        self._blob = np.subtract(blob, means, dtype=np.float32)
+        self._blob *= checked_scalar("scalefactor", scalefactor)[0]
 
     def forward(self, outputName: str | Iterable[str] | None = None) -> Tensor | tuple[Tensor, ...]:
         """One layer's output, by default the last's; or for several names, a tuple."""
         if outputName is None or isinstance(outputName, str) or not isinstance(outputName, Iterable):
-            return self._outputs([outputName or self._names[-1]])[0]
+            return self._outputs([self._names[-1] if outputName in (None, "") else str(outputName)])[0]
         return self._outputs(list(outputName))
 
     def getPerfProfile(self) -> tuple[int, NDArray[np.float64]]:
@@ -108,7 +109,7 @@ class Net:
         return shaped
 
     def _index_of(self, name: str) -> int:
-        if name not in self._names:
+        if not isinstance(name, str) or name not in self._names:
             outputs = self.getUnconnectedOutLayersNames()
             raise DarknetError(f"there is no layer {name!r}; {suggestion(str(name), outputs)}")
         if name not in self._indices:
@@ -167,6 +168,14 @@ def readNet(
     return readNetFromDarknet(*((model, config) if swapped else (config, model)), **options)
 
 
+def checked_scalar(name: str, value: Scalar) -> Tensor:
+    with suppress(TypeError, ValueError):
+        numbers = np.array(value, np.float32, ndmin=1)
+        if numbers.ndim == 1 and 1 <= len(numbers) <= 4 and np.isfinite(numbers).all():
+            return numbers
+    raise DarknetError(f"{name} must be a number, or one for each channel, not {value!r:.60}")
+
+
 def score_floor(head: Head) -> float:
     """Whatever the caller's threshold, OpenCV zeroes the class scores up to this."""
     return head.section.number("thresh", 0.001 if isinstance(head, Region) else 0.2)
@@ -218,5 +227,5 @@ def _rows(head: Yolo | Region, output: Tensor) -> Tensor:
     if isinstance(head, Region) and head.ignores_doubtful:
         scores[objectness < 0.5] = 0
     if limit := 0.4 if isinstance(head, Region) else head.section.number("nms_threshold", 0):
-        suppress(boxes, scores, limit)
+        nms.suppress(boxes, scores, limit)
     return np.column_stack([boxes, objectness, scores])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import DarknetError, Size, checked_switch
+from ..errors import DarknetError, Size, checked_call, checked_switch
 from ..formats.cfg import Section
 from ..formats.files import PathLike, checked_path, refuse_to_replace, wrap_os_errors
 from ..formats.tree import Tree
@@ -24,6 +24,7 @@ class RequestError(DarknetError):
     """The arguments ask for what cannot be written, whatever the model."""
 
 
+@checked_call
 def convert(
     cfg: PathLike,
     weights: PathLike | None = None,
@@ -83,7 +84,7 @@ def convert(
 def _check_request(out: Path, dtype: str | None, decode: bool, dynamic: bool) -> None:
     if (suffix := out.suffix.lower()) not in (".gguf", ".onnx", ".weights"):
         raise RequestError(f"cannot tell which format {out} is; end it in .gguf, .onnx, .weights")
-    if dtype not in (None, "f16", "f32"):
+    if not isinstance(dtype, str | None) or dtype not in (None, "f16", "f32"):
         raise RequestError(f"unknown dtype {dtype!r}; choose f16 or f32")
     if dtype == "f16" and suffix != ".gguf":
         raise RequestError(f"-dtype f16 is for .gguf files; a {suffix} file is written in float32")
@@ -94,7 +95,7 @@ def _check_request(out: Path, dtype: str | None, decode: bool, dynamic: bool) ->
 def _class_names(model: Model, given: Names | None) -> tuple[str, ...]:
     """The names that the other commands would show, unless those would be mere numbers."""
     purpose = purpose_of(model)
-    if not (given or purpose.has_names):
+    if not (given is not None or purpose.has_names):
         return tuple(model.names or ())
     names = class_names(model, purpose.classes, given)
     return () if all(name == str(at) for at, name in enumerate(names)) else names

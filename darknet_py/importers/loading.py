@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from ..dialects import ALEXEYAB, PJREDDIE, Dialect, dialect_named
-from ..errors import DarknetError, Size, checked_size, is_whole
+from ..errors import DarknetError, Size, checked_size, checked_switch, is_whole
 from ..formats.cfg import Section, parse_cfg, read_cfg_text
 from ..formats.files import PathLike, locate
 from ..formats.weights import WeightsFile
@@ -29,6 +29,7 @@ def open_model(
     seed: int | None = None,
 ) -> Model:
     """A model whose layers can read their parameters. The file's size is checked, but no value is read."""
+    checked_switch("force", force)
     model, source = describe_model(cfg, weights, dialect=dialect, size=size)
     if isinstance(source, Archive):
         model.bind(source.reader(model))

@@ -52,7 +52,7 @@ def class_ids(wanted: Iterable[str | int], names: Sequence[str]) -> list[int]:
     """The classes meant by some names and numbers. A name that is a number counts as the name."""
     ids = []
     for word in wanted:
-        named = [at for at, name in enumerate(names) if name == word]
+        named = [at for at, name in enumerate(names) if isinstance(word, str) and name == word]
         if named:
             ids.extend(named)
         elif str(word).isdecimal() and len(str(word)) < 10 and int(word) < len(names):

@@ -34,16 +34,16 @@ def multiply(gemm: Gemm, a: Tensor, b: Tensor, out: Tensor | None = None) -> Ten
 
 def resolve_gemm(gemm: str | Gemm | None, threads: int | None = None) -> Gemm:
     """A built-in name, a registered name, `module:function`, or the function itself."""
+    if callable(gemm):
+        return _checked(gemm, getattr(gemm, "__name__", repr(gemm)))
+    if not isinstance(gemm, str | None):
+        raise DarknetError(f"gemm must be a name or a function, not {gemm!r}")
     if gemm is None or gemm == "blas":
         return blas
     if gemm in ("naive", "native"):
         from ..kernels import gemms
 
         return gemms.NaiveGemm() if gemm == "naive" else gemms.NativeGemm(threads)
-    if callable(gemm):
-        return _checked(gemm, getattr(gemm, "__name__", repr(gemm)))
-    if not isinstance(gemm, str):
-        raise DarknetError(f"gemm must be a name or a function, not {gemm!r}")
     return _checked(_imported(gemm) if ":" in gemm else _registered(gemm), gemm)
 
 

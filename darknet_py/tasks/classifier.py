@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dialects import Fit
-from ..errors import DarknetError, import_extra, is_whole, suggestion
+from ..errors import DarknetError, checked_call, checked_choice, import_extra, is_whole
 from ..formats.files import PathLike
 from ..formats.tree import Tree
 from ..importers.names import Names, class_names
@@ -76,6 +76,7 @@ class Classifier(PictureTask[Classification]):
     Other keywords are those of `load_network`.
     """
 
+    @checked_call
     def __init__(
         self,
         cfg: PathLike | Network,
@@ -88,8 +89,8 @@ class Classifier(PictureTask[Classification]):
     ) -> None:
         if not is_whole(top, 1):
             raise DarknetError(f"top must be a whole number from 1 up, not {top!r}")
-        if fit not in (None, *get_args(Fit)):
-            raise DarknetError(f"unknown fit '{fit}'; {suggestion(str(fit), get_args(Fit))}")
+        if fit is not None:
+            checked_choice("fit", fit, get_args(Fit))
         self.network = as_network(cfg, weights, network_options)
         model = model_of(self.network)
         purpose, classes = purpose_of(model, "classify"), model.layers[self.network.outputs[-1]].outputs

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import checked_fraction, checked_switch
+from ..errors import checked_call, checked_fraction, checked_switch
 from ..formats.files import PathLike
 from ..importers.names import Names, class_names, reported_classes
 from ..importers.purpose import purpose_of
@@ -38,6 +38,7 @@ class Detector(PictureTask[Detections]):
     Other keywords are those of `load_network`.
     """
 
+    @checked_call
     def __init__(
         self,
         cfg: PathLike | Network,
@@ -64,6 +65,7 @@ class Detector(PictureTask[Detections]):
         self._reported = np.array(reported_classes(self.class_names, classes))
         self._nms_in_pixels = False
 
+    @checked_call
     def __call__(self, image: Source, thresh: float | None = None) -> Detections:
         """The objects in a path, a file's bytes, a BGR array or a PIL image. `thresh` is for this call."""
         thresh = None if thresh is None else checked_fraction("thresh", thresh)

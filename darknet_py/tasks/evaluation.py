@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DarknetError, checked_fraction, is_whole
+from ..errors import DarknetError, checked_call, checked_fraction, is_whole
 from ..formats.data import DataFile, read_data
 from ..formats.files import PathLike, read_text, spare
 from ..formats.labels import NO_TRUTHS, Truths, read_labels
@@ -23,9 +23,11 @@ from .pipeline import OnError, run_task, successes
 
 log = logging.getLogger(__name__)
 
+_MOST_POINTS = 100_001
 _MAP_THRESH, _MAP_NMS = 0.005, 0.45  # what the detector keeps, whatever threshold the counts are taken at
 
 
+@checked_call
 def evaluate(
     data: PathLike,
     cfg: PathLike | Network,
@@ -86,10 +88,12 @@ class MeanAveragePrecision:
         **given: Any,
     ) -> None:
         """`given` are Detector's `names` and `letter_box`."""
-        if not is_whole(points, 0) or points == 1:
-            raise DarknetError(f"points must be 0, or a whole number from 2 up, not {points!r}")
+        if not is_whole(points, 0, _MOST_POINTS) or points == 1:
+            raise DarknetError(f"points must be 0, or whole and from 2 to {_MOST_POINTS}, not {points!r}")
         iou_thresh, thresh = checked_fraction("iou_thresh", iou_thresh), checked_fraction("thresh", thresh)
-        self._points, given["names"] = int(points), given["names"] or names_file_of(valid.data.path)
+        self._points = int(points)
+        if given["names"] is None:
+            given["names"] = names_file_of(valid.data.path)
         self.task = BenchmarkDetector(network, thresh=_MAP_THRESH, nms=_MAP_NMS, hier=0, **given)
         data, classes = valid.data, len(self.task.class_names)
         self._truths = true_boxes(valid.pictures, classes)
@@ -143,7 +147,7 @@ class _LeafClassifier(Classifier):
     """As in `classifier valid`: of a tree, only the leaves rank, or the classes that `leaves` lists."""
 
     def __init__(self, data: DataFile, network: Network, names: Names | None, top: int | None) -> None:
-        names, top = names or data.file("labels", "names"), top or data.integer("top") or 1
+        names, top = data.file("labels", "names") if names is None else names, top or data.integer("top") or 1
         super().__init__(network, names=names, top=top, fit=model_of(network).dialect.valid_fit)
         if self._tree and data.get("leaves"):
             self._ranked = np.isin(self.class_names, read_names(data.file("leaves")))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dialects import Fit
-from ..errors import DarknetError, is_whole
+from ..errors import DarknetError, checked_call, is_whole
 from ..network import Network
 from ..vision.pictures import Encoded, Picture, Source, as_picture, bytes_to_read, path_of
 from ..vision.resize import fit_picture
@@ -48,10 +48,12 @@ class PictureTask(ABC, Generic[Result]):
     def _infer(self, batch: Sequence[Prepared]) -> list[Result]:
         """One result for each picture."""
 
+    @checked_call
     def __call__(self, image: Source) -> Result:
         """The result for a path, a file's bytes, a uint8 BGR array as OpenCV gives it, or a PIL image."""
         return self._infer([self._prepare(image)])[0]
 
+    @checked_call
     def stream(
         self, sources: Source | Iterable[Source], *, batch: int = 1, on_error: OnError | None = None
     ) -> Generator[Result, None, None]:

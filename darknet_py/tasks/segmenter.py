@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DarknetError, Size, checked_fraction, checked_size, suggestion
+from ..errors import DarknetError, Size, checked_call, checked_choice, checked_fraction, checked_size
 from ..formats.files import PathLike
 from ..importers.names import Names, class_names, reported_classes
 from ..importers.purpose import purpose_of
@@ -43,6 +43,7 @@ class Segmenter(PictureTask[Instances]):
     Other keywords are those of `load_network`.
     """
 
+    @checked_call
     def __init__(
         self,
         cfg: PathLike | Network,
@@ -56,8 +57,7 @@ class Segmenter(PictureTask[Instances]):
         classes: Iterable[str | int] | None = None,
         **network_options: Any,
     ) -> None:
-        if mask_nms not in MASK_NMS:
-            raise DarknetError(f"unknown mask_nms '{mask_nms}'; {suggestion(str(mask_nms), MASK_NMS)}")
+        checked_choice("mask_nms", mask_nms, MASK_NMS)
         if nms is not None and mask_nms != "greedy":
             raise DarknetError("nms is the overlap for greedy suppression; set mask_nms to greedy as well")
         self.thresh = checked_fraction("thresh", DEFAULT_THRESH if thresh is None else thresh)

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DarknetError
+from ..errors import DarknetError, is_whole
 from ..formats.files import PathLike, checked_path, locate, spare, wrap_os_errors, write_bytes
 from ..timing import span
 from .headers import declared_size
@@ -52,7 +52,7 @@ def path_of(source: Source) -> str | None:
 
 def as_picture(source: Source, channels: int = 3) -> Picture:
     """The picture in a file, its bytes, an OpenCV array or a PIL image. An array is seldom copied."""
-    if channels not in (1, 3, 4):
+    if not is_whole(channels, 1, 4) or channels == 2:
         raise DarknetError(f"this network takes {channels} channels, but a picture has 1, 3 or 4")
     name = path_of(source) or "the picture"
     try:
