@@ -21,6 +21,9 @@ class Truths(NamedTuple):
     class_id: NDArray[np.intp]
     boxes: NDArray[np.float32]  # [rows, 4]: centre x, centre y, width and height
 
+    def only(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Truths":
+        return Truths(self.class_id[rows], self.boxes[rows])
+
 
 NO_TRUTHS = Truths(np.zeros(0, np.intp), np.zeros((0, 4), np.float32))
 

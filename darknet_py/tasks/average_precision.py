@@ -7,10 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.labels import NO_TRUTHS, Truths
-from ..vision.boxes import Boxes, iou
+from ..vision.boxes import iou
 from .detections import Detections
 
-_UNMATCHED = -1
+COCO_IOU_THRESHES = [round(0.5 + 0.05 * step, 2) for step in range(10)]
+CONFIDENCES = np.arange(1, 100) / 100  # the thresholds that F1 is tried at
+
+# What is kept of each detection: enough to judge it later, at any IoU threshold.
+_CLAIM = np.dtype(
+    [
+        ("class_id", "i4"),
+        ("confidence", "f4"),
+        ("truth", "i4"),
+        ("overlap", "f4"),
+        ("difficult_overlap", "f4"),
+    ]
+)
 
 
 class Curve(NamedTuple):
@@ -38,29 +50,25 @@ class Matches:
         self._truths = np.bincount(np.concatenate([each.class_id for each in truths]), minlength=classes)
         self._tp, self._fp = np.zeros((2, classes), np.int64)
         self._iou_sums = np.zeros(classes)
-        self._class_ids = [np.zeros(0, np.intp)]
-        self._confidences = [np.zeros(0, np.float32)]
-        self._hits = [np.zeros(0, bool)]
+        self._claims = [np.zeros(0, _CLAIM)]
+        self._truths_seen = 0
 
     def add(self, found: Detections, truths: Truths, difficult: Truths = NO_TRUTHS) -> None:
-        boxes, class_ids, confidences = found.xywhn, found.class_id, found.confidence
-        claims, overlaps = self._claims(boxes, class_ids, truths)
+        class_ids, (nearest, overlaps) = found.class_id, nearest_truths(found, truths)
 
         # The counts go by list order, in which even a weak claim takes a truth from a later strong one.
-        sure, first = confidences > self.thresh, _first_claims(claims)
+        sure, first = found.confidence > self.thresh, first_claims(nearest, overlaps > self.iou_thresh)
         np.add.at(self._tp, class_ids[sure & first], 1)
         np.add.at(self._fp, class_ids[sure & ~first], 1)
         np.add.at(self._iou_sums, class_ids[sure & first], overlaps[sure & first])
 
-        excused = (claims == _UNMATCHED) & (self._claims(boxes, class_ids, difficult)[0] != _UNMATCHED)
-        ranked = np.flatnonzero(~excused)[np.argsort(-confidences[~excused], kind="stable")]
-        self._class_ids.append(class_ids[ranked])
-        self._confidences.append(confidences[ranked])
-        self._hits.append(_first_claims(claims[ranked]))
+        columns = class_ids, found.confidence, self._truths_seen + nearest, overlaps
+        self._claims.append(np.rec.fromarrays([*columns, nearest_truths(found, difficult)[1]], _CLAIM))
+        self._truths_seen += len(truths.boxes)
 
     @property
     def detections(self) -> int:
-        return sum(map(len, self._hits))
+        return sum(len(hits) for _, hits in self._verdicts(self.iou_thresh))
 
     def counts(self, class_id: int | None = None) -> dict[str, float]:
         """The detections above `thresh` against the truths, for one class or for all."""
@@ -78,29 +86,47 @@ class Matches:
             "average_iou": iou_sum / max(tp + fp, 1),  # a false positive counts as zero
         }
 
-    def curves(self) -> list[Curve]:
+    def curves(self, iou_thresh: float | None = None) -> list[Curve]:
         """One for each class."""
-        class_ids, confidences = np.concatenate(self._class_ids), np.concatenate(self._confidences)
-        hits = np.concatenate(self._hits)[np.lexsort((-confidences, class_ids))]
-        ends = np.bincount(class_ids, minlength=self.classes).cumsum()
-        return list(map(_curve, np.split(hits, ends[:-1]), self._truths.tolist()))
+        verdicts = self._verdicts(self.iou_thresh if iou_thresh is None else iou_thresh)
+        return [_curve(hits, truths) for (_, hits), truths in zip(verdicts, self._truths, strict=True)]
 
-    def _claims(
-        self, boxes: Boxes, class_ids: NDArray[np.intp], truths: Truths
-    ) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-        """The truth of its class that each detection overlaps most, taken or not, and by how much."""
-        claims, overlaps = np.full(len(boxes), _UNMATCHED), np.zeros(len(boxes), np.float32)
-        for class_id in np.unique(truths.class_id):
-            rows, rivals = np.flatnonzero(class_ids == class_id), np.flatnonzero(truths.class_id == class_id)
-            table = iou(boxes[rows], truths.boxes[rivals])
-            claims[rows], overlaps[rows] = rivals[table.argmax(axis=1)], table.max(axis=1)
-        return np.where(overlaps > self.iou_thresh, claims, _UNMATCHED), overlaps
+    def f1_curves(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """F1 at each of `CONFIDENCES`: a row for each class, and then for all the boxes together."""
+        kept, true = np.zeros((2, self.classes, len(CONFIDENCES)), np.intp)
+        for class_id, (confidences, hits) in enumerate(self._verdicts(self.iou_thresh)):
+            kept[class_id] = np.searchsorted(-confidences, -CONFIDENCES)
+            true[class_id] = np.append(0, hits.cumsum())[kept[class_id]]
+        totals = kept + self._truths[:, None]
+        return 2 * true / totals.clip(1), 2 * true.sum(axis=0) / totals.sum(axis=0).clip(1)
+
+    def _verdicts(self, iou_thresh: float) -> list[tuple[NDArray[np.float32], NDArray[np.bool_]]]:
+        """For each class, its detections' falling confidences, and which of them are true positives."""
+        if len(self._claims) > 1:
+            claims = np.concatenate(self._claims)
+            self._claims = [claims[np.lexsort((-claims["confidence"], claims["class_id"]))]]
+        (claims,) = self._claims
+        claims = claims[(claims["overlap"] > iou_thresh) | (claims["difficult_overlap"] <= iou_thresh)]
+        hits = first_claims(claims["truth"], claims["overlap"] > iou_thresh)
+        ends = np.bincount(claims["class_id"], minlength=self.classes).cumsum()[:-1]
+        return list(zip(np.split(claims["confidence"], ends), np.split(hits, ends), strict=True))
 
 
-def _first_claims(claims: NDArray[np.intp]) -> NDArray[np.bool_]:
-    first = np.zeros(len(claims), bool)
-    first[np.unique(claims, return_index=True)[1]] = True
-    return first & (claims != _UNMATCHED)
+def nearest_truths(found: Detections, truths: Truths) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """The truth of its class that each detection overlaps most, taken or not, and by how much."""
+    nearest, overlaps = np.zeros(len(found), np.intp), np.zeros(len(found), np.float32)
+    for class_id in np.unique(truths.class_id):
+        rows, rivals = np.flatnonzero(found.class_id == class_id), np.flatnonzero(truths.class_id == class_id)
+        table = iou(found.xywhn[rows], truths.boxes[rivals])
+        nearest[rows], overlaps[rows] = rivals[table.argmax(axis=1)], table.max(axis=1)
+    return nearest, overlaps
+
+
+def first_claims(truths: NDArray[np.integer], is_close: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Of the detections that are close enough to their truth, the first for each."""
+    first, close = np.zeros(len(truths), bool), np.flatnonzero(is_close)
+    first[close[np.unique(truths[close], return_index=True)[1]]] = True
+    return first
 
 
 def _curve(hits: NDArray[np.bool_], truths: int) -> Curve:

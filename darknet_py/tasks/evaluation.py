@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from ..formats.data import DataFile, read_data
 from ..formats.files import PathLike, read_text, spare
 from ..formats.labels import NO_TRUTHS, Truths, read_labels
 from ..formats.lists import MAX_LIST_BYTES, label_path, read_names, resolve, split_lines
-from ..importers.names import Names, names_file_of
+from ..importers.names import Names, names_file_of, reported_classes
 from ..importers.purpose import purpose_of
 from ..network import Network, as_network, model_of
-from .average_precision import Matches
+from .average_precision import COCO_IOU_THRESHES, CONFIDENCES, Matches
 from .classifier import Classification, Classifier
 from .detections import Detections
 from .detector import BenchmarkDetector
@@ -24,7 +24,7 @@ from .pipeline import OnError, run_task, successes
 log = logging.getLogger(__name__)
 
 _MOST_POINTS = 100_001
-_MAP_THRESH, _MAP_NMS = 0.005, 0.45  # what the detector keeps, whatever threshold the counts are taken at
+_MAP_THRESH = 0.005  # what the detector keeps, whatever threshold the counts are taken at
 
 
 @checked_call
@@ -38,6 +38,8 @@ def evaluate(
     iou_thresh: float = 0.5,
     points: int = 0,
     letter_box: bool | None = None,
+    nms: float | None = None,
+    classes: Iterable[str | int] | None = None,
     top: int | None = None,
     batch: int = 1,
     on_error: OnError | None = None,
@@ -49,10 +51,12 @@ def evaluate(
     thresh      the confidence at which a detector's true and false positives are counted
     iou_thresh  the overlap that a match exceeds
     points      recall points: 101 for COCO, 11 for VOC 2007, 0 for the area under the curve
+    classes     the names or numbers of a detector's only classes to measure
     top         a classifier's k; by default the .data file's
     on_error    hears of each unreadable picture, which then counts as missed; without it, that raises
 
-    `letter_box` is as for `Detector`, `batch` as for its `stream`, and the rest as for `load_network`.
+    `letter_box` and `nms` are as for `Detector`, `batch` as for its `stream`, and the rest as for
+    `load_network`.
     """
     valid, network = ValidationSet(data), as_network(cfg, weights, network_options)
     metric: Any  # each kind takes the results of its own task
@@ -60,7 +64,7 @@ def evaluate(
         metric = TopK(valid, network, names, top)
     else:
         metric = MeanAveragePrecision(
-            valid, network, thresh, iou_thresh, points, names=names, letter_box=letter_box
+            valid, network, thresh, iou_thresh, points, classes, names=names, letter_box=letter_box, nms=nms
         )
     for number, result in successes(run_task(metric.task, valid.pictures, batch), on_error):
         metric.add(number, result)
@@ -85,46 +89,73 @@ class MeanAveragePrecision:
         thresh: float,
         iou_thresh: float,
         points: int,
+        classes: Iterable[str | int] | None,
         **given: Any,
     ) -> None:
-        """`given` are Detector's `names` and `letter_box`."""
+        """`given` are Detector's `names`, `letter_box` and `nms`."""
         if not is_whole(points, 0, _MOST_POINTS) or points == 1:
             raise DarknetError(f"points must be 0, or whole and from 2 to {_MOST_POINTS}, not {points!r}")
         iou_thresh, thresh = checked_fraction("iou_thresh", iou_thresh), checked_fraction("thresh", thresh)
         self._points = int(points)
         if given["names"] is None:
             given["names"] = names_file_of(valid.data.path)
-        self.task = BenchmarkDetector(network, thresh=_MAP_THRESH, nms=_MAP_NMS, hier=0, **given)
-        data, classes = valid.data, len(self.task.class_names)
-        self._truths = true_boxes(valid.pictures, classes)
+        self.task = BenchmarkDetector(network, thresh=_MAP_THRESH, hier=0, **given)
+        data, count = valid.data, len(self.task.class_names)
+        self._measured = np.array(
+            reported_classes(self.task.class_names, range(count) if classes is None else classes)
+        )
+        if not self._measured.any():
+            raise DarknetError("classes must name at least one class")
+        self._truths = [
+            each.only(self._measured[each.class_id]) for each in true_boxes(valid.pictures, count)
+        ]
         self._difficult = [NO_TRUTHS] * len(self._truths)
         if data.get("difficult"):
-            self._difficult = true_boxes(data.pictures("difficult"), classes, required=False)
+            self._difficult = true_boxes(data.pictures("difficult"), count, required=False)
         if len(self._difficult) != len(self._truths):
             raise DarknetError(
                 f"{data.place('difficult')}: this list has {len(self._difficult)} lines, "
                 f"but needs one for each of the {len(self._truths)} pictures in `valid`"
             )
-        self.matches = Matches(classes, self._truths, iou_thresh, thresh)
+        self.matches = Matches(count, self._truths, iou_thresh, thresh)
+
+    def case(self, number: int, found: Detections) -> tuple[Detections, Truths, Truths]:
+        """A picture's detections, truths and difficult truths, of the classes that are measured."""
+        return found[self._measured[found.class_id]], self._truths[number], self._difficult[number]
 
     def add(self, number: int, found: Detections) -> None:
-        self.matches.add(found, self._truths[number], self._difficult[number])
+        self.matches.add(*self.case(number, found))
 
     def report(self) -> dict[str, Any]:
-        matches = self.matches
-        precisions = [curve.average_precision(self._points) for curve in matches.curves()]
+        matches, (f1_by_class, f1) = self.matches, self.matches.f1_curves()
+        precisions = self._precisions(matches.iou_thresh)
+        over_range = np.mean([self._precisions(iou_thresh) for iou_thresh in COCO_IOU_THRESHES], axis=0)
         return {
-            "map": sum(precisions) / len(precisions),
+            "map": float(precisions[self._measured].mean()),
+            "map_50_95": float(over_range[self._measured].mean()),
             "iou_thresh": matches.iou_thresh,
             "points": self._points,
             "thresh": matches.thresh,
             "detections": matches.detections,
             **matches.counts(),
+            **_peak(f1),
             "classes": [
-                {"class_id": class_id, "name": name, "ap": precisions[class_id], **matches.counts(class_id)}
-                for class_id, name in enumerate(self.task.class_names)
+                {"class_id": class_id, "name": self.task.class_names[class_id]}
+                | {"ap": float(precisions[class_id]), "ap_50_95": float(over_range[class_id])}
+                | matches.counts(class_id)
+                | _peak(f1_by_class[class_id])
+                for class_id in np.flatnonzero(self._measured).tolist()
             ],
         }
+
+    def _precisions(self, iou_thresh: float) -> np.ndarray:
+        return np.array([curve.average_precision(self._points) for curve in self.matches.curves(iou_thresh)])
+
+
+def _peak(f1: np.ndarray) -> dict[str, float]:
+    """Of thresholds that do equally well, the middle one is the safest."""
+    best = np.flatnonzero(f1 == f1.max())
+    return {"best_thresh": float(CONFIDENCES[best[len(best) // 2]]), "best_f1": float(f1.max())}
 
 
 class TopK:

@@ -52,12 +52,11 @@ class Augmentation:
         if self.mosaic and rng.random() < 0.5:
             cut = rng.uniform(_LEAST_TILE, 1 - _LEAST_TILE, 2) * size
             tiles = [self._varied(draw(), size, rng) for _ in range(4)]
-            picture, (class_id, boxes) = mosaic(tiles, *cut.astype(int).clip(1).tolist())
+            picture, truths = mosaic(tiles, *cut.astype(int).clip(1).tolist())
         else:
-            (picture, (class_id, boxes)), _ = self._varied(draw(), size, rng)
-        visible = np.flatnonzero((boxes[:, 2:] * size >= 1).all(axis=1))
-        kept = rng.permutation(visible)[: self.most_boxes]
-        return Example(picture, Truths(class_id[kept], boxes[kept]))
+            (picture, truths), _ = self._varied(draw(), size, rng)
+        visible = np.flatnonzero((truths.boxes[:, 2:] * size >= 1).all(axis=1))
+        return Example(picture, truths.only(rng.permutation(visible)[: self.most_boxes]))
 
     def input_size(self, size: Size, rng: Generator | None) -> Size:
         """What `random` makes of the cfg's size: by chance, or else the largest that it can be."""
