@@ -28,15 +28,16 @@ def _listed(text: str) -> list[str]:
     return words
 
 
+nms_option = declare.option(
+    "-nms", declare.FRACTION, "Overlap that removes the weaker box; 0 for none.  [default: 0.45]"
+)
 classes_option = declare.option("-classes A,B", _listed, "Report only these classes, by name or number.")
 
 detector_options = declare.gathered(
     "settings",  # keywords for Detector
     dict,
     declare.option("-thresh", declare.FRACTION, "Confidence to exceed.  [default: the dialect's]"),
-    declare.option(
-        "-nms", declare.FRACTION, "Overlap that removes the weaker box; 0 for none.  [default: 0.45]"
-    ),
+    nms_option,
     declare.option("-hier", declare.FRACTION, "Threshold in a softmax tree.", default=0.5),
     declare.letter_box_option,
     declare.names_option,

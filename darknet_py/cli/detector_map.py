@@ -3,11 +3,11 @@ from typing import Any
 
 import click
 
-from ..formats.files import refuse_to_replace
+from ..formats.files import make_folder, refuse_to_replace, write_bytes
 from . import declare
 from .arguments import Files, Keywords
-from .console import load_and_report, print_json
-from .detecting import hint_at_alexeyab
+from .console import load_and_report, log, print_json
+from .detecting import classes_option, hint_at_alexeyab, nms_option
 from .runner import ValidationRun
 
 # AlexeyAB's, to the space.
@@ -22,6 +22,7 @@ _TEXT = (
     " IoU threshold = {iou_thresh_percent:2.0f} %, used {method} \n"
     " mean average precision (mAP@{iou_thresh:.2f}) = {map:f}, or {map_percent:.2f} % "
 )
+_RANGE_LINE = "\n mean average precision (mAP@0.50:0.95) = {:f}, or {:.2f} % "
 
 
 @declare.command("DATA CFG WEIGHTS")
@@ -33,22 +34,37 @@ _TEXT = (
     "Recall points: COCO 101, VOC 2007 11; 0 for the area.",
     default=0,
 )
+@declare.flag("-iou_range", "Also print mAP@.5:.95, the mean over COCO's ten overlaps.")
+@nms_option
 @declare.letter_box_option
+@classes_option
+@declare.option(
+    "-report DIR", declare.PATH, "Write a page of curves, confusions and the worst pictures.", "folder"
+)
 @declare.option("-plot FILE", declare.PATH, "Draw the precision-recall curves (needs matplotlib).")
 @declare.json_option
 @declare.names_option
 @declare.batch_option
 @declare.network_options
 def command(
-    files: Files, plot: str | None, as_json: bool, batch: int, options: Keywords, **settings: Any
+    files: Files,
+    iou_range: bool,
+    folder: str | None,
+    plot: str | None,
+    as_json: bool,
+    batch: int,
+    options: Keywords,
+    **settings: Any,
 ) -> None:
     """Measure mean average precision on the labelled pictures that `valid` in DATA lists.
 
     Examples:
       darknet detector map obj.data obj.cfg obj.weights
       darknet detector map obj.data obj.cfg obj.weights -iou_thresh 0.75 -points 101 -json
-      darknet detector map obj.data obj.cfg obj.weights -plot curves.png
+      darknet detector map obj.data obj.cfg obj.weights -report report/
     """
+    from ..analysis.map_report import report_page
+    from ..analysis.mistakes import Mistakes
     from ..tasks.evaluation import MeanAveragePrecision
     from ..tasks.plots import check_plot, plot_curves
 
@@ -58,18 +74,30 @@ def command(
         if plot:
             check_plot(plot)
             refuse_to_replace(plot)
+        if page := folder and os.path.join(folder, "index.html"):
+            make_folder(os.path.dirname(page))
+            refuse_to_replace(page)
         network = load_and_report(run.cfg, run.weights, **options)
         metric = MeanAveragePrecision(run.valid, network, **settings)
         hint_at_alexeyab(network, "`detector map`")
+        mistakes = Mistakes(settings["thresh"], settings["iou_thresh"])
         for number, found in run.results(metric.task, batch):
             metric.add(number, found)
-        report = metric.report()
+            if page:
+                mistakes.add(*metric.case(number, found))
+        report, title = metric.report(), os.path.basename(run.weights or run.cfg)
         if as_json:
             print_json(report)
         else:
-            print(_text(report))
+            print(
+                _text(report) + iou_range * _RANGE_LINE.format(report["map_50_95"], 100 * report["map_50_95"])
+            )
         if plot:
-            plot_curves(plot, report, metric.matches.curves(), os.path.basename(run.weights or run.cfg))
+            plot_curves(plot, report, metric.matches.curves(), title)
+        if page:
+            text = report_page(title, report, metric.matches, mistakes)
+            write_bytes(page, text.encode(errors="backslashreplace"))
+            log.info("report: %s", page)
 
 
 def _text(report: dict[str, Any]) -> str:

@@ -119,6 +119,38 @@ def test_evaluate_gives_what_the_command_prints(labelled):
     assert evaluate(MODEL[0], load_network(*MODEL[1:]), **settings) == map_report(*flags)
 
 
+def test_map_over_cocos_overlaps(labelled):
+    # Of the two red boxes, one overlaps its label by 0.78, so it counts at six thresholds of ten.
+    Path("set/val_012.txt").write_text("0 .875 .875 .25 .195\n1 .125 .875 .25 .25\n")
+    one_by_one = [map_report("-iou_thresh", step / 20)["map"] for step in range(10, 20)]
+    report = map_report()
+    assert report["map_50_95"] == pytest.approx(np.mean(one_by_one))
+    assert [row["ap_50_95"] for row in report["classes"]][1:] == [0.5, 0]
+    assert report["classes"][0]["ap_50_95"] == pytest.approx(0.6 + 0.4 * 0.5)
+    plain, longer = (darknet("detector", "map", *MODEL, *flags).out for flags in ([], ["-iou_range"]))
+    assert longer == plain + " mean average precision (mAP@0.50:0.95) = 0.433333, or 43.33 % \n"
+
+
+def test_f1_by_threshold():
+    by_class, whole = evaluated([(B, 0.405), (A, 0.905), (NOWHERE, 0.805)], truths(A, B, C)).f1_curves()
+    assert whole.tolist() == by_class[0].tolist() == [4 / 6] * 40 + [2 / 5] * 40 + [2 / 4] * 10 + [0] * 9
+
+
+def test_map_of_some_classes(labelled):
+    report = map_report("-classes", "green,0")
+    assert [row["name"] for row in report["classes"]] == ["red", "green"]
+    assert [report[key] for key in ("map", "truths", "fp", "best_f1")] == [0.75, 4, 0, 6 / 7]
+    assert evaluate(*MODEL, classes=["green"])["truths"] == 2
+    assert "no class 'grene'" in darknet("detector", "map", *MODEL, "-classes", "grene").err
+
+
+def test_map_with_another_nms(labelled):
+    spots.write_model(".", side=16)  # so that neighbours' boxes overlap by a third
+    spots.write_picture("set/val_007.png", (1, 1, RED), (2, 1, RED))
+    counts = [map_report(*flags)["classes"][0]["fp"] for flags in ([], ["-nms", 0.3])]
+    assert counts == [3, 2]
+
+
 def test_a_class_that_is_never_shown_still_counts(labelled):
     assert evaluate(*MODEL, ["dont_show", "green", "blue"])["classes"][0]["ap"] == 1
 
