@@ -1,0 +1,51 @@
+"""Numbers in fewer bits. kernels/src/bytes.h rounds in the same places, and so gets the same bits."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+BYTE = np.dtype(np.uint8)
+SMALLEST_SCALE = 1e-30  # its inverse is still a float32
+
+
+class Quantization(NamedTuple):
+    """A byte q stands for (q - zero_point) * scale."""
+
+    scale: float = 1.0
+    zero_point: int = 0
+
+    @classmethod
+    def covering(cls, low: float, high: float) -> "Quantization":
+        """The range is widened to hold zero, which padding needs exactly."""
+        low, high = min(low, 0.0), max(high, 0.0)
+        scale = float(np.float32(max((high - low) / 255, SMALLEST_SCALE)))
+        return cls(scale, round(-low / scale))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -self.zero_point * self.scale, (255 - self.zero_point) * self.scale
+
+    def quantize(self, x: NDArray[np.float32]) -> NDArray[np.uint8]:
+        steps = np.rint(x * (np.float32(1) / np.float32(self.scale))) + self.zero_point
+        return steps.clip(0, 255).astype(BYTE)
+
+    def dequantize(self, q: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return (q.astype(np.float32) - self.zero_point) * np.float32(self.scale)
+
+
+def quantize_filters(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Weights from -127 to 127, and the scale of each filter along the first axis."""
+    rows = weights.reshape(len(weights), -1)
+    scales = np.maximum(np.abs(rows).max(axis=1) / 127, SMALLEST_SCALE).astype(np.float32)
+    return np.rint(rows / scales[:, None]).astype(np.int8).reshape(weights.shape), scales
+
+
+def to_bfloat16(x: NDArray[np.float32]) -> NDArray[np.uint16]:
+    """The upper halves of the floats, to the nearest, with ties to even."""
+    bits = np.ascontiguousarray(x, np.float32).view(np.uint32)
+    return ((bits + (0x7FFF + (bits >> 16 & 1))) >> 16).astype(np.uint16)
+
+
+def from_bfloat16(halves: NDArray[np.uint16]) -> NDArray[np.float32]:
+    return (halves.astype(np.uint32) << 16).view(np.float32)
