@@ -12,10 +12,12 @@ from ..ops import Shape, Tensor
 class Constant:
     """`function(*arguments)`, where an argument may itself be a constant. No value is kept."""
 
-    __slots__ = ("arguments", "function", "shape")
+    __slots__ = ("arguments", "dtype", "function", "shape")
 
-    def __init__(self, shape: Shape, function: Callable[..., Any], *arguments: object) -> None:
-        self.shape, self.function, self.arguments = shape, function, arguments
+    def __init__(
+        self, shape: Shape, function: Callable[..., Any], *arguments: object, dtype: str = "f4"
+    ) -> None:
+        self.shape, self.function, self.arguments, self.dtype = shape, function, arguments, dtype
 
     @classmethod
     def of(cls, values: ArrayLike) -> "Constant":
@@ -49,13 +51,14 @@ class FilterBank(NamedTuple):
     The gains stay apart from the weights, so that packing can apply them as it copies.
     """
 
-    weights: Constant  # [filters, ...]
+    weights: Constant  # [filters, ...], float32 or int8
     gains: Constant = ONE
     biases: Constant = ZERO
+    has_batch_norm: bool = False  # folded into those two
 
     def read(self) -> list[Tensor]:
         """The three arrays, with a gain and a bias for every filter."""
-        weights, *by_filter = read(*self)
+        weights, *by_filter = read(*self[:3])
         return [weights, *(x if x.ndim else np.full(len(weights), x) for x in by_filter)]
 
     def folded(self) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,12 @@
 """Each operation in NumPy, on one image. It defines what a graph means, and runs what has no kernel."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..liveness import releases
-from ..ops import Shape, Tensor
+from ..ops import Tensor
 from ..ops.activations import activate, logistic
 from ..ops.bilinear import resize_bilinear
 from ..ops.gemm import blas
@@ -13,11 +14,14 @@ from ..ops.im2col import convolve, convolve_transposed
 from ..ops.normalization import batch_norm_affine, standardize_groups
 from ..ops.pooling import max_pool, mean_pool
 from ..ops.softmax import softmax
+from ..quantization import Quantization, from_bfloat16, to_bfloat16
+from ..window import Window
 from . import operations as op
-from .constants import read
+from .constants import FilterBank, read
 from .graph import Graph
+from .nodes import Node
 
-Function = Callable[..., Tensor]
+Function = Callable[..., Any]
 
 
 class Evaluator:
@@ -25,7 +29,7 @@ class Evaluator:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._functions = [numpy_function(node.op, node.shape) for node in graph.nodes]
+        self._functions = [numpy_function(node) for node in graph.nodes]
         self._releases = releases([node.inputs for node in graph.nodes], set(graph.results))
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -39,11 +43,24 @@ class Evaluator:
         return [tensors[node] for node in self._graph.results]
 
 
-def numpy_function(operation: op.Operation, shape: Shape) -> Function:
+def numpy_function(node: Node) -> Function:
     """It reads the operation's constants now."""
+    operation, shape, source = node.op, node.shape, node.inputs[0]
     match operation:
         case op.FusedOp():
-            return _fused(operation, shape)
+            return _fused(node, operation)
+        case op.QuantizeOp() if node.quantization:
+            return node.quantization.quantize
+        case op.DequantizeOp() if source.quantization:
+            return source.quantization.dequantize
+        case op.ConvOp(bank, window, "int8") if source.quantization:
+            return _integer_convolution(bank, window, source.quantization)
+        case op.ConvOp(bank, window, "bf16"):
+            weights, biases = bank.folded()
+            weights = _rounded(weights)
+            return lambda x: convolve(_rounded(x), weights, window, blas) + biases[:, None, None]
+        case op.PoolOp("max", window) if node.units:
+            return lambda q: max_pool(q, window).clip(0)
         case op.FillOp(constant):
             (values,) = read(constant)
             return lambda _: values
@@ -76,7 +93,7 @@ def numpy_function(operation: op.Operation, shape: Shape) -> Function:
         case op.ResizeOp("nearest"):
             return lambda x: x.repeat(shape[2] // x.shape[2], 2).repeat(shape[1] // x.shape[1], 1)
         case op.ActivateOp(name):
-            return lambda x: activate(x, name)
+            return lambda x: _activated(x, name)
         case op.MapOp(function, arguments):
             return lambda x: getattr(np, "greater" if function == "above" else function)(x, *arguments)
         case op.AffineOp():
@@ -109,13 +126,38 @@ def _added_at(x: Tensor, other: Tensor, part: tuple[slice, ...]) -> Tensor:
     return y
 
 
-def _fused(fused: op.FusedOp, shape: Shape) -> Function:
-    function = numpy_function(fused.operation, shape)
+def _rounded(x: Tensor) -> Tensor:
+    return from_bfloat16(to_bfloat16(x))
 
-    def compute(*inputs: Tensor) -> Tensor:
+
+def _integer_convolution(bank: FilterBank, window: Window, source: Quantization) -> Function:
+    def exact(a: Tensor, b: Tensor, out: Tensor) -> None:
+        out[:] = a.astype(np.float64) @ b.astype(np.float64)
+
+    weights, gains, biases = bank.read()
+    scales, shifts = (gains * np.float32(source.scale))[:, None, None], biases[:, None, None]
+    return lambda q: (
+        convolve(q.astype(np.float32) - source.zero_point, weights, window, exact) * scales + shifts
+    )
+
+
+def _fused(node: Node, fused: op.FusedOp) -> Function:
+    function, residual = numpy_function(node.remade(fused.operation, *node.inputs)), node.inputs[-1]
+
+    def compute(*inputs: Any) -> Any:
+        y = _activated(function(*inputs[: -1 if fused.residual else None]), fused.activation)
         if fused.residual:
-            return activate(activate(function(inputs[0]), fused.activation) + inputs[1], fused.residual)
-        y = activate(function(*inputs), fused.activation)
-        return y.reshape(*shape[:2], 2, -1, 2).max(axis=(2, 4)) if fused.pooled else y
+            other = residual.units.dequantize(inputs[1]) if residual.units else inputs[1]
+            y = _activated(y + other, fused.residual)
+        if fused.pooled:
+            y = y.reshape(*node.shape[:2], 2, -1, 2).max(axis=(2, 4))
+        return node.units.quantize(y) if node.units else y
 
     return compute
+
+
+def _activated(x: Tensor, name: str) -> Tensor:
+    """An exponential is worked out in float64, so that its rounding does not depend on the maths library."""
+    if name in ("logistic", "swish", "mish"):
+        return activate(x.astype(np.float64), name).astype(np.float32)
+    return activate(x, name)

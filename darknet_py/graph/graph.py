@@ -73,6 +73,7 @@ class Graph:
         for node in self.nodes:
             copy = node.remade(node.op, *[new[source] for source in node.inputs])
             new[node] = copy if (replacement := rule(node, copy)) is None else replacement
+            new[node].quantization = node.quantization
             if new[node].layer is None:
                 attribute(node.layer, new[node])
         states = [State(before, new[after]) for before, after in self.states]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..ops import Shape
+from ..quantization import Quantization
 from ..window import Window
 from . import operations as op
 from .constants import ONE, ZERO, Constant, FilterBank
@@ -26,14 +27,20 @@ class Node:
     def __init__(self, operation: op.Operation, shape: Shape, *inputs: "Node") -> None:
         self.op, self.shape, self.inputs = operation, shape, inputs
         self.dtype: np.dtype = FLOAT
+        self.quantization: Quantization | None = None  # how bytes hold it, or would if it were quantized
         self.layer: op.Origin | None = None
         self.serial = next(_serials)  # higher than those of its inputs
 
     def remade(self, operation: op.Operation, *inputs: "Node") -> "Node":
         """The same tensor, computed in another way."""
         node = Node(operation, self.shape, *inputs)
-        node.layer, node.dtype = self.layer, self.dtype
+        node.layer, node.dtype, node.quantization = self.layer, self.dtype, self.quantization
         return node
+
+    @property
+    def units(self) -> Quantization | None:
+        """What its bytes stand for, if it holds bytes."""
+        return None if self.dtype == FLOAT else self.quantization
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -35,8 +35,11 @@ class FillOp(NamedTuple):
 
 
 class ConvOp(NamedTuple):
+    """Its result is float32. In int8 its input is bytes, and its sums are exact."""
+
     bank: FilterBank  # [filters, channels / groups, size, size]
     window: Window
+    precision: Literal["f32", "bf16", "int8"] = "f32"  # of the operands
 
 
 class ConvTransposeOp(NamedTuple):
@@ -147,8 +150,19 @@ class TransposeOp(NamedTuple):
     axes: tuple[int, ...]
 
 
+class QuantizeOp(NamedTuple):
+    """From float32 to the node's own bytes."""
+
+
+class DequantizeOp(NamedTuple):
+    """From the input's bytes to float32."""
+
+
 class FusedOp(NamedTuple):
-    """An operation and what follows it: an activation, and after a convolution, a residual or a pool."""
+    """An operation and what follows it: an activation, and after a convolution, a residual or a pool.
+
+    If the node holds bytes it also quantizes, and a residual that is bytes is dequantized.
+    """
 
     operation: "Operation"
     activation: str = "linear"
@@ -158,7 +172,7 @@ class FusedOp(NamedTuple):
 
 
 Operation = (
-    (InputOp | FillOp | FusedOp)
+    (InputOp | FillOp | FusedOp | QuantizeOp | DequantizeOp)
     | (ConvOp | ConvTransposeOp | DenseOp | RowwiseMatMulOp)
     | (BatchNormOp | GroupNormOp | SoftmaxOp | ReduceOp | PoolOp | ResizeOp)
     | (ActivateOp | MapOp | AffineOp | SquashOp | ArithmeticOp | AddAtOp)

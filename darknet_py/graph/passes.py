@@ -29,7 +29,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
         filtered = isinstance(x.op, op.ConvOp | op.DenseOp | op.ConvTransposeOp) and x.layer is node.layer
         if filtered and graph.is_read_once(original.inputs[0]):
             return x.remade(x.op._replace(bank=folded(x.op.bank, node.op)), *x.inputs)  # type: ignore
-        _, gains, biases = _folded(FilterBank(node.op.scales), node.op)
+        _, gains, biases, _ = _folded(FilterBank(node.op.scales), node.op)
         per_channel = len(x), *[1] * (len(x.shape) - 1)
         return x.scaled(gains.reshape(*per_channel), biases.reshape(*per_channel))
 
@@ -38,7 +38,8 @@ def fold_batch_norm(graph: Graph) -> Graph:
 
 def _folded(bank: FilterBank, norm: op.BatchNormOp) -> FilterBank:
     both = Constant((), _normalized, bank.gains, bank.biases, *norm)
-    return FilterBank(bank.weights, *(Constant(norm.scales.shape, itemgetter(at), both) for at in (0, 1)))
+    gains, biases = (Constant(norm.scales.shape, itemgetter(at), both) for at in (0, 1))
+    return FilterBank(bank.weights, gains, biases, has_batch_norm=True)
 
 
 def _normalized(gains: Tensor, biases: Tensor, *norm: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,13 +51,17 @@ def fuse(graph: Graph, activations: Container[str]) -> Graph:
     """Join to each operation what its epilogue can do, which includes these activations."""
 
     def rule(original: Node, node: Node) -> Node | None:
-        if not isinstance(node.op, op.ActivateOp | op.PoolOp | op.ArithmeticOp):
+        if not isinstance(node.op, op.ActivateOp | op.PoolOp | op.ArithmeticOp | op.QuantizeOp):
             return None
-        last = max(node.inputs, key=lambda source: source.serial)  # so that a residual is there in time
+        last = max(node.inputs, key=lambda x: (not isinstance(x.op, op.DequantizeOp), x.serial))
         others = [source for source in node.inputs if source is not last]
         fused = _extended(as_fused(last.op), node, activations)
         if fused is None or not graph.is_read_once(original.inputs[node.inputs.index(last)]):
             return None
+        if others and isinstance(fused.operation, op.ConvOp) and fused.operation.precision == "int8":
+            if not isinstance(others[0].op, op.DequantizeOp):
+                return None
+            others = list(others[0].inputs)  # an integer kernel takes its residual as bytes
         if node.layer and node.layer not in (last.layer, *fused.absorbed):
             fused = fused._replace(absorbed=(*fused.absorbed, node.layer))
         joined = node.remade(fused, *last.inputs, *others)
@@ -74,6 +79,8 @@ def _extended(fused: op.FusedOp, follower: Node, activations: Container[str]) ->
     is_open = not (fused.residual or fused.pooled)
     after_convolution = is_open and isinstance(fused.operation, op.ConvOp)
     match follower.op:
+        case op.QuantizeOp() if isinstance(fused.operation, op.ConvOp):
+            return fused
         case op.ActivateOp(name) if fused.residual == "linear" and name in _PIECEWISE_LINEAR:
             return fused._replace(residual=name)
         case op.ActivateOp(name) if is_open and fused.activation == "linear" and name in activations:

@@ -7,6 +7,8 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from ..dialects import Dialect
 from ..errors import DarknetError
 from ..formats.cfg import Section
@@ -89,7 +91,8 @@ class Layer:
         self.section = section
         self.dialect = site.dialect
         self.specs: list[Parameter] = []  # in file order
-        self.read_parameters: Callable[[], Parameters] = dict  # a fresh copy from the model's source
+        self.read_stored: Callable[[], Parameters] = dict  # a fresh copy from the model's source
+        self.is_int8 = False  # whether its stored "weights" are, with "weight_scales" for each filter
         self.configure(section, site)
 
     def configure(self, section: Section, site: Site) -> None:
@@ -107,6 +110,13 @@ class Layer:
         """Its lines in the dialect's table of layers."""
         yield self.type
 
+    def read_parameters(self) -> Parameters:
+        """A fresh copy, in float32."""
+        stored = self.read_stored()
+        if self.is_int8:
+            stored["weights"] = np.ascontiguousarray((stored["weights"].T * stored.pop("weight_scales")).T)
+        return stored
+
     @cached_property
     def parameters(self) -> Parameters:
         """Its arrays by name, read on first use. Only `forward` computes with these."""
@@ -118,8 +128,12 @@ class Layer:
         """The same for `graph`, unread."""
         if self.shares:
             return self.shares.constants
-        stored = Constant((), lambda: self.read_parameters())  # which may not be bound yet
-        return {spec.name: Constant(spec.shape, itemgetter(spec.name), stored) for spec in self.specs}
+        stored = Constant((), lambda: self.read_stored())  # which may not be bound yet
+        constants = {spec.name: Constant(spec.shape, itemgetter(spec.name), stored) for spec in self.specs}
+        if self.is_int8:
+            constants["weights"].dtype = "i1"
+            constants["weight_scales"] = Constant(self.output_shape[:1], itemgetter("weight_scales"), stored)
+        return constants
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:

@@ -1,8 +1,8 @@
 """A network's layers, built from a cfg, and checked against the limits before anything is allocated."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from ..formats.weights import VALUE_BYTES, Header
 from ..graph import Graph, Tracer, attribute
 from ..liveness import releases
 from ..ops import Shape
+from ..quantization import Quantization
 from .base import INPUT, Layer, Parameters, Site, SizeError, in_words
 from .convolutional import Convolutional
 from .heads import Head
@@ -43,6 +44,8 @@ class Model:
     dialect_reason: str = ""
     dialect_inferred: bool = False
     names: list[str] | None = None  # when the model's own file has them
+    # For an int8 model, how bytes hold each layer's output, and the input.
+    ranges: Mapping[int, Quantization] = field(default_factory=dict)
 
     @property
     def heads(self) -> list[Head]:
@@ -68,10 +71,20 @@ class Model:
         return self.input_shape if index == INPUT else self.layers[index].output_shape
 
     def bind(self, read: Callable[[Layer], Parameters]) -> None:
-        """Say how a layer's parameters are got. Nothing is read yet."""
+        """Say how a layer's stored parameters are got. Nothing is read yet."""
         for layer in self.layers:
             if layer.specs:
-                layer.read_parameters = partial(read, layer)
+                layer.read_stored = partial(read, layer)
+
+    def declare_int8(self, layers: Iterable[int], ranges: Mapping[int, Quantization]) -> None:
+        """Say whose weights are stored as integers, and how bytes hold the tensors that they read."""
+        self.ranges = ranges
+        for index in layers:
+            self.layers[index].is_int8 = True
+
+    @property
+    def int8_layers(self) -> set[int]:
+        return {layer.index for layer in self.layers if layer.is_int8}
 
     def resized(self, size: tuple[int, int] | None) -> "Model":
         """The same network and parameters, for an input of another (width, height)."""
@@ -79,7 +92,8 @@ class Model:
         for layer, original in zip(built.layers, self.layers, strict=True):
             if layer.specs != original.specs:
                 raise layer.section.fault(None, f"the weights of layer {layer.index} fit one input size only")
-        built.bind(lambda layer: self.layers[layer.index].read_parameters())
+        built.bind(lambda layer: self.layers[layer.index].read_stored())
+        built.declare_int8(self.int8_layers, self.ranges)
         return replace(self, layers=built.layers, input_shape=built.input_shape)
 
     def first(self, count: int) -> "Model":
@@ -102,6 +116,8 @@ class Model:
             tensors[layer.index] = layer.traced(tracer, *[tensors[source] for source in layer.sources])
             for node in attribute(layer, tensors[layer.index], *(state.after for state in tracer.states)):
                 _check_tensor(layer.section, f"the working space of layer {layer.index}", node.shape)
+        for index in self.ranges.keys() & tensors.keys():
+            tensors[index].quantization = self.ranges[index]
         return Graph(tracer.input, [tensors[index] for index in outputs], tracer.states)
 
     def needed_for(self, outputs: Sequence[int]) -> list[Layer]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..formats.cfg import Section
-from ..graph import ZERO, Constant, FilterBank, Node, Tracer, op
+from ..graph import ONE, ZERO, Constant, FilterBank, Node, Tracer, op
 from ..ops import Tensor, as_image
 from ..ops.normalization import batch_norm_affine
 from ..timing import span
@@ -37,7 +37,8 @@ class Normalized(Layer):
 
     def filter_bank(self, weights: Constant) -> FilterBank:
         """With the biases, unless batch norm adds them."""
-        return FilterBank(weights, biases=ZERO if self.batch_normalize else self.constants["biases"])
+        biases = ZERO if self.batch_normalize else self.constants["biases"]
+        return FilterBank(weights, self.constants.get("weight_scales", ONE), biases)
 
     def normalized(self, x: Node) -> Node:
         if not self.batch_normalize:

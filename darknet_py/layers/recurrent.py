@@ -33,7 +33,7 @@ class Recurrent(Layer):
         inherited = {key: int(self.section.flag(key)) for key in ("batch_normalize", "dontload")}
         section = self.section.derived(self.section.name, **inherited, **options)
         part = self.parts[name] = kind(section, replace(self._site, input_shape=input_shape))
-        part.read_parameters = partial(self._parameters_of, name)
+        part.read_stored = partial(self._parameters_of, name)
         self.specs += [spec._replace(name=f"{name}.{spec.name}") for spec in part.specs]
         return part
 
