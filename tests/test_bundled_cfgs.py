@@ -30,7 +30,7 @@ def facts(cfg):
     model, _ = describe_model(cfg)
     layers = [
         {"type": layer.type}
-        | {key: value for key, value in vars(layer).items() if key not in ("section", "read_parameters")}
+        | {key: value for key, value in vars(layer).items() if key not in ("section", "read_stored")}
         for layer in model.layers
     ]
     return [model.input_shape, model.dialect, model.letter_box, *layers]

@@ -16,15 +16,26 @@ MAX_THREADS = 256
 WHY_MISSING = "the C extension was not built; install gcc or clang and Python's headers, then reinstall"
 
 
+class Packing(NamedTuple):
+    """How an int8 or bfloat16 kernel wants its operands. src/tile.h defines these."""
+
+    operand_bytes: int
+    operand_offset: int
+    group_bytes: int
+    depth_bytes: int
+
+
 class Isa(NamedTuple):
     """A set of kernels, the CPU features that they need, and their register tiles."""
 
     number: int  # by which a step names it
     name: str
     features: frozenset[str]
+    precision: str
     lanes: int
     tile_rows: tuple[int, ...]  # for tiles 1, 2, ... vectors wide; 0 where there is none
     winograd_rows: int
+    packing: Packing
 
 
 class Target(NamedTuple):
@@ -44,22 +55,34 @@ def available() -> bool:
 
 
 @cache
-def isas(features: frozenset[str] | None = None) -> tuple[Isa, ...]:
-    """Those that a processor with these features runs, the widest first. By default, this one."""
+def isas(features: frozenset[str] | None = None, precision: str | None = "f32") -> tuple[Isa, ...]:
+    """Those of a precision, or of any, that a processor with these features runs, the best first.
+
+    By default the processor is this one.
+    """
     if not available():
         raise DarknetError(WHY_MISSING)
     if features is None:
         features = frozenset(_native.cpu_features())
     compiled = (
-        Isa(number, name, frozenset(needs.replace(",", " ").split()), lanes, rows, winograd)
-        for number, (name, needs, lanes, rows, winograd) in enumerate(_native.isas())
+        Isa(
+            number,
+            name,
+            frozenset(needs.replace(",", " ").split()),
+            kind,
+            lanes,
+            rows,
+            winograd,
+            Packing(*packing),
+        )
+        for number, (name, needs, kind, lanes, rows, winograd, packing) in enumerate(_native.isas())
     )
-    return tuple(isa for isa in compiled if isa.features <= features)
+    return tuple(isa for isa in compiled if isa.features <= features and precision in (None, isa.precision))
 
 
 def host_target(threads: int | None = None) -> Target:
     """This processor, with only the features of one instruction set if DARKNET_ISA names it."""
-    by_name = {isa.name: isa.features for isa in isas()}
+    by_name = {isa.name: isa.features for isa in isas(None, None)}
     if (name := os.environ.get("DARKNET_ISA", "").lower()) and name not in by_name:
         raise DarknetError(f"DARKNET_ISA is '{name}', but this CPU runs only {', '.join(by_name)}")
     features = by_name[name] if name else frozenset(_native.cpu_features())

@@ -23,7 +23,7 @@ _FROM_L3 = 5  # and each later time; the multiply-adds on it hide this if there 
 _POOLING = 8  # stored, and read back by a pooling layer that could not be fused
 _LATENCY_ROWS = 4  # a register tile with fewer rows waits on its own sums
 
-_TASKS_PER_THREAD = 4
+TASKS_PER_THREAD = 4
 _STEM_ROWS = 4
 _STORED_TILES = 7  # so few that a block's inputs and products stay near L1
 # Stored Winograd weights are up to seven times the raw ones, and gain least on the widest layers.
@@ -49,7 +49,7 @@ def im2col_gemm(conv: Convolution, cpu: Target) -> Im2colGemm:
     rows, pixels = isa.tile_rows[vectors - 1], conv.size[0] * conv.size[1]
     pixel_bytes = conv.source.channels * conv.source.dtype.itemsize
     fitting = max(4 * rows, cpu.l2_bytes // 4 // (conv.taps * pixel_bytes))  # a quarter of L2
-    for_balance = ceil_div(_TASKS_PER_THREAD * cpu.threads, ceil_div(needed, vectors))
+    for_balance = ceil_div(TASKS_PER_THREAD * cpu.threads, ceil_div(needed, vectors))
     blocks = round_up(max(ceil_div(pixels, fitting), for_balance), cpu.threads)
     streams = conv.source.nbytes + (conv.target.nbytes << 2 * conv.pooled) > cpu.l2_bytes
     return Im2colGemm(isa, vectors, round_up(ceil_div(pixels, blocks), rows), streams)
@@ -57,11 +57,25 @@ def im2col_gemm(conv: Convolution, cpu: Target) -> Im2colGemm:
 
 def dense(conv: Convolution, cpu: Target, stored_bytes: int) -> Algorithm:
     """The cheapest way. `stored_bytes` is what earlier layers' transformed weights already take."""
-    room = min(_STORED_LAYER_BYTES, _STORED_NETWORK_BYTES - stored_bytes)
-    costs: dict[Algorithm, float] = {(plain := im2col_gemm(conv, cpu)): _gemm_cost(conv, plain)}
-    costs |= {way: _winograd_cost(conv, way, cpu.threads) for way in _winograds(conv, cpu, room)}
+    if conv.precision != "f32":
+        from .narrow_choice import cheapest
+
+        return cheapest(conv, cpu, isas(cpu.features, conv.precision)[0])[0]
+    if conv.taps != 9:
+        return im2col_gemm(conv, cpu)
+    costs = _costs(conv, cpu, stored_bytes)
     outputs = conv.size[0] * conv.size[1] * ceil_div(conv.target.channels, cpu.isa.lanes)
     return min(costs, key=lambda way: costs[way] + (conv.pooled and not way.can_pool) * _POOLING * outputs)
+
+
+def dense_cost(conv: Convolution, cpu: Target) -> float:
+    return min(_costs(conv, cpu, 0).values())
+
+
+def _costs(conv: Convolution, cpu: Target, stored_bytes: int) -> dict[Algorithm, float]:
+    room = min(_STORED_LAYER_BYTES, _STORED_NETWORK_BYTES - stored_bytes)
+    costs: dict[Algorithm, float] = {(plain := im2col_gemm(conv, cpu)): _gemm_cost(conv, plain)}
+    return costs | {way: _winograd_cost(conv, way, cpu.threads) for way in _winograds(conv, cpu, room)}
 
 
 def _fitting_isa(cpu: Target, conv: Convolution) -> Isa:

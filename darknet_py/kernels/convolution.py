@@ -1,9 +1,9 @@
 """The algorithms for one group of a convolution: how each packs its weights, and the steps it takes."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..window import Axis
 from . import Isa
@@ -25,6 +25,7 @@ class Convolution(NamedTuple):
     shortcut: View | None = None
     final_slope: float = 1.0
     pooled: bool = False  # by 2x2 maxima, so that the target is half the convolution's own size
+    precision: str = "f32"  # of the operands
 
     @property
     def taps(self) -> int:
@@ -41,21 +42,19 @@ class Convolution(NamedTuple):
         return same_pixels and self.rows[:3] == self.columns[:3] == (1, 1, 0)
 
 
-@dataclass(frozen=True)
 class Algorithm:
     isa: Isa
-
     kernel: ClassVar[Kernel]
+    can_pool = False
+    stores_bytes = False
+    packed_type: np.dtype = FLOAT
+    by_filter = 1  # constants for each filter, besides its weights
     taps_outermost: ClassVar[bool] = False  # in the reduction; otherwise channels are, as in the file
 
     @property
     def panel(self) -> int:
         """The filters that are packed side by side."""
         raise NotImplementedError
-
-    @property
-    def can_pool(self) -> bool:
-        return False
 
     def describe(self, conv: Convolution) -> str:
         return type(self).__name__.lower()
@@ -65,6 +64,23 @@ class Algorithm:
 
     def weights_size(self, conv: Convolution) -> int:
         return round_up(conv.target.channels, self.panel) * conv.source.channels * conv.taps
+
+    def constants(self, conv: Convolution) -> tuple[View, View]:
+        """Room for the packed weights, and for what each filter needs besides."""
+        weights = View.dense(self.weights_size(conv), storage=Storage.CONSTANT, dtype=self.packed_type)
+        return weights, View.dense(self.by_filter * self.panels(conv) * self.panel, storage=Storage.CONSTANT)
+
+    def load(self, conv: Convolution, bank: list[NDArray[Any]], packed: NDArray[Any], table: Floats) -> None:
+        """Fill that room from the filters' weights, gains and biases."""
+        weights, gains, biases = bank
+        self.pack(weights, gains, packed)
+        table[: len(biases)], table[len(biases) :] = biases, 0
+
+    def check_types(self, conv: Convolution) -> None:
+        views = conv.source, conv.shortcut, None if self.stores_bytes else conv.target
+        require(
+            self.isa.precision == "f32" and all(v.dtype == FLOAT for v in views if v), "the types must match"
+        )
 
     def pack(self, weights: Floats, scales: Floats, packed: Floats) -> None:
         """[filters, channels, rows, columns] times each filter's scale -> [panel][reduction][filter]"""
@@ -85,7 +101,8 @@ class Algorithm:
 
     def _step(self, conv: Convolution, weights: View, biases: View, **schedule: Any) -> Step:
         require(weights.size >= self.weights_size(conv), "the weights must be packed for this algorithm")
-        require(biases.size == self.panels(conv) * self.panel, "the biases must fill whole panels")
+        require(biases.size == self.by_filter * self.panels(conv) * self.panel, "the biases must fill panels")
+        self.check_types(conv)
         require(conv.shortcut is None or conv.shortcut.shape == conv.target.shape, "the shapes must match")
         require(not conv.pooled or (self.can_pool and conv.shortcut is None), "this algorithm cannot pool")
         require(min(conv.rows + conv.columns) >= 0, "a window cannot run backwards")
@@ -96,16 +113,15 @@ class Algorithm:
         return Step(self.kernel, self.isa, tasks, *views, *window, **schedule)
 
 
-@dataclass(frozen=True)
 class Im2colGemm(Algorithm):
     """One matrix product, on patches gathered a block at a time unless the layer is 1x1."""
 
-    vectors: int
-    block: int  # pixels
-    streams: bool = False  # through tensors too large for L2, which it must prefetch
-
     kernel = Kernel.CONVOLVE
     taps_outermost = True
+
+    def __init__(self, isa: Isa, vectors: int, block: int, streams: bool = False) -> None:
+        """`block` counts pixels. It `streams` through tensors too large for L2, which it must prefetch."""
+        self.isa, self.vectors, self.block, self.streams = isa, vectors, block, streams
 
     @property
     def panel(self) -> int:
@@ -130,15 +146,16 @@ class Im2colGemm(Algorithm):
         }
 
 
-@dataclass(frozen=True)
 class Stem(Algorithm):
     """Straight from NCHW, for a first layer."""
 
-    vectors: int
-    block: int  # rows, before pooling
-
     kernel = Kernel.CONVOLVE_STEM
+    can_pool = stores_bytes = True
     _OVERHANG = 8  # MAX_STEM_COLUMNS
+
+    def __init__(self, isa: Isa, vectors: int, block: int) -> None:
+        """`block` counts rows, before pooling."""
+        self.isa, self.vectors, self.block = isa, vectors, block
 
     @staticmethod
     def suits(channels: int, rows: Axis, columns: Axis) -> bool:
@@ -149,10 +166,6 @@ class Stem(Algorithm):
     @property
     def panel(self) -> int:
         return self.vectors * self.isa.lanes
-
-    @property
-    def can_pool(self) -> bool:
-        return True
 
     def _schedule(self, conv: Convolution) -> dict[str, Any]:
         require(self.suits(conv.source.channels, conv.rows, conv.columns), "the stem cannot take this window")
@@ -165,13 +178,14 @@ class Stem(Algorithm):
         return {"tasks": tasks, "block": self.block, "vectors": self.vectors, "scratch": _floats(band + LINE)}
 
 
-@dataclass(frozen=True)
 class Depthwise(Algorithm):
     """Each channel has a filter of its own."""
 
-    block: int  # rows
-
     kernel = Kernel.CONVOLVE_DEPTHWISE
+
+    def __init__(self, isa: Isa, block: int) -> None:
+        """`block` counts rows."""
+        self.isa, self.block = isa, block
 
     @property
     def panel(self) -> int:
@@ -206,21 +220,20 @@ class Variant(NamedTuple):
 VARIANTS = Variant(0, 1, 4, 6, 6), Variant(1, 1, 5, 7, 7), Variant(2, 1, 6, 8, 8), Variant(3, 2, 4, 9, 6)
 
 
-@dataclass(frozen=True)
 class Winograd(Algorithm):
-    variant: Variant
-    blocks: int  # that the tiles are divided into
-    depth: int  # channels whose weights are transformed just before each use; 0 to transform all at load
-
     kernel = Kernel.CONVOLVE_WINOGRAD
+
+    def __init__(self, isa: Isa, variant: Variant, blocks: int, depth: int) -> None:
+        """The tiles are divided into `blocks`.
+
+        The weights of `depth` channels are transformed just before each use; with 0, all are at load.
+        """
+        self.isa, self.variant, self.blocks, self.depth = isa, variant, blocks, depth
+        self.can_pool = variant.outputs % 2 == 0
 
     @property
     def panel(self) -> int:
         return 2 * self.isa.lanes
-
-    @property
-    def can_pool(self) -> bool:
-        return self.variant.outputs % 2 == 0
 
     def describe(self, conv: Convolution) -> str:
         stride, weights = " at stride 2" * (self.variant.stride == 2), ", weights by panel" * bool(self.depth)

@@ -3,14 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..quantization import BYTE
 from ..window import Axis
 from . import Target
 from .steps import LINEAR, Activation, Kernel, Scratch, Step, require, require_vectors
-from .views import LINE_BYTES, View, ceil_div, round_up
+from .views import FLOAT, LINE_BYTES, View, ceil_div, round_up
 
 _TASKS_PER_THREAD = 4  # enough that a thread which falls behind can be helped
 _LEAST_TASK = 4096  # floats: handing out less costs more than it saves
 _TRANSPOSED_PIXELS = 128  # of a wide tensor, these still fit L2 while their channels are swept
+
+_BYTE_KERNELS = {  # the types of the source and the target
+    Kernel.QUANTIZE: (FLOAT, BYTE),
+    Kernel.DEQUANTIZE: (BYTE, FLOAT),
+    Kernel.COPY_BYTES: (BYTE, BYTE),
+    Kernel.MAX_POOL_BYTES: (BYTE, BYTE),
+}
 
 
 def rows_per_task(cpu: Target, view: View) -> int:
@@ -22,7 +30,10 @@ def _by_rows(kernel: Kernel, cpu: Target, source: View, target: View, swept: Vie
     require(source.channels == target.channels, "the channels must match")
     affine = [fields[name] for name in ("weights", "biases") if fields.get(name)]
     require(all(part.size == target.channels for part in affine), "each channel needs a scale and a bias")
-    require_vectors(source, target, *(field for field in fields.values() if isinstance(field, View)))
+    others = [field for field in fields.values() if isinstance(field, View)]
+    types = source.dtype, target.dtype, *(view.dtype for view in others)
+    require(types == _BYTE_KERNELS.get(kernel, (FLOAT,) * len(types)), "the types must match")
+    require_vectors(source, target, *others)
     block = rows_per_task(cpu, swept)
     return Step(kernel, cpu.isa, ceil_div(swept.height, block), target, source, block=block, **fields)
 
@@ -42,7 +53,8 @@ def add(
     scales, biases = affine or (None, None)
     axis = Axis(stride=enlarge)
     fields = {"other": other, "weights": scales, "biases": biases, "rows": axis, "columns": axis}
-    return _by_rows(Kernel.ADD, cpu, source, target, target, activation=activation, **fields)
+    kernel = Kernel.COPY_BYTES if source.quantization and activation == LINEAR else Kernel.ADD
+    return _by_rows(kernel, cpu, source, target, target, activation=activation, **fields)
 
 
 def multiply(cpu: Target, source: View, other: View, target: View, activation: Activation) -> Step:
@@ -51,8 +63,16 @@ def multiply(cpu: Target, source: View, other: View, target: View, activation: A
 
 
 def pool(cpu: Target, source: View, target: View, rows: Axis, columns: Axis, mean: bool = False) -> Step:
-    kernel = Kernel.MEAN_POOL if mean else Kernel.MAX_POOL
+    kernel = Kernel.MEAN_POOL if mean else Kernel.MAX_POOL_BYTES if source.quantization else Kernel.MAX_POOL
     return _by_rows(kernel, cpu, source, target, target, rows=rows, columns=columns)
+
+
+def convert(cpu: Target, source: View, target: View) -> Step:
+    """From floats to bytes, or back."""
+    require(source.shape == target.shape, "the shapes must match")
+    return _by_rows(
+        Kernel.QUANTIZE if target.quantization else Kernel.DEQUANTIZE, cpu, source, target, target
+    )
 
 
 def resize(cpu: Target, source: View, target: View) -> Step:
@@ -85,6 +105,7 @@ def to_nchw(cpu: Target, nhwc: View, nchw: View, head: Sequence[View] = ()) -> S
 
 def _pixel_blocks(nchw: View, nhwc: View) -> dict[str, Any]:
     require(nchw.shape == nhwc.shape and nchw.is_dense and nhwc.has_even_pixels, "the shapes must match")
+    require(nchw.dtype == nhwc.dtype == FLOAT, "the types must match")
     require_vectors(nhwc)
     block = round_up(max(_TRANSPOSED_PIXELS, _LEAST_TASK // nhwc.channels), LINE_BYTES // nhwc.dtype.itemsize)
     return {"block": block, "tasks": ceil_div(nhwc.height * nhwc.width, block)}

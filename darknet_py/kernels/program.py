@@ -58,7 +58,9 @@ class Layout:
 
 class Program:
     def __init__(self, steps: Sequence[Step], layout: Layout, pool: Pool) -> None:
-        require(all(step.isa in isas() for step in steps), "the CPU must run every step's instructions")
+        require(
+            all(step.isa in isas(None, None) for step in steps), "the CPU must run every step's instructions"
+        )
         require(all(sum(s.scratch) <= layout.scratch_size for s in steps), "the layout must be these steps'")
         require(layout.size >= layout.scratch_start + pool.threads * layout.scratch_size, "and this pool's")
         self.layout, self.pool, self.step_count = layout, pool, len(steps)

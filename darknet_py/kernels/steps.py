@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+from ..quantization import Quantization
 from ..window import Axis
 from . import Isa
 from .views import Buffer, Storage, View
@@ -12,7 +13,8 @@ from .views import Buffer, Storage, View
 Kernel = IntEnum(
     "Kernel",
     """CONVOLVE CONVOLVE_STEM CONVOLVE_DEPTHWISE CONVOLVE_WINOGRAD TRANSFORM_WEIGHTS MAX_POOL MEAN_POOL
-    ADD MULTIPLY RESIZE MEASURE_MOMENTS NORMALIZE_GROUPS FROM_NCHW TO_NCHW""",
+    ADD MULTIPLY RESIZE MEASURE_MOMENTS NORMALIZE_GROUPS FROM_NCHW TO_NCHW QUANTIZE DEQUANTIZE COPY_BYTES
+    MAX_POOL_BYTES CONVOLVE_BAND_GEMM CONVOLVE_INTEGER_WINOGRAD""",
     start=0,
 )
 Function = IntEnum("Function", "LINEAR LEAKY RELU6 LOGISTIC SWISH MISH", start=0)
@@ -46,17 +48,20 @@ class Scratch(NamedTuple):
 
 
 class LocatedView(NamedTuple):
-    """A view as C has it, with an offset in bytes and strides in values. An absent one is all zeros."""
+    """A view as C has it, with an offset in bytes and strides in values. An absent one has no channels."""
 
-    space: int = 0
-    offset: int = 0
-    value_bytes: int = 0
-    height: int = 0
-    width: int = 0
-    channels: int = 0
-    row_stride: int = 0
-    pixel_stride: int = 0
+    space: int
+    offset: int
+    value_bytes: int
+    height: int
+    width: int
+    channels: int
+    row_stride: int
+    pixel_stride: int
+    quantization: Quantization
 
+
+_ABSENT = (0,) * 8 + Quantization()
 
 Locate = Callable[[Buffer], tuple[int, int]]  # to its space, and its offset there
 
@@ -93,24 +98,28 @@ class Step(NamedTuple):
         return [view for view in (self.source, self.other, self.target, self.weights, self.biases) if view]
 
     def encode(self, locate: Locate) -> bytes:
-        values: list[object] = []
-        field: object
-        for field in self._replace(isa=self.isa.number):  # type: ignore[arg-type]
-            if field is None or isinstance(field, View):
-                field = _located(field, locate)
-            values += field if isinstance(field, tuple) else (field,)
+        values: list[object] = [self.kernel, self.isa.number]
+        for field in self[2:]:
+            if field is None:
+                values += _ABSENT
+            elif isinstance(field, tuple):
+                values += _located(field, locate) if isinstance(field, View) else field
+            else:
+                values.append(field)
         return _LAYOUT.pack(*values)
 
 
-def _located(view: View | None, locate: Locate) -> LocatedView:
-    if view is None:
-        return LocatedView()
-    (space, offset), unit = locate(view.buffer), view.dtype.itemsize
-    (rows, ragged_rows), (pixels, ragged) = divmod(view.row_stride, unit), divmod(view.pixel_stride, unit)
-    require(min(view.shape) > 0 and min(view.start, rows, pixels) >= 0, "a view must hold something")
-    require(not (view.start % unit or ragged_rows or ragged), "a view must be aligned to its values")
-    require(view.end <= view.buffer.nbytes, "a view must lie inside its buffer")
-    return LocatedView(space, offset + view.start, unit, view.height, view.width, view.channels, rows, pixels)
+def _located(view: View, locate: Locate) -> tuple[float, ...]:
+    """A LocatedView's numbers."""
+    buffer, start, height, width, channels, row_bytes, pixel_bytes, dtype, quantization = view
+    (space, offset), unit = locate(buffer), dtype.itemsize
+    require(
+        min(height, width, channels) > 0 <= min(start, row_bytes, pixel_bytes), "a view must hold something"
+    )
+    require(not (start | row_bytes | pixel_bytes) % unit, "a view must be aligned to its values")
+    require(view.end <= buffer.nbytes, "a view must lie inside its buffer")
+    shape = height, width, channels, row_bytes // unit, pixel_bytes // unit
+    return space, offset + start, unit, *shape, *(quantization or _ABSENT[-2:])
 
 
 def c_fields(record: type = Step, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..quantization import BYTE, Quantization
+
 FLOAT = np.dtype(np.float32)
 LINE_BYTES = 64  # of a cache line, and of the widest vector
 
@@ -33,15 +35,18 @@ class View(NamedTuple):
     row_stride: int
     pixel_stride: int
     dtype: np.dtype = FLOAT
+    quantization: Quantization | None = None
 
     @classmethod
-    def nhwc(cls, channels: int, height: int, width: int, dtype: np.dtype = FLOAT) -> "View":
+    def nhwc(cls, channels: int, height: int, width: int, quantization: Quantization | None = None) -> "View":
         """A new tensor in the arena, with no vector of its channels astride two cache lines."""
+        dtype = BYTE if quantization else FLOAT
         used = channels * dtype.itemsize
         stride = round_up(used, LINE_BYTES) if used > LINE_BYTES // 2 else 1 << (used - 1).bit_length()
         if stride % 1024 == 0:  # such pixels would all compete for the same few sets of the cache
             stride += LINE_BYTES
-        return cls(Buffer(height * width * stride), 0, height, width, channels, width * stride, stride, dtype)
+        buffer = Buffer(height * width * stride)
+        return cls(buffer, 0, height, width, channels, width * stride, stride, dtype, quantization)
 
     @classmethod
     def dense(cls, *shape: int, storage: Storage = Storage.ARENA, dtype: np.dtype = FLOAT) -> "View":
@@ -87,7 +92,7 @@ class View(NamedTuple):
         """The channels must be consecutive."""
         start = self.start + rows.start * self.row_stride + columns.start * self.pixel_stride
         strides = self.row_stride * rows.step, self.pixel_stride * columns.step
-        pixels = View(self.buffer, start, len(rows), len(columns), self.channels, *strides, self.dtype)
+        pixels = View(self.buffer, start, len(rows), len(columns), self.channels, *strides, *self[-2:])
         return pixels.channel_range(channels.start, len(channels))
 
     def broadcast(self, height: int, width: int) -> "View":

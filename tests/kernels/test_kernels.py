@@ -1,6 +1,6 @@
 """The wrapper round the C extension: what it refuses, its arena, the gemms and resampling."""
 
-from dataclasses import replace
+from copy import copy
 from itertools import combinations, product
 
 import numpy as np
@@ -29,6 +29,12 @@ ISA = kernels.isas()[0]
 CPU = Target(ISA.features, 1, 1 << 20)
 NHWC, NCHW = View.nhwc(8, 4, 6), View.dense(8, 4, 6, storage=Storage.CALLER)
 THREE = Axis(3, 1, 1)
+
+
+def replace(algorithm, **changes):
+    changed = copy(algorithm)
+    vars(changed).update(changes)
+    return changed
 
 
 def floats(*shape):
@@ -175,11 +181,11 @@ def test_a_program_refuses_a_view_outside_its_buffer(change):
 
 
 def test_a_program_refuses_other_instructions_or_another_layout():
-    copy, (gathering,) = operations.add(CPU, NHWC, NHWC), convolution_steps(GEMM)[1]
+    copying, (gathering,) = operations.add(CPU, NHWC, NHWC), convolution_steps(GEMM)[1]
     with pytest.raises(ValueError, match="instructions"):
-        program_of(copy._replace(isa=ISA._replace(number=7)))
+        program_of(copying._replace(isa=ISA._replace(number=77)))
     with pytest.raises(ValueError, match="layout"):
-        Program([gathering], Layout([copy], [gathering.views], 1), Pool(1))
+        Program([gathering], Layout([copying], [gathering.views], 1), Pool(1))
     with pytest.raises(ValueError, match="pool"):
         program_of(gathering, threads=2)
 

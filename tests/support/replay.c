@@ -20,10 +20,12 @@ static void print_cpu(void)
     puts("");
     for (int index = 0; isas[index]; index++) {
         const struct isa *isa = isas[index];
-        printf("%c[\"%s\", \"%s\", %d, ", index ? ',' : '[', isa->name, isa->features, isa->lanes);
+        printf("%c[\"%s\", \"%s\", \"%s\", %d, ", index ? ',' : '[', isa->name, isa->features, isa->precision,
+               isa->lanes);
         for (int vectors = 0; vectors < MAX_VECTORS; vectors++)
             printf("%c%d", vectors ? ',' : '[', isa->tile_rows[vectors]);
-        printf("], %d]", isa->winograd_rows);
+        printf("], %d, [%d, %d, %d, %d]]", isa->winograd_rows, isa->packing.operand_bytes, isa->packing.operand_offset,
+               isa->packing.group_bytes, isa->packing.depth_bytes);
     }
     puts("]");
 }

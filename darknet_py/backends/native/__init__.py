@@ -1,13 +1,15 @@
 """The native backend: Python plans once, at load, and C then runs whole segments of the network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from ...graph import Graph
 from ...graph.operations import Origin
+from ...graph.passes import fold_batch_norm
 from ...kernels import Target, host_target
 from ...kernels.choice import Choice, dense
 from ...kernels.program import Pool, Program
@@ -23,6 +25,7 @@ from .lowering import Planned, plan_graph
 from .plan import Action
 from .spans import add_spans
 
+Narrowing = Callable[[Graph, Target], Graph]  # one of the passes in precision.py
 _Arrays = dict[Buffer, Tensor]  # the caller's
 
 
@@ -33,15 +36,22 @@ class _Segment(NamedTuple):
     layers: list[Origin]  # of each step
 
 
-def plan_model(model: Model, outputs: Sequence[int], cpu: Target, choose: Choice = dense) -> Planned:
+def plan_model(
+    model: Model, outputs: Sequence[int], cpu: Target, choose: Choice = dense, narrow: Narrowing | None = None
+) -> Planned:
     """The heads' inputs stay where they lie, since boxes are decoded from there."""
     peeked = [model.layers[index].sources[0] for index in outputs if isinstance(model.layers[index], Head)]
-    return plan_graph(model.graph([*outputs, *peeked]), cpu, choose, len(peeked))
+    graph = fold_batch_norm(model.graph([*outputs, *peeked]))
+    if narrow is None and model.ranges:
+        from .precision import int8_where_quicker as narrow
+    return plan_graph(narrow(graph, cpu) if narrow else graph, cpu, choose, len(peeked))
 
 
-def describe_plan(model: Model, threads: int | None = None) -> dict[int, str]:
+def describe_plan(
+    model: Model, threads: int | None = None, narrow: Narrowing | None = None
+) -> dict[int, str]:
     """Each layer's algorithm and fusions. No weights are read."""
-    notes = plan_model(model, model.default_outputs, host_target(threads)).plan.notes
+    notes = plan_model(model, model.default_outputs, host_target(threads), narrow=narrow).plan.notes
     described = {layer.index: "not needed" for layer in model.layers}
     for layer in model.needed_for(model.default_outputs):
         described[layer.index] = " + ".join(notes[layer.index]) or "passes its input on"
@@ -52,9 +62,16 @@ class NativeBackend(Backend):
     name = "native"
     program_type = Program
 
-    def __init__(self, model: Model, outputs: Sequence[int], cpu: Target, choose: Choice = dense) -> None:
+    def __init__(
+        self,
+        model: Model,
+        outputs: Sequence[int],
+        cpu: Target,
+        choose: Choice = dense,
+        narrow: Narrowing | None = None,
+    ) -> None:
         super().__init__(model, outputs)
-        planned = plan_model(model, outputs, cpu, choose)
+        planned = plan_model(model, outputs, cpu, choose, narrow)
         plan, body, self._results, self._head_inputs, self._states = planned
         self.program = self.program_type(plan.steps, plan.layout(planned.kept), Pool(cpu.threads))
         with ThreadPoolExecutor(cpu.threads) as loading:

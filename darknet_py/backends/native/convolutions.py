@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph import ONE, FilterBank, Node, op
+from ...graph import FilterBank, Node, op
 from ...graph.passes import is_alias
 from ...kernels import choice, operations
 from ...kernels.convolution import Algorithm, Convolution, Depthwise, Stem
 from ...kernels.program import Floats, Program
 from ...kernels.steps import KERNEL_ACTIVATIONS, Activation
-from ...kernels.views import Storage, View
+from ...kernels.views import View
 from ...window import Axis
 from .plan import Action, Plan
 
@@ -20,6 +20,7 @@ class _Part(NamedTuple):
     """Some of a layer's groups, computed as one dense convolution."""
 
     algorithm: Algorithm
+    conv: Convolution
     filters: slice
     groups: int
     weights: View
@@ -32,15 +33,18 @@ def plan_dense(plan: Plan, node: Node, bank: FilterBank, activation: Activation)
 
 
 def plan_convolution(plan: Plan, node: Node, operation: op.ConvOp, fused: op.FusedOp) -> str:
-    x, (bank, (rows, columns, _, size)) = node.inputs[0], operation
+    x, (bank, (rows, columns, _, size), precision) = node.inputs[0], operation
     filters, groups = len(node), len(x) // bank.weights.shape[1]
-    is_first = x is plan.graph.input and not fused.residual
+    is_first = x is plan.graph.input and not fused.residual and precision == "f32"
     is_stem = is_first and groups == 1 and Stem.suits(len(x), rows, columns)
     source, activation = plan.nchw(x) if is_stem else plan.nhwc(x), KERNEL_ACTIVATIONS[fused.activation]
-    conv = Convolution(source, plan.buffer_of(node), rows, columns, activation, pooled=fused.pooled)
+    conv = Convolution(
+        source, plan.buffer_of(node), rows, columns, activation, pooled=fused.pooled, precision=precision
+    )
     if fused.residual:
         shortcut, slope = plan.nhwc(node.inputs[1]), KERNEL_ACTIVATIONS[fused.residual].slope
-        target = shortcut if _in_place(plan, node, conv) else conv.target
+        in_place = shortcut.dtype == node.dtype and _in_place(plan, node, conv)
+        target = shortcut._replace(quantization=node.units) if in_place else conv.target
         conv = conv._replace(target=target, shortcut=shortcut, final_slope=slope)
     target = plan.produce(node, conv.target)
 
@@ -52,14 +56,18 @@ def plan_convolution(plan: Plan, node: Node, operation: op.ConvOp, fused: op.Fus
         algorithm, merged = choice.depthwise(conv, plan.cpu), groups
     else:
         algorithm = plan.choose(_group_range(conv, groups, 0, merged), plan.cpu, plan.stored_winograd_bytes)
+    unrounded = View.nhwc(*target.shape) if node.units and not algorithm.stores_bytes else target
+    conv = conv._replace(target=unrounded)
     if conv.pooled and not algorithm.can_pool:
-        conv = conv._replace(target=View.nhwc(filters, *size), pooled=False)
+        conv = conv._replace(target=View.nhwc(filters, *size, unrounded.quantization), pooled=False)
     _emit(plan, bank, conv, algorithm, groups, merged)
-    if conv.target != target:
+    if conv.target != unrounded:
         layer, halve = (plan.layer, *fused.absorbed)[-1], Axis(2, 2)
-        plan.actions.append(Action(layer, operations.pool(plan.cpu, conv.target, target, halve, halve)))
+        plan.actions.append(Action(layer, operations.pool(plan.cpu, conv.target, unrounded, halve, halve)))
         plan.note("pooling", layer)
-    epilogue = ["batch norm"] * (bank.gains is not ONE) + [fused.activation] * (fused.activation != "linear")
+    if unrounded != target:
+        plan.emit(operations.convert(plan.cpu, unrounded, target))
+    epilogue = ["batch norm"] * bank.has_batch_norm + [fused.activation] * (fused.activation != "linear")
     return " + ".join([f"{algorithm.describe(conv)} ({algorithm.isa.name})", *epilogue])
 
 
@@ -87,12 +95,10 @@ def _emit(plan: Plan, bank: FilterBank, conv: Convolution, way: Algorithm, group
     for first in range(0, groups, merged):
         count, width = min(merged, groups - first), conv.target.channels // groups
         part = _group_range(conv, groups, first, count)
-        packing = bank, first, count, type(way), way.panel
+        packing = bank, first, count, type(way), way.isa, way.panel, conv.source.quantization
         if packing not in plan.packed:
-            weights = View.dense(way.weights_size(part), storage=Storage.CONSTANT)
-            biases = View.dense(way.panels(part) * way.panel, storage=Storage.CONSTANT)
-            plan.packed[packing] = weights, biases
-            unpacked.append(_Part(way, slice(first * width, (first + count) * width), count, weights, biases))
+            room = plan.packed[packing] = way.constants(part)
+            unpacked.append(_Part(way, part, slice(first * width, (first + count) * width), count, *room))
         once, each_pass = way.steps(part, *plan.packed[packing])
         plan.setup += once
         plan.stored_winograd_bytes += sum(step.target.nbytes for step in once)
@@ -104,12 +110,12 @@ def _emit(plan: Plan, bank: FilterBank, conv: Convolution, way: Algorithm, group
 def _packer(bank: FilterBank, parts: list[_Part]) -> Callable[[Program], None]:
     def pack(program: Program) -> None:
         weights, scales, shifts = bank.read()
-        for algorithm, filters, groups, packed, biases in parts:
+        for algorithm, conv, filters, groups, packed, table in parts:
             dense = _block_diagonal(weights[filters], 1 if isinstance(algorithm, Depthwise) else groups)
             with np.errstate(all="ignore"):
-                algorithm.pack(dense, scales[filters], program.values(packed))
-            program.values(biases)[:] = 0
-            program.values(biases)[: len(dense)] = shifts[filters]
+                algorithm.load(
+                    conv, [dense, scales[filters], shifts[filters]], *map(program.values, (packed, table))
+                )
 
     return pack
 

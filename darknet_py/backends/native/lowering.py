@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...graph import Constant, Graph, Node, op
 from ...graph.nodes import topological_order
-from ...graph.passes import as_fused, fold_batch_norm, fuse
+from ...graph.passes import as_fused, fuse
 from ...kernels import Target, choice, operations
 from ...kernels.steps import KERNEL_ACTIVATIONS, LINEAR
 from ...kernels.views import Storage, View
@@ -32,8 +32,11 @@ class Planned(NamedTuple):
 
 
 def plan_graph(graph: Graph, cpu: Target, choose: choice.Choice = choice.dense, peeks: int = 0) -> Planned:
-    """The last `peeks` outputs are computed first, and left where they lie for Python to look at."""
-    graph = fuse(fold_batch_norm(graph), KERNEL_ACTIVATIONS)
+    """Batch norm must be folded.
+
+    The last `peeks` outputs are computed first, and left where they lie for Python to look at.
+    """
+    graph = fuse(graph, KERNEL_ACTIVATIONS)
     results, peeked = graph.outputs[: -peeks or None], graph.outputs[len(graph.outputs) - peeks :]
     states = [state.after for state in graph.states]
     plan = Plan(graph.giving(graph.outputs, first=[*peeked, *states]), cpu, choose)
@@ -89,6 +92,9 @@ def _with_kernels(plan: Plan, node: Node, fused: op.FusedOp) -> str | None:
             return None
         case op.ConvOp() as conv:
             return plan_convolution(plan, node, conv, fused)
+        case op.QuantizeOp() | op.DequantizeOp():
+            plan.emit(operations.convert(cpu, strided(x), plan.produce(node)))
+            return "to int8" if node.units else "from int8"
         case op.DenseOp(bank):
             plan_dense(plan, node, bank, activation)
             return "gemm"
@@ -158,7 +164,7 @@ def _concatenate(plan: Plan, node: Node) -> str:
 def _pool(plan: Plan, node: Node, rows: Axis, columns: Axis, mean: bool) -> str:
     source, target = plan.nhwc(node.inputs[0], strided=True), plan.produce(node)
     if rows.size >= _SEPARABLE_FROM:
-        halfway = View.nhwc(source.channels, source.height, target.width)
+        halfway = View.nhwc(source.channels, source.height, target.width, source.quantization)
         plan.emit(operations.pool(plan.cpu, source, halfway, Axis(), columns, mean))
         source, columns = halfway, Axis()
     plan.emit(operations.pool(plan.cpu, source, target, rows, columns, mean))

@@ -26,7 +26,7 @@ class InNumPy:
         self.node, self.sources, self.target, self.views = node, sources, target, [*sources, target]
 
     def load(self, _: Program) -> None:
-        self.function = numpy_function(self.node.op, self.node.shape)
+        self.function = numpy_function(self.node)
 
 
 class Action(NamedTuple):
@@ -95,7 +95,7 @@ class Plan:
             nested.append(node)
             node = self.places[node].concatenation
         if node not in self._buffers:
-            self._buffers[node] = View.nhwc(*image_shape(node), node.dtype)
+            self._buffers[node] = View.nhwc(*image_shape(node), node.units)
         view = self._buffers[node]
         for inner in reversed(nested):
             view = self._buffers[inner] = view.channel_range(self.places[inner].channel, len(inner))

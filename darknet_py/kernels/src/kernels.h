@@ -1,4 +1,5 @@
-/* Every kernel, compiled once for each instruction set. */
+/* Every float32 kernel, compiled once for each instruction set. */
+#include "byte_kernels.h"
 #include "depthwise.h"
 #include "group_norm.h"
 #include "im2col_gemm.h"
@@ -8,17 +9,10 @@
 #include "stem.h"
 #include "winograd.h"
 
-#if defined(TARGET) && defined(__clang__)
-#pragma clang attribute pop
-#endif
+#include "define_isa.h"
 
-#define QUOTED(name) #name
-#define DEFINE_ISA(id, ...) const struct isa isa_##id = {.name = QUOTED(id), __VA_ARGS__}
-#define DEFINE_EXPANDED_ISA(id, ...) DEFINE_ISA(id, __VA_ARGS__)
-
-DEFINE_EXPANDED_ISA(ISA,
-    .features = FEATURES,
-    .lanes = LANES,
+BEGIN_ISA
+    .precision = "f32",
     .tile_rows = {TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)},
     .winograd_rows = WINOGRAD_ROWS,
     .kernels = {
@@ -36,4 +30,9 @@ DEFINE_EXPANDED_ISA(ISA,
         [NORMALIZE_GROUPS] = normalize_groups,
         [FROM_NCHW] = from_nchw,
         [TO_NCHW] = to_nchw,
-    });
+        [QUANTIZE] = quantize,
+        [DEQUANTIZE] = dequantize,
+        [COPY_BYTES] = copy_bytes,
+        [MAX_POOL_BYTES] = max_pool_bytes,
+    },
+};

@@ -43,9 +43,11 @@ static PyObject *list_isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argu
 {
     PyObject *list = PyList_New(0);
     for (const struct isa *const *isa = isas; list && *isa; isa++) {
-        const int *rows = (*isa)->tile_rows;
-        append(&list, Py_BuildValue("ssi(iiii)i", (*isa)->name, (*isa)->features, (*isa)->lanes, rows[0], rows[1],
-                                    rows[2], rows[3], (*isa)->winograd_rows));
+        const struct isa set = **isa;
+        append(&list, Py_BuildValue("sssi(iiii)i(iiii)", set.name, set.features, set.precision, set.lanes,
+                                    set.tile_rows[0], set.tile_rows[1], set.tile_rows[2], set.tile_rows[3],
+                                    set.winograd_rows, set.packing.operand_bytes, set.packing.operand_offset,
+                                    set.packing.group_bytes, set.packing.depth_bytes));
     }
     return list;
 }

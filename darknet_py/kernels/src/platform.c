@@ -201,6 +201,7 @@ int cpu_features(const char *names[MAX_FEATURES])
     const bool ymm = (state & YMM_STATE) == YMM_STATE, zmm = (state & ZMM_STATE) == ZMM_STATE;
     const bool tiles = (state & TILE_STATE) == TILE_STATE;
     int count = 0;
+    FEATURE("amd", identify(0, 0).ebx == signature_AMD_ebx);
     FEATURE("avx2", ymm && BIT(extended.ebx, 5));
     FEATURE("fma", ymm && BIT(basic.ecx, 12));
     FEATURE("avxvnni", ymm && BIT(further.eax, 4));
@@ -208,6 +209,7 @@ int cpu_features(const char *names[MAX_FEATURES])
     FEATURE("avx512bw", zmm && BIT(extended.ebx, 30));
     FEATURE("avx512vl", zmm && BIT(extended.ebx, 31));
     FEATURE("avx512vnni", zmm && BIT(extended.ecx, 11));
+    FEATURE("avx512bf16", zmm && BIT(further.eax, 5));
     FEATURE("amx-tile", tiles && BIT(extended.edx, 24));
     FEATURE("amx-int8", tiles && BIT(extended.edx, 25));
     FEATURE("amx-bf16", tiles && BIT(extended.edx, 22));

@@ -18,7 +18,7 @@ struct program {
 
 struct pool;
 
-/* The widest first, and then NULL. A step names one by its place here. */
+/* The best of each precision first, and last NULL. A step names one by its place here. */
 extern const struct isa *const isas[];
 
 void run_band(const struct step *last, dim band, struct worker *worker);

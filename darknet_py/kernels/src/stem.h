@@ -5,7 +5,7 @@
  * Weights are packed as [panel][channel][tap][vectors * LANES], and the stride is 1 or 2. */
 #pragma once
 
-#include "epilogue.h"
+#include "bytes.h"
 
 #define STEM_COLUMNS(vectors) (REGISTERS == 32 ? ((vectors) == 1 ? 8 : 6) : ((vectors) == 1 ? 6 : 2))
 enum { MAX_STEM_COLUMNS = 8, MAX_STEM_DEPTH = 4 * 11 * 11 };
@@ -45,6 +45,20 @@ static struct band gather_band(const struct step *step, dim task, const struct w
     return (struct band){worker->scratch, top, rows, input_rows * pitch, pitch};
 }
 
+/* The target holds bytes if the layers after this one are in int8. */
+INLINE void finish_stem(vec *x, int count, dim pixels, dim channels, struct epilogue epilogue, struct units units,
+                        const struct view *out, void *target, dim offset)
+{
+    if (out->value_bytes > 1) {
+        finish_pixels(x, count, pixels, channels, epilogue, NULL, 0, (float *)target + offset, out->pixel_stride);
+        return;
+    }
+    activate(x, count, epilogue);
+    UNROLLED (int i = 0; i < count; i++)
+        if (i < pixels)
+            store_quantized((uint8_t *)target + offset + i * out->pixel_stride, x[i], channels, units);
+}
+
 INLINE void convolve_band(const struct step *step, const struct worker *worker, const struct band *band,
                           dim filter, int vectors, int stride)
 {
@@ -59,7 +73,8 @@ INLINE void convolve_band(const struct step *step, const struct worker *worker, 
                 taps[depth++] = c * band->plane_size + dy * pitch + dx;
     const float *panel = origin(worker, &step->weights) + filter * depth;
     const float *biases = origin(worker, &step->biases) + filter;
-    float *target = origin(worker, &out) + filter;
+    const struct units units = units_of(step->target.quantization);
+    void *target = start_of(worker, &out);
 
     for (dim row = 0; row < band->rows; row += 2)
         for (dim x = 0; x < width; x += columns) {
@@ -81,13 +96,13 @@ INLINE void convolve_band(const struct step *step, const struct worker *worker, 
                 if (left > 0 && step->pooled) {
                     vec pooled[MAX_STEM_COLUMNS / 2];
                     pool_pairs(pooled, sums[v][0], sums[v][1], columns / 2);
-                    finish_pixels(pooled, columns / 2, (width - x) / 2, left, epilogue, NULL, 0,
-                                  target + pixel_offset(&out, y / 2, x / 2) + v * LANES, out.pixel_stride);
+                    finish_stem(pooled, columns / 2, (width - x) / 2, left, epilogue, units, &out, target,
+                                pixel_offset(&out, y / 2, x / 2) + filter + v * LANES);
                 } else if (left > 0) {
                     UNROLLED (int r = 0; r < 2; r++)
                         if (row + r < band->rows)
-                            finish_pixels(sums[v][r], columns, width - x, left, epilogue, NULL, 0,
-                                          target + pixel_offset(&out, y + r, x) + v * LANES, out.pixel_stride);
+                            finish_stem(sums[v][r], columns, width - x, left, epilogue, units, &out, target,
+                                        pixel_offset(&out, y + r, x) + filter + v * LANES);
                 }
             }
         }

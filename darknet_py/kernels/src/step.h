@@ -8,6 +8,13 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* One that knows AMX and AVX-VNNI. An older one builds the other kernels. */
+#if defined(__clang__)
+#define RECENT_COMPILER (__clang_major__ >= 14)
+#else
+#define RECENT_COMPILER (__GNUC__ >= 11)
+#endif
+
 typedef int64_t dim;
 
 enum kernel {
@@ -25,6 +32,12 @@ enum kernel {
     NORMALIZE_GROUPS,
     FROM_NCHW,
     TO_NCHW,
+    QUANTIZE,
+    DEQUANTIZE,
+    COPY_BYTES,
+    MAX_POOL_BYTES,
+    CONVOLVE_BAND_GEMM,
+    CONVOLVE_INTEGER_WINOGRAD,
     KERNEL_COUNT
 };
 
@@ -35,12 +48,19 @@ enum stage { GEMM, IM2COL, WINOGRAD_INPUT, WINOGRAD_WEIGHTS, WINOGRAD_OUTPUT, ST
 
 enum { SCRATCH_SPACE = -1 }; /* each thread's own; the other spaces are the program's */
 
+/* A byte q stands for (q - zero_point) * scale. */
+struct quantization {
+    double scale;
+    dim zero_point;
+};
+
 /* Pixels, each with its channels side by side. A vector load may begin at any channel, because
- * every space that holds pixels ends with a spare vector; stores never pass the last channel. */
+ * every space that holds pixels ends with a spare line; stores never pass the last channel. */
 struct view {
     dim space, offset, value_bytes; /* the offset counts bytes */
     dim height, width, channels;    /* an absent view has no channels */
     dim row_stride, pixel_stride;   /* in values */
+    struct quantization quantization;
 };
 
 /* Output i, at tap t, reads input i * stride + t * dilation - before. */
@@ -90,9 +110,11 @@ enum { MAX_VECTORS = 4 };
 struct isa {
     const char *name;
     const char *features; /* that it needs, with commas between them */
+    const char *precision; /* "f32", "int8" or "bf16" */
     int lanes;
     int tile_rows[MAX_VECTORS]; /* pixels in a register tile 1, 2, ... vectors wide; 0 if it has none */
     int winograd_rows;
+    struct { int operand_bytes, operand_offset, group_bytes, depth_bytes; } packing; /* see tile.h */
     kernel_function *kernels[KERNEL_COUNT];
 };
 

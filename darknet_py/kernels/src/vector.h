@@ -1,7 +1,12 @@
 /* The vector type that every kernel is written in.
  *
- * An instruction set defines ISA, FEATURES, LANES, REGISTERS and perhaps TARGET, includes this file,
- * supplies maximum, minimum and store_first (of 1 to LANES - 1 floats), and then includes kernels.h. */
+ * An instruction set's file defines ISA, FEATURES and perhaps TARGET, and includes a vector_*.h. That
+ * defines LANES, REGISTERS and IN_A_REGISTER, includes this file, and supplies:
+ *
+ *     maximum, minimum
+ *     store_first                     1 to LANES - 1 floats
+ *     load_widened, store_narrowed    LANES bytes, as 32-bit integers
+ *     load_shorts                     2 * LANES bytes, as 16-bit integers, if tile.h's DOT_PAIRS is used */
 #pragma once
 
 #include <math.h>
@@ -32,6 +37,7 @@ enum { LINE = 16 }; /* floats in a cache line */
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t int_vec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bits_vec __attribute__((vector_size(4 * LANES)));
+typedef int16_t short_vec __attribute__((vector_size(4 * LANES)));
 typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
 
 INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }

@@ -1,0 +1,36 @@
+/* AArch64 NEON: 32 registers of 4 floats. */
+#pragma once
+
+#include <arm_neon.h>
+
+#define LANES 4
+#define REGISTERS 32
+#define IN_A_REGISTER "+w"
+#include "vector.h"
+
+INLINE vec maximum(vec a, vec b) { return vmaxq_f32(a, b); }
+INLINE vec minimum(vec a, vec b) { return vminq_f32(a, b); }
+INLINE void store_first(float *to, vec x, dim count)
+{
+    if (count & 2)
+        vst1_f32(to, vget_low_f32(x));
+    if (count & 1)
+        to[count - 1] = count & 2 ? x[2] : x[0];
+}
+
+INLINE int_vec load_widened(const uint8_t *from)
+{
+    return (int_vec)vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(from))));
+}
+
+INLINE void store_narrowed(uint8_t *to, int_vec x)
+{
+    const uint16x4_t shorts = vmovn_u32((uint32x4_t)x);
+    const uint8x8_t bytes = vmovn_u16(vcombine_u16(shorts, shorts));
+    memcpy(to, &bytes, LANES);
+}
+
+INLINE short_vec load_shorts(const int8_t *from, bool is_signed)
+{
+    return is_signed ? (short_vec)vmovl_s8(vld1_s8(from)) : (short_vec)vmovl_u8(vld1_u8((const uint8_t *)from));
+}
