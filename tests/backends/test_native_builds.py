@@ -8,22 +8,25 @@ from shutil import which
 
 import numpy as np
 import pytest
+from support import narrow_harness
 from support.native_cases import FAMILIES
 from support.native_harness import compare_all
 from support.networks import assert_close, uniform
 from support.random_graphs import random_graph
-from support.replay import SOURCE, STRICT, Command, ReplayedProgram, compile_driver, started
+from support.replay import AMX_IN_PLAIN_C, SOURCE, STRICT, Command, ReplayedProgram, compile_driver, started
 
 from darknet_py import kernels
 from darknet_py.vision.resize import Taps, interpolate
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 
-# The slowest to compile is first. Each has its compiler, and what runs the result.
+SANITIZERS = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+# The slowest to compile is first. Each has its compiler, what runs the result, and its own source files.
 BUILDS = {
-    "sanitized": (["gcc", "-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"], []),
-    "clang": (["clang", "-O1"], []),
-    "aarch64": (["aarch64-linux-gnu-gcc", "-O1", "-static"], ["qemu-aarch64"]),
+    "sanitized": (["gcc", "-O1", "-Wno-psabi", *SANITIZERS], [], AMX_IN_PLAIN_C),
+    "clang": (["clang", "-O1"], [], []),
+    "aarch64": (["aarch64-linux-gnu-gcc", "-O1", "-static"], ["qemu-aarch64"], []),
 }
 
 
@@ -33,8 +36,8 @@ def compiled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("builds")
     with ThreadPoolExecutor(2) as compiling:
         yield {
-            name: (folder / name, compiling.submit(compile_driver, compiler, folder / name))
-            for name, (compiler, _) in BUILDS.items()
+            name: (folder / name, compiling.submit(compile_driver, compiler, folder / name, replacements))
+            for name, (compiler, _, replacements) in BUILDS.items()
             if which(compiler[0])
         }
 
@@ -46,7 +49,7 @@ def build(request):
 
 @pytest.fixture
 def driver(build, compiled, tool):
-    compiler, emulator = BUILDS[build]
+    compiler, emulator, _ = BUILDS[build]
     _, *emulator = map(tool, [compiler[0], *emulator])
     executable, compiling = compiled[build]
     assert compiling.result().returncode == 0, compiling.result().stderr
@@ -66,6 +69,16 @@ def test_every_family_matches_reference(build, driver):
     for isa in isas_of(build):
         for family in FAMILIES:
             compare_all([*family(isa)][::every], isa, partial(ReplayedProgram, driver))
+
+
+def test_narrow_kernels_match_the_evaluator(build, driver):
+    narrow = {isa.name: isa for isa in kernels.isas(None, None) if isa.precision != "f32"}
+    only_here = {"aarch64": {"neon_int8", "neon_dotprod", "neon_i8mm"}, "sanitized": {"amx_int8", "amx_bf16"}}
+    assert narrow.keys() >= only_here.get(build, set())
+    for name, isa in narrow.items():
+        every = 1 if name in only_here.get(build, ()) else 5
+        cases = [case for family in narrow_harness.FAMILIES for case in family(isa)]
+        narrow_harness.compare_all(cases[::every], isa, partial(ReplayedProgram, driver))
 
 
 def test_random_graphs_match_reference(build, driver):

@@ -18,13 +18,15 @@ from support.native_harness import PoisonedProgram
 
 SOURCE = ROOT / "darknet_py/kernels/src"
 STRICT = ["-std=gnu11", "-ffp-contract=fast", "-Wall", "-Wextra", "-Werror", f"-I{SOURCE}"]
+AMX_IN_PLAIN_C = sorted(Path(__file__).with_name("stand_ins").glob("*.c"))
 
 Command = IntEnum("Command", "RUN RESAMPLE NAIVE_GEMM", start=0)
 
 
-def compile_driver(compiler, executable):
-    core = [path for path in SOURCE.glob("*.c") if path.name != "module.c"]
-    sources = [*core, Path(__file__).with_suffix(".c")]
+def compile_driver(compiler, executable, replacements=()):
+    """Each of the `replacements` takes the place of the source file of its name."""
+    core = {path.name: path for path in (*SOURCE.glob("*.c"), *replacements) if path.name != "module.c"}
+    sources = [*core.values(), Path(__file__).with_suffix(".c")]
     command = [*compiler, *STRICT, *sources, "-lm", "-pthread", "-o", executable]
     return subprocess.run(command, capture_output=True, text=True)
 
