@@ -57,11 +57,14 @@ static void resample(const dim *numbers, void **blocks)
 
 static void serve(dim count)
 {
+    enum { ALIGNED_BLOCK = 2 }; /* a run's scratch, which kernels may count on starting a cache line */
     void *blocks[count];
     size_t lengths[count];
     for (dim index = 0; index < count; index++) {
         receive(&lengths[index], sizeof *lengths);
-        receive(blocks[index] = malloc(lengths[index]), lengths[index]);
+        if (posix_memalign(&blocks[index], index == ALIGNED_BLOCK ? 64 : sizeof(void *), lengths[index]))
+            abort();
+        receive(blocks[index], lengths[index]);
     }
     const dim command = *(dim *)blocks[0], *numbers = (dim *)blocks[0] + 1;
     if (command == RUN)
