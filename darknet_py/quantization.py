@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 BYTE = np.dtype(np.uint8)
+MOST_DEPTH = 2**31 // (255 * 128)  # of products in a sum, so that it fits 32 bits
 SMALLEST_SCALE = 1e-30  # its inverse is still a float32
 
 

@@ -109,7 +109,7 @@ def _of_archive(model: Model, archive: Archive, path: Path) -> Inventory:
 
     places = archive.places(model)
     for layer in model.layers:
-        for spec in layer.specs:
+        for spec in layer.stored_specs:
             array = Array(spec.name, spec.size, partial(read, layer, spec.name))
             if at := places.get((layer.index, spec.name)):  # read directly, since the loader refuses NaN
                 values = array.read if inventory.problem else at.read

@@ -14,9 +14,9 @@ from .weights import WeightsFile
 MAX_DIMENSIONS = 4  # ggml's limit
 MAX_HEADER_VALUES = 250_000  # a class name takes two
 
-Metadata = Mapping[str, str | int | list[str] | list[int]]
+Metadata = Mapping[str, str | int | list[str] | list[int] | list[float]]
 
-_DTYPES = {"F32": "<f4", "F16": "<f2"}
+_DTYPES = {"F32": "<f4", "F16": "<f2", "I8": "i1"}
 
 
 class TensorInfo(NamedTuple):
@@ -27,13 +27,13 @@ class TensorInfo(NamedTuple):
     size: int  # bytes
     file: WeightsFile
 
-    def check_type(self) -> None:
-        if self.type not in _DTYPES:
+    def require_floats(self) -> None:
+        if self.type not in ("F16", "F32"):
             raise DarknetError(
                 f"{self.file.path}: tensor {self.name} has type {self.type}; only F16 and F32 can be read"
             )
 
-    def read(self) -> NDArray[np.float32]:
+    def read(self) -> NDArray[Any]:
         return self.file.read(self.start, math.prod(self.shape), _DTYPES[self.type]).reshape(self.shape)
 
 
@@ -100,7 +100,7 @@ def write_gguf(
         try:
             for key, value in metadata.items():
                 if isinstance(value, list):
-                    item = kinds.STRING if isinstance(value[0], str) else kinds.INT32
+                    item = kinds.get_type(value[0])
                     writer.add_key_value(key, value, kinds.ARRAY, item)
                 elif isinstance(value, str):
                     writer.add_string(key, value)

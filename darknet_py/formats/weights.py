@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +66,8 @@ class WeightsFile:
             wide = looks_wide
         return Header(major, minor, revision, seen + (upper << 32) * wide, 20 if wide else 16)
 
-    def read(self, offset: int, count: int, dtype: str = "<f4") -> NDArray[np.float32]:
+    def read(self, offset: int, count: int, dtype: str = "<f4") -> NDArray[Any]:
+        """Floats of any width become float32."""
         values = _returnable(count, dtype)
         with wrap_os_errors(self.path), open(self._absolute, "rb") as file:
             status = os.fstat(file.fileno())
@@ -73,16 +75,17 @@ class WeightsFile:
             unchanged = (status.st_size, status.st_mtime_ns) == self._identity
             if not unchanged or file.readinto(values.data) != values.nbytes:
                 raise DarknetError(f"{self.path} has changed since it was opened; load the network again")
-        return values.astype(np.float32, copy=False)
+        return values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
 
 
-def _returnable(count: int, dtype: str) -> NDArray[np.float32]:
+def _returnable(count: int, dtype: str) -> NDArray[Any]:
     """An empty array whose memory goes back to the system when it is freed.
 
     glibc keeps freed blocks of up to 32 MiB, in each thread, so a load would end that much heavier.
     Asking for more than that costs nothing, since pages that are never touched are never given.
     """
-    return np.empty(count if count < 1 << 18 else max(count, 17 << 20), dtype)[:count]
+    least = (34 << 20) // np.dtype(dtype).itemsize
+    return np.empty(count if count < 1 << 18 else max(count, least), dtype)[:count]
 
 
 def write_weights(path: PathLike, header: Header, arrays: Iterable[NDArray[np.float32]]) -> None:

@@ -29,6 +29,7 @@ class Archive:
     attached: dict[str, str] = field(default_factory=dict)  # the texts of files that the cfg names
     # The tensor that holds each (layer index, parameter name), in a format that has one for each.
     places: "Callable[[Model], dict[tuple[int, str], TensorInfo]]" = lambda _: {}
+    declare_types: "Callable[[Model], None]" = lambda _: None  # which of the model's layers are int8
 
 
 def is_archive(path: PathLike) -> bool:

@@ -16,16 +16,18 @@ from ..formats.cfg import MAX_CFG_BYTES, parse_cfg, read_cfg_text
 from ..formats.files import BUNDLED, PathLike
 from ..formats.gguf import MAX_DIMENSIONS, MAX_HEADER_VALUES, GgufFile, TensorInfo, write_gguf
 from ..formats.weights import Header
-from ..layers.base import Layer, Parameter, Parameters
+from ..layers.base import INPUT, Layer, Parameter, Parameters
 from ..layers.convolutional import Convolutional
 from ..layers.model import Model, build_model
 from ..layers.storage import check_values
 from ..ops import Shape
+from ..quantization import SMALLEST_SCALE, Quantization
 from . import Archive
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # of the darknet.* keys and the tensors' names; docs/reference/files.md describes it
+# Of the darknet.* keys and the tensors' names; docs/reference/files.md describes them.
+FLOAT_VERSION, INT8_VERSION = 1, 2
 MAX_NAMES = MAX_HEADER_VALUES // 4
 
 # ggml's example has this one network built in, so its files do not describe it.
@@ -38,7 +40,7 @@ def _tensors(model: Model) -> Iterator[tuple[str, Layer, Parameter]]:
     convolutions = count()
     for layer in model.layers:
         prefix = f"l{next(convolutions)}" if isinstance(layer, Convolutional) else f"layer{layer.index}"
-        yield from ((f"{prefix}_{spec.name}", layer, spec) for spec in layer.specs)
+        yield from ((f"{prefix}_{spec.name}", layer, spec) for spec in layer.stored_specs)
 
 
 def _places(file: GgufFile, model: Model) -> dict[tuple[int, str], TensorInfo]:
@@ -56,9 +58,9 @@ def _stored_shape(layer: Layer, spec: Parameter) -> Shape:
 
 def open_archive(path: PathLike) -> Archive:
     file = GgufFile(path)
-    if (version := _value(file, "format_version", int) or 0) > FORMAT_VERSION:
+    if (version := _value(file, "format_version", int) or 0) > INT8_VERSION:
         raise DarknetError(
-            f"{path} has format version {version}, and this program reads up to {FORMAT_VERSION}; upgrade it"
+            f"{path} has format version {version}, and this program reads up to {INT8_VERSION}; upgrade it"
         )
     cfg_text = _value(file, "cfg", str, lambda text: len(text) <= MAX_CFG_BYTES)
     if cfg_text is None and file.metadata.get("general.architecture") == _GGML_ARCHITECTURE:
@@ -71,7 +73,27 @@ def open_archive(path: PathLike) -> Archive:
         header=_header(file),
         attached=_trees(file),
         places=partial(_places, file),
+        declare_types=partial(_declare_int8, file) if version == INT8_VERSION else lambda _: None,
     )
+
+
+def _declare_int8(file: GgufFile, model: Model) -> None:
+    def column(name: str, kind: type[float], low: float, high: float) -> list[Any]:
+        def is_valid(items: list[Any]) -> bool:
+            return all(isinstance(item, kind) and low <= item <= high for item in items)
+
+        return _value(file, f"ranges.{name}", list, is_valid) or []
+
+    indices = column("layers", int, INPUT, math.inf)
+    scales = column("scales", float, SMALLEST_SCALE / 2, 1 / SMALLEST_SCALE)
+    zero_points = column("zero_points", int, 0, 255)
+    if not len(indices) == len(scales) == len(zero_points):
+        raise DarknetError(
+            f"{file.path}: the lists in darknet.ranges differ in length; quantize the model again"
+        )
+    weights = ((index, at) for (index, name), at in _places(file, model).items() if name == "weights")
+    layers = [index for index, at in weights if at.type == "I8" and model.layers[index].can_be_int8]
+    model.declare_int8(layers, dict(zip(indices, map(Quantization, scales, zero_points), strict=True)))
 
 
 def _value(file: GgufFile, key: str, kind: type, is_valid: Callable[[Any], bool] = lambda _: True) -> Any:
@@ -106,9 +128,7 @@ def _reader(file: GgufFile, model: Model) -> Callable[[Layer], Parameters]:
     places = _places(file, model)
 
     def read(layer: Layer) -> Parameters:
-        parameters = {
-            spec.name: places[layer.index, spec.name].read().reshape(spec.shape) for spec in layer.specs
-        }
+        parameters = {x.name: places[layer.index, x.name].read().reshape(x.shape) for x in layer.stored_specs}
         check_values(layer, parameters, str(file.path))
         return parameters
 
@@ -127,7 +147,8 @@ def _check_fit(file: GgufFile, model: Model) -> None:
                 f"{file.path}: tensor {name} has shape {list(tensor.shape)}, but {user} needs {list(shape)}; "
                 + remedy
             )
-        tensor.check_type()
+        if not _is_int8(layer, spec):
+            tensor.require_floats()
     prefixes = {name.partition("_")[0] for name in file.tensors.keys() - unused.keys()}
     for name in unused:
         if name.partition("_")[0] in prefixes:  # batch norm that the cfg lacks, say
@@ -146,12 +167,12 @@ def _squeezed(shape: Shape) -> list[int]:
 def write_archive(
     path: PathLike, model: Model, cfg_text: str, names: Sequence[str], trees: Mapping[str, str], half: bool
 ) -> None:
-    """With `half`, the weights of matrix products are float16. The rest are always float32."""
+    """With `half`, the float weights of matrix products are float16. The rest are always float32."""
     if len(names) > MAX_NAMES:
         raise DarknetError(f"a GGUF file holds at most {MAX_NAMES} class names, not {len(names)}")
     metadata: dict[str, Any] = {
-        "general.file_type": int(half),
-        "darknet.format_version": FORMAT_VERSION,
+        **({} if model.int8_layers else {"general.file_type": int(half)}),
+        "darknet.format_version": INT8_VERSION if model.int8_layers else FLOAT_VERSION,
         "darknet.cfg": cfg_text,
         "darknet.dialect": model.dialect.name,
     }
@@ -163,23 +184,31 @@ def write_archive(
         metadata["darknet.weights.version"] = list(model.header.version)
         metadata["darknet.weights.seen"] = model.header.seen
         metadata["darknet.weights.header_size"] = model.header.size
+    if model.ranges:
+        indices, ranges = zip(*sorted(model.ranges.items()), strict=True)
+        metadata["darknet.ranges.layers"] = list(indices)
+        metadata["darknet.ranges.scales"] = [units.scale for units in ranges]
+        metadata["darknet.ranges.zero_points"] = [units.zero_point for units in ranges]
     layout = {
         name: (_stored_shape(layer, spec), _dtype(layer, spec, half)) for name, layer, spec in _tensors(model)
     }
-    architecture = _GGML_ARCHITECTURE if _is_ggmls_network(model) else "darknet"
+    architecture = _GGML_ARCHITECTURE if not model.int8_layers and _is_ggmls_network(model) else "darknet"
     write_gguf(path, architecture, metadata, layout, _arrays(model, half))
 
 
+def _is_int8(layer: Layer, spec: Parameter) -> bool:
+    return layer.is_int8 and spec.name == "weights"
+
+
 def _dtype(layer: Layer, spec: Parameter, half: bool) -> np.dtype:
-    return np.dtype(
-        np.float16 if half and layer.gemm_shapes and spec.name.endswith("weights") else np.float32
-    )
+    is_half = half and layer.gemm_shapes and spec.name.endswith("weights")
+    return np.dtype(np.int8 if _is_int8(layer, spec) else np.float16 if is_half else np.float32)
 
 
 def _arrays(model: Model, half: bool) -> Iterator[NDArray[Any]]:
     for layer in model.layers:
-        parameters = layer.read_parameters() if layer.specs else {}
-        for spec in layer.specs:
+        parameters = layer.read_stored()
+        for spec in layer.stored_specs:
             with np.errstate(over="ignore"):
                 array = parameters[spec.name].astype(_dtype(layer, spec, half), copy=False)
             if not np.isfinite(array).all():

@@ -86,6 +86,7 @@ def describe_model(
     model.dialect_reason, model.dialect_inferred = reason, asked is None
     if isinstance(source, Archive):
         model.names, model.header = source.names, source.header
+        source.declare_types(model)
     elif source:
         model.header = source.header(model.stored_bytes)
     _report_warnings(sections)

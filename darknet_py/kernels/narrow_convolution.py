@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..quantization import BYTE, to_bfloat16
+from ..quantization import BYTE, MOST_DEPTH, to_bfloat16
 from . import Isa
 from .convolution import VARIANTS, Algorithm, Convolution
 from .program import Floats
@@ -15,7 +15,6 @@ from .views import FLOAT, LINE_BYTES, ceil_div, round_up
 F4 = VARIANTS[0]
 CHUNK = 128  # channels whose Winograd weights are transformed at a time
 _MOST_WINDOW_ROWS = 11
-_MOST_DEPTH = 2**31 // (255 * 128)  # so that a sum fits 32 bits
 
 
 class NarrowAlgorithm(Algorithm):
@@ -60,7 +59,7 @@ def suits(conv: Convolution) -> bool:
     is_usual = all(
         a.dilation == 1 and a.stride <= 4 and a.size <= _MOST_WINDOW_ROWS for a in (conv.rows, conv.columns)
     )
-    return is_usual and conv.taps * conv.source.channels <= _MOST_DEPTH
+    return is_usual and conv.taps * conv.source.channels <= MOST_DEPTH
 
 
 def _padded(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

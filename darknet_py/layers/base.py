@@ -77,6 +77,7 @@ class Layer:
     aliases: ClassVar[tuple[str, ...]] = ()
     for_training: ClassVar[bool] = False  # never a default output
     needs_float32: ClassVar[bool] = False  # squares and exponentials overflow float16; a box needs more bits
+    can_be_int8 = False  # whether its "weights" may be stored so, with a scale for each output channel
     shares: "Layer | None" = None  # the layer whose parameters it uses, having none of its own
 
     def __init_subclass__(cls) -> None:
@@ -92,7 +93,7 @@ class Layer:
         self.dialect = site.dialect
         self.specs: list[Parameter] = []  # in file order
         self.read_stored: Callable[[], Parameters] = dict  # a fresh copy from the model's source
-        self.is_int8 = False  # whether its stored "weights" are, with "weight_scales" for each filter
+        self.is_int8 = False
         self.configure(section, site)
 
     def configure(self, section: Section, site: Site) -> None:
@@ -109,6 +110,12 @@ class Layer:
     def rows(self) -> Iterator[str]:
         """Its lines in the dialect's table of layers."""
         yield self.type
+
+    @property
+    def stored_specs(self) -> list[Parameter]:
+        """The arrays that `read_stored` gives."""
+        filters = self.output_shape[0]
+        return self.specs + [Parameter("weight_scales", (filters,), filters)] * self.is_int8
 
     def read_parameters(self) -> Parameters:
         """A fresh copy, in float32."""
@@ -129,11 +136,14 @@ class Layer:
         if self.shares:
             return self.shares.constants
         stored = Constant((), lambda: self.read_stored())  # which may not be bound yet
-        constants = {spec.name: Constant(spec.shape, itemgetter(spec.name), stored) for spec in self.specs}
+        constants = {x.name: Constant(x.shape, itemgetter(x.name), stored) for x in self.stored_specs}
         if self.is_int8:
             constants["weights"].dtype = "i1"
-            constants["weight_scales"] = Constant(self.output_shape[:1], itemgetter("weight_scales"), stored)
         return constants
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(spec.size for spec in self.specs)
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:

@@ -20,6 +20,7 @@ from .normalization import Normalized
 class Connected(Normalized):
     type = "connected"
     aliases = ("conn",)
+    can_be_int8 = True
 
     def configure(self, section: Section, site: Site) -> None:
         self.output_shape = (section.integer("output", 1),)

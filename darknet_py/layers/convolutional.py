@@ -60,6 +60,7 @@ class Convolutional(Normalized):
 
         self.weights_shape = self.filters, channels // self.groups, self.size, self.size
         self.shares = self._read_shared(site) if "share_index" in section else None
+        self.can_be_int8 = not (self.shares or self.binary)
         if not self.shares:
             self._declare_parameters(section)
 

@@ -60,7 +60,7 @@ class Model:
 
     @property
     def parameter_count(self) -> int:
-        return sum(spec.size for layer in self.layers for spec in layer.specs)
+        return sum(layer.parameter_count for layer in self.layers)
 
     @property
     def stored_bytes(self) -> int:
@@ -100,9 +100,17 @@ class Model:
         """The network cut short after so many layers."""
         return replace(self, layers=self.layers[:count], sections=self.sections[: count + 1])
 
+    def with_parameters(self, read: Callable[[Layer], Parameters]) -> "Model":
+        """The same network, in float32. `read` is given this model's layers."""
+        layers = _build_layers(self.sections, self.dialect, self.input_shape)
+        model = replace(self, layers=layers, ranges={})
+        model.bind(lambda layer: read(self.layers[layer.index]))
+        return model
+
     def with_temperature(self, temperature: float) -> "Model":
         """The same network and parameters, with another temperature in every softmax."""
-        model = self.resized((self.input_shape[2], self.input_shape[1]) if self.input_shape[1:] else None)
+        model = self.with_parameters(lambda layer: layer.read_stored())
+        model.declare_int8(self.int8_layers, self.ranges)
         for layer in model.layers:
             if isinstance(layer, Softmax):
                 layer.temperature = temperature
@@ -145,7 +153,7 @@ class Model:
 
     def check_memory(self, outputs: Sequence[int] | None = None) -> None:
         # A backend may keep a copy of shared parameters for each layer that uses them.
-        parameters = sum(spec.size for layer in self.layers for spec in (layer.shares or layer).specs)
+        parameters = sum((layer.shares or layer).parameter_count for layer in self.layers)
         needs = {"parameters": VALUE_BYTES * parameters, "outputs": self.peak_activation_bytes(outputs)}
         for what, needed in needs.items():
             if needed > MAX_MEMORY_BYTES:

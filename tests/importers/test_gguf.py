@@ -216,7 +216,7 @@ def test_tensors_of_layers_that_the_cfg_lacks_are_reported(tmp_path, caplog):
     ("metadata", "message"),
     [
         ({"architecture": "llama"}, "does not describe its network; give its cfg before it"),
-        ({"format_version": 2}, "format version 2, and this program reads up to 1"),
+        ({"format_version": 3}, "format version 3, and this program reads up to 2"),
         ({"dialect": "klingon"}, "darknet.dialect is not valid"),
         ({"cfg": 7}, "darknet.cfg is not valid"),
     ],

@@ -35,14 +35,13 @@ def quantized_model(case, x):
     rounded = {layer.index for layer in model.layers if layer.type == "convolutional"}
 
     def read(layer):
-        stored = model.layers[layer.index].read_parameters()
+        stored = layer.read_parameters()
         if layer.index in rounded:
             stored["weights"], stored["weight_scales"] = quantize_filters(stored["weights"])
             stored["scales"][::3] *= -1
         return stored
 
-    narrow = model.resized(None)
-    narrow.bind(read)
+    narrow = model.with_parameters(read)
     narrow.declare_int8(rounded, ranges)
     return narrow
 
