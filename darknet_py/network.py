@@ -26,6 +26,7 @@ from .timing import span
 
 log = logging.getLogger(__name__)
 
+_PRECISIONS = ("f32", "bf16")
 _BACKENDS = ("auto", "native", "reference", "torch")
 _networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
 
@@ -145,6 +146,7 @@ def load_network(
     seed: int | None = None,
     device: str | None = None,
     half: bool = False,
+    precision: str = "f32",
 ) -> Network:
     """Load a cfg and its weights, or one file that holds both. Any fault raises DarknetError.
 
@@ -158,9 +160,10 @@ def load_network(
     seed      with no weights file, use random parameters from this seed
     device    "cuda[:N]", "mps" or "cpu", for the torch backend
     half      compute in float16 on that device
+    precision "f32", or "bf16" for bfloat16 products where they are quicker; an int8 file runs in int8
     """
     running: dict[str, Any] = {"backend": backend, "gemm": gemm, "threads": threads}
-    running |= {"device": device, "half": half}
+    running |= {"device": device, "half": half, "precision": precision}
     start = backend_starter(**running)
     with span("load_network"):
         model = open_model(cfg, weights, dialect=dialect, size=size, force=force, seed=seed)
@@ -183,25 +186,39 @@ def as_network(cfg: PathLike | Network, weights: PathLike | None, options: dict[
 
 
 def backend_starter(
-    backend: str, gemm: str | Gemm | None, threads: int | None, device: str | None, half: bool
+    backend: str, gemm: str | Gemm | None, threads: int | None, device: str | None, half: bool, precision: str
 ) -> Callable[[Model, list[int]], Backend]:
     """Check these settings, before any file is read. The result starts a model, for some outputs."""
     if threads is not None and not is_whole(threads, 1, kernels.MAX_THREADS):
         raise DarknetError(f"threads must be a whole number from 1 to {kernels.MAX_THREADS}, not {threads!r}")
     threads = None if threads is None else int(threads)
     name = _backend_name(backend, gemm, device, half)
+    if not isinstance(precision, str) or precision not in _PRECISIONS:
+        hint = "for int8, run `darknet quantize` and load its file"
+        raise DarknetError(f"precision must be f32 or bf16, not {precision!r}; {hint}")
 
     def start(model: Model, outputs: list[int]) -> Backend:
         model.check_memory(outputs)
         try:
             if name == "native":
-                from .backends.native import NativeBackend
+                from .backends.native import NativeBackend, narrowing
 
-                return NativeBackend(model, outputs, kernels.host_target(threads))
+                cpu = kernels.host_target(threads)
+                return NativeBackend(model, outputs, cpu, narrow=narrowing(model, cpu, precision))
+            if precision == "bf16":
+                log.warning("running without bfloat16, which only the native backend has")
             if name == "torch":
                 from .backends import torch
 
+                if model.int8_layers:
+                    log.warning("the torch backend runs an int8 model in floats, on its rounded weights")
                 return torch.start(model, outputs, threads, device, half)
+            if model.int8_layers:
+                from .backends.evaluated import EvaluatedBackend
+
+                if gemm is not None:
+                    raise DarknetError("a gemm multiplies floats, and this model is in int8; leave it out")
+                return EvaluatedBackend(model, outputs)
             from .backends.reference import ReferenceBackend
 
             return ReferenceBackend(model, outputs, resolve_gemm(gemm, threads))

@@ -142,6 +142,9 @@ dialect_option = option(
 size_option = option("-size WxH", _size, "Input size, in place of the cfg's.")
 threads_option = option("-threads N", click.IntRange(min=1), "Default: one for each core.")
 gpu_option = option("-i N", int, "Run on GPU N if there is one, else on the CPU.", "gpu")
+precision_option = option(
+    "-precision", ["f32", "bf16"], "bf16 multiplies in bfloat16 where that is quicker.", default="f32"
+)
 force_option = flag("-force", "Accept a weights file with surplus bytes.")
 
 network_options = gathered(
@@ -151,6 +154,7 @@ network_options = gathered(
     option("-backend", ["auto", "native", "reference", "torch"], "What runs the network.", default="auto"),
     option("-gemm NAME", str, "Matrix multiplication for the reference backend."),
     threads_option,
+    precision_option,
     size_option,
     force_option,
     option("-device cuda[:N]|mps|cpu", str, "Run on this device, through torch."),

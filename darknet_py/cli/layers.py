@@ -17,11 +17,18 @@ if TYPE_CHECKING:
 @declare.flag("-gemm_shapes", "Add each matrix product's M, N and K, and its workspace.")
 @declare.flag("-plan", "Add the algorithm and fusions that the native backend picks.")
 @declare.option("-threads N", click.IntRange(1, 256), "The threads to plan for.")
+@declare.precision_option
 @declare.json_option
 @declare.size_option
 @declare.dialect_option
 def command(
-    files: Files, gemm_shapes: bool, plan: bool, threads: int | None, as_json: bool, **options: Any
+    files: Files,
+    gemm_shapes: bool,
+    plan: bool,
+    threads: int | None,
+    precision: str,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """List a network's layers as Darknet does, then its costs. WEIGHTS only helps to choose the dialect.
 
@@ -41,7 +48,7 @@ def command(
     if plan:
         from ..backends.native import describe_plan
 
-        steps = describe_plan(model, threads)
+        steps = describe_plan(model, threads, precision)
     if as_json:
         layers = [_fields(layer, steps) for layer in model.layers]
         print_json({"dialect": model.dialect.name, "layers": layers, "totals": totals(model)})
@@ -56,11 +63,24 @@ def _fields(layer: "Layer", steps: dict[int, str] | None) -> dict[str, Any]:
         "sources": layer.sources,
         "input_shape": layer.input_shape,
         "output_shape": layer.output_shape,
+        **_settings(layer),
+        "dtype": "int8" if layer.is_int8 else "float32",
         "bflops": layer.flops / 1e9,
-        "parameters": sum(spec.size for spec in layer.specs),
+        "parameters": layer.parameter_count,
         "gemm_shapes": [shape._asdict() for shape in layer.gemm_shapes],
         "workspace_bytes": layer.workspace_bytes,
         **({} if steps is None else {"plan": steps.get(layer.index)}),
+    }
+
+
+def _settings(layer: "Layer") -> dict[str, Any]:
+    """None where the layer has no such thing. A stride is [down, across]."""
+    window = getattr(layer, "window", None)
+    return {
+        "size": window and window.size,
+        "stride": window and window.strides,
+        "groups": getattr(layer, "groups", None),
+        "activation": getattr(layer, "activation", None),
     }
 
 

@@ -1,6 +1,7 @@
 """Each operation in NumPy, on one image. It defines what a graph means, and runs what has no kernel."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .graph import Graph
 from .nodes import Node
 
 Function = Callable[..., Any]
+Around = Callable[[Node], AbstractContextManager[object]]  # is entered while a node is computed
 
 
 class Evaluator:
@@ -32,11 +34,11 @@ class Evaluator:
         self._functions = [numpy_function(node) for node in graph.nodes]
         self._releases = releases([node.inputs for node in graph.nodes], set(graph.results))
 
-    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def __call__(self, inputs: Sequence[Tensor], around: Around = nullcontext) -> list[Tensor]:
         """From the graph's input and states, to its outputs and new states."""
         tensors = dict(zip(self._graph.inputs, inputs, strict=True))
         for node, function, released in zip(self._graph.nodes, self._functions, self._releases, strict=True):
-            with np.errstate(all="ignore"):
+            with around(node), np.errstate(all="ignore"):
                 tensors[node] = np.asarray(function(*map(tensors.get, node.inputs)), node.dtype)
             for source in released:
                 del tensors[source]
@@ -158,6 +160,6 @@ def _fused(node: Node, fused: op.FusedOp) -> Function:
 
 def _activated(x: Tensor, name: str) -> Tensor:
     """An exponential is worked out in float64, so that its rounding does not depend on the maths library."""
-    if name in ("logistic", "swish", "mish"):
+    if name in ("logistic", "swish", "mish", "tanh"):
         return activate(x.astype(np.float64), name).astype(np.float32)
     return activate(x, name)

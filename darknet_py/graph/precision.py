@@ -6,6 +6,7 @@ from ..quantization import BYTE, Quantization
 from . import operations as op
 from .graph import Graph
 from .nodes import FLOAT, Node
+from .passes import fold_batch_norm
 
 
 def int8_convolutions(graph: Graph) -> list[Node]:
@@ -16,13 +17,21 @@ def int8_convolutions(graph: Graph) -> list[Node]:
     ]
 
 
-def quantize(graph: Graph, chosen: Container[Node], simulate: bool = False) -> Graph:
+def in_integers(graph: Graph, simulate: bool = False) -> Graph:
+    """What an int8 model means: every tensor that has a range is bytes. A backend may round fewer."""
+    graph = fold_batch_norm(graph)
+    return quantize(graph, set(int8_convolutions(graph)), simulate, rounded=graph.nodes)
+
+
+def quantize(
+    graph: Graph, chosen: Container[Node], simulate: bool = False, rounded: Sequence[Node] = ()
+) -> Graph:
     """Compute the chosen convolutions in integers, or with `simulate`, in floats on the same rounded values.
 
-    Their inputs are held as bytes, from as far back as values are only moved. Such a tensor exists in
-    no other form, so whatever else reads it reads it dequantized.
+    Their inputs are held as bytes, from as far back as values are only moved, and so are those in `rounded`
+    that have a range. Such a tensor exists in no other form, so whatever else reads it reads it dequantized.
     """
-    held: dict[Node, Quantization] = {}
+    held = {node: node.quantization for node in rounded if node.quantization}
     moved: set[Node] = set()
 
     def fit(tensors: Sequence[Node], units: Quantization) -> bool:

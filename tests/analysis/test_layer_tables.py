@@ -112,3 +112,11 @@ def test_speed_prints_the_c_programs_lines(dialect, rates):
 @pytest.mark.parametrize("line", ["layers", "layers a.cfg a.weights extra", "ops", "speed a.cfg w 1 2"])
 def test_a_wrong_line_exits_2(line):
     assert darknet(*line.split()).status == 2
+
+
+def test_json_gives_each_layers_window_groups_and_activation():
+    layers = json.loads(darknet("layers", "cfg/yolov4-tiny.cfg", "-json").out)["layers"]
+    settings = [
+        [layers[at][key] for key in ("size", "stride", "groups", "activation")] for at in (0, 3, 9, 30)
+    ]
+    assert settings == [[3, [2, 2], 1, "leaky"], [None, None, 2, None], [2, [2, 2], None, None], [None] * 4]

@@ -1,5 +1,6 @@
 """The native backend: Python plans once, at load, and C then runs whole segments of the network."""
 
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
@@ -10,7 +11,7 @@ import numpy as np
 from ...graph import Graph
 from ...graph.operations import Origin
 from ...graph.passes import fold_batch_norm
-from ...kernels import Target, host_target
+from ...kernels import Target, host_target, isas
 from ...kernels.choice import Choice, dense
 from ...kernels.program import Pool, Program
 from ...kernels.steps import Step
@@ -25,6 +26,8 @@ from .lowering import Planned, plan_graph
 from .plan import Action
 from .spans import add_spans
 
+log = logging.getLogger(__name__)
+
 Narrowing = Callable[[Graph, Target], Graph]  # one of the passes in precision.py
 _Arrays = dict[Buffer, Tensor]  # the caller's
 
@@ -36,22 +39,34 @@ class _Segment(NamedTuple):
     layers: list[Origin]  # of each step
 
 
+def narrowing(model: Model, cpu: Target, precision: str = "f32") -> Narrowing | None:
+    if not model.int8_layers and precision == "f32":
+        return None
+    from .precision import bfloat16_where_quicker, int8_where_quicker
+
+    if model.int8_layers:
+        if precision == "bf16":
+            log.warning("running without bfloat16, since the model is in int8")
+        return int8_where_quicker
+    if not isas(cpu.features, "bf16"):
+        log.warning("running in float32, since this processor has no bfloat16 instructions that are quicker")
+        return None
+    return bfloat16_where_quicker
+
+
 def plan_model(
     model: Model, outputs: Sequence[int], cpu: Target, choose: Choice = dense, narrow: Narrowing | None = None
 ) -> Planned:
     """The heads' inputs stay where they lie, since boxes are decoded from there."""
     peeked = [model.layers[index].sources[0] for index in outputs if isinstance(model.layers[index], Head)]
     graph = fold_batch_norm(model.graph([*outputs, *peeked]))
-    if narrow is None and model.ranges:
-        from .precision import int8_where_quicker as narrow
     return plan_graph(narrow(graph, cpu) if narrow else graph, cpu, choose, len(peeked))
 
 
-def describe_plan(
-    model: Model, threads: int | None = None, narrow: Narrowing | None = None
-) -> dict[int, str]:
+def describe_plan(model: Model, threads: int | None = None, precision: str = "f32") -> dict[int, str]:
     """Each layer's algorithm and fusions. No weights are read."""
-    notes = plan_model(model, model.default_outputs, host_target(threads), narrow=narrow).plan.notes
+    cpu = host_target(threads)
+    notes = plan_model(model, model.default_outputs, cpu, narrow=narrowing(model, cpu, precision)).plan.notes
     described = {layer.index: "not needed" for layer in model.layers}
     for layer in model.needed_for(model.default_outputs):
         described[layer.index] = " + ".join(notes[layer.index]) or "passes its input on"

@@ -1,0 +1,56 @@
+"""`precision="bf16"`, and what the backends say when they cannot do as asked."""
+
+import logging
+import pickle
+
+import numpy as np
+import pytest
+from support.native_cases import conv
+from support.networks import cfg_text, uniform
+
+from darknet_py import DarknetError, kernels, load_network
+
+needs_kernels = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
+
+X = uniform(0)(1, 256, 24, 24)
+
+
+@pytest.fixture
+def cfg(tmp_path):
+    (tmp_path / "wide.cfg").write_text(cfg_text(X.shape[1:], conv(256, 1), conv(256, 1), conv(256, 1)))
+    return tmp_path / "wide.cfg"
+
+
+def error_of(cfg, **options):
+    network = pickle.loads(pickle.dumps(load_network(cfg, seed=0, precision="bf16", **options)))
+    (expected,) = load_network(cfg, seed=0, **options).forward(X)
+    return np.linalg.norm(network.forward(X)[0] - expected) / np.linalg.norm(expected)
+
+
+@needs_kernels
+def test_bfloat16_is_used_exactly_where_the_processor_has_it(cfg, caplog):
+    with caplog.at_level(logging.WARNING):
+        error = error_of(cfg)
+    has_it = bool(kernels.isas(None, "bf16"))
+    assert 2**-11 < error < 2**-7 if has_it else error == 0
+    assert ("running in float32" in caplog.text) != has_it
+
+
+@needs_kernels
+def test_a_processor_without_it_runs_float32_and_says_so(cfg, caplog, monkeypatch):
+    monkeypatch.setenv("DARKNET_ISA", "portable")
+    with caplog.at_level(logging.WARNING):
+        assert error_of(cfg) == 0
+    assert "running in float32" in caplog.text
+
+
+def test_the_reference_backend_says_that_it_has_none(cfg, caplog):
+    with caplog.at_level(logging.WARNING):
+        assert error_of(cfg, backend="reference") == 0
+    assert "only the native backend" in caplog.text
+
+
+@pytest.mark.parametrize("precision", ["int8", "f16", None, ["bf16"]])
+def test_other_precisions_are_refused(cfg, precision):
+    with pytest.raises(DarknetError, match=r"must be f32 or bf16.*darknet quantize"):
+        load_network(cfg, seed=0, precision=precision)
