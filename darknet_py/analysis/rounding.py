@@ -1,0 +1,95 @@
+"""Rounding a layer's weights to int8 so that their errors cancel on the inputs that it really gets.
+
+Each weight is rounded after taking on a share of the errors made so far, as in GPTQ (Frantar et al.,
+2022). A patch's covariance is taken to be that of its channels times that of its taps, which needs
+few pictures and little time.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..layers.base import Layer
+from ..layers.convolutional import Convolutional
+from ..ops import Tensor
+from ..quantization import quantize_filters
+
+_MOST_CHANNELS = 2048  # of a group; with more, each weight is rounded to the nearest
+_MOST_PIXELS = 4096  # of one input, for its covariance
+_DAMPING = 0.1  # of the mean variance, added to each, for what a few pictures cannot show
+_NEIGHBOURS = 0.6  # the correlation between pixels side by side
+
+
+class InputMoments:
+    """The means and covariances of a layer's input channels, group by group."""
+
+    def __init__(self, layer: Layer) -> None:
+        groups, channels = 1, layer.inputs
+        if isinstance(layer, Convolutional):
+            groups, channels = layer.groups, layer.weights_shape[1]
+        self._sums, self._count = np.zeros((groups, channels)), 0
+        self._products = np.zeros((groups, channels, channels)) if channels <= _MOST_CHANNELS else None
+
+    def observe(self, x: Tensor) -> None:
+        pixels = x.reshape(*self._sums.shape, -1)
+        pixels = np.ascontiguousarray(pixels[:, :, :: pixels.shape[2] // _MOST_PIXELS | 1])
+        self._sums += pixels.sum(axis=2)
+        self._count += pixels.shape[2]
+        if self._products is not None:
+            self._products += pixels @ pixels.swapaxes(1, 2)
+
+    @property
+    def means(self) -> NDArray[np.float64]:
+        return self._sums / self._count
+
+    @property
+    def covariances(self) -> NDArray[np.float64] | None:
+        if self._products is None:
+            return None
+        return self._products / self._count - self.means[:, :, None] * self.means[:, None]
+
+
+def round_weights(weights: Tensor, moments: InputMoments) -> tuple[NDArray[np.int8], Tensor, Tensor]:
+    """The integers, each filter's scale, and what the rounding adds to each filter's mean output."""
+    integers, scales = quantize_filters(weights)
+    groups, channels = moments.means.shape
+    by_group = groups, len(weights) // groups, channels, -1
+    steps = (weights.T / scales).T.reshape(by_group)
+    if (covariances := moments.covariances) is not None:
+        rounded = _with_feedback(steps, _feedback(covariances), _feedback(_tap_covariance(steps.shape[3]))[0])
+        integers = rounded.reshape(weights.shape)
+    errors = (integers.reshape(by_group) - steps) @ np.ones(steps.shape[3], np.float32)
+    return integers, scales, ((errors @ moments.means[:, :, None]).ravel() * scales).astype(np.float32)
+
+
+def _tap_covariance(taps: int) -> NDArray[np.float64]:
+    side = np.arange(math.isqrt(taps))
+    along_an_axis = _NEIGHBOURS ** np.abs(side - side[:, None])
+    return np.kron(along_an_axis, along_an_axis)[None]
+
+
+def _feedback(covariances: NDArray[Any]) -> Tensor:
+    """[group][k][j]: how much of the error in weight j weight k takes on. It is 1 at k = j, and 0 before.
+
+    This is the transpose of U in covariance = U D U', with U unit upper triangular.
+    """
+    count = covariances.shape[1]
+    damping = _DAMPING * np.abs(covariances.trace(axis1=1, axis2=2)) / count + 1e-30
+    backwards = np.linalg.cholesky(covariances[:, ::-1, ::-1] + damping[:, None, None] * np.eye(count))
+    upper = (backwards / backwards.diagonal(axis1=1, axis2=2)[:, None])[:, ::-1, ::-1]
+    return np.ascontiguousarray(upper.swapaxes(1, 2), np.float32)
+
+
+def _with_feedback(steps: Tensor, by_channel: Tensor, by_tap: Tensor) -> NDArray[np.int8]:
+    """`steps` is [group][filter][channel][tap], as the result is."""
+    wanted = np.ascontiguousarray(steps.transpose(3, 0, 2, 1))
+    rounded, errors = np.empty(wanted.shape, np.int8), np.zeros_like(wanted)
+    for tap in range(len(wanted)):
+        aims = wanted[tap] + by_channel @ np.tensordot(by_tap[tap, :tap], errors[:tap], 1)
+        for c in range(wanted.shape[2]):
+            aim = aims[:, c] + (by_channel[:, None, c, :c] @ errors[tap, :, :c])[:, 0]
+            rounded[tap, :, c] = np.rint(aim).clip(-127, 127)
+            errors[tap, :, c] = wanted[tap, :, c] - rounded[tap, :, c]
+    return np.ascontiguousarray(rounded.transpose(1, 3, 2, 0))

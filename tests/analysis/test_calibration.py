@@ -1,0 +1,76 @@
+"""Choosing ranges, rounding weights, and choosing the layers to spare."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+from support.native_cases import conv
+from support.native_harness import model_of
+
+from darknet_py.analysis.calibration import best_range, histogram_of
+from darknet_py.analysis.rounding import InputMoments, round_weights
+from darknet_py.analysis.sensitivity import layers_to_spare, loss
+from darknet_py.layers.heads import Candidates
+from darknet_py.ops.gemm import blas
+from darknet_py.ops.im2col import convolve
+from darknet_py.quantization import Quantization, quantize_filters
+
+
+def squared_error(units, x):
+    return np.square(units.dequantize(units.quantize(x)) - x).mean()
+
+
+def test_evenly_spread_values_keep_their_whole_range():
+    low, high = best_range(histogram_of(np.linspace(-2, 6, 10_000, dtype=np.float32))).bounds
+    assert (low, high) == pytest.approx((-2, 6), abs=0.05)
+
+
+def test_a_long_tail_is_cut_where_that_lessens_the_error():
+    x = np.random.default_rng(0).laplace(size=4_000_000).astype(np.float32)
+    whole = Quantization.covering(x.min(), x.max())
+    assert squared_error(best_range(histogram_of(x)), x) < 0.8 * squared_error(whole, x)
+
+
+def test_zeros_alone_get_a_range():
+    assert best_range(histogram_of(np.zeros(9, np.float32))).zero_point == 0
+
+
+@pytest.mark.parametrize(("size", "groups"), [(1, 1), (3, 1), (3, 2), (3, 24)])
+def test_rounded_weights_err_less_than_the_nearest_on_inputs_they_have_not_seen(size, groups):
+    generator = np.random.default_rng(size + groups)
+    (layer,) = model_of((24, 20, 20), [conv(48, size, f"groups={groups}")]).layers
+    mixing, weights = generator.normal(size=(24, 3)), layer.parameters["weights"]
+
+    def picture():
+        """Three smooth patterns, which every channel mixes in its own way, and a little noise."""
+        patterns = generator.normal(size=(3, 7, 7)).repeat(3, 1).repeat(3, 2)[:, 1:, 1:]
+        return (np.tensordot(mixing, patterns, 1) + generator.normal(2, 0.1, (24, 20, 20))).astype(np.float32)
+
+    moments = InputMoments(layer)
+    for _ in range(20):
+        moments.observe(picture())
+    integers, scales, drift = round_weights(weights, moments)
+    unseen = [picture() for _ in range(20)]
+    ours, nearest = (
+        np.array([convolve(x, (q.T * scales).T - weights, layer.window, blas)[:, 1:-1, 1:-1] for x in unseen])
+        for q in (integers, quantize_filters(weights)[0])
+    )
+    assert ours.var(axis=(0, 2, 3)).mean() < 0.7 * nearest.var(axis=(0, 2, 3)).mean()
+    assert np.abs(ours.mean(axis=(0, 2, 3)) - drift).mean() < 0.2 * np.abs(drift).mean()
+
+
+def test_loss_counts_scores_and_the_boxes_that_have_them():
+    def found(boxes, scores):
+        return [Candidates(np.float32(boxes), np.ones(2), np.float32(scores))]
+
+    true = found([[0.5, 0.5, 0.2, 0.4], [0.1, 0.1, 0.1, 0.1]], [[0.8, 0.6], [0, 0]])
+    ours = found([[0.52, 0.5, 0.2, 0.32], [0.9, 0.9, 0.9, 0.9]], [[0.8, 0.5], [0.2, 0]])
+    assert loss(ours, true) == pytest.approx(0.1**2 + 0.2**2 + 0.8**2 * (0.1**2 + 0.2**2), rel=1e-4)
+
+
+def test_the_layers_spared_are_those_that_lose_much_and_cost_little():
+    layer = namedtuple("layer", "name flops parameter_count")
+    cheap, dear, large = layer("cheap", 1, 1), layer("dear", 500, 1), layer("large", 1, 500)
+    sound, bulk = layer("sound", 1, 1), layer("bulk", 500, 500)
+    assert layers_to_spare({cheap: 0.1, dear: 0.2, large: 0.2, sound: 1e-5, bulk: 0.01}) == {cheap}
+    assert layers_to_spare({cheap: 1e-4, bulk: 1e-5}) == set()
