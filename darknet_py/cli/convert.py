@@ -9,9 +9,12 @@ from .arguments import Files, refuse_surplus, split_model
 
 @declare.command("CFG WEIGHTS OUT")
 @declare.option("-names FILE", declare.PATH, "Class names: a .names or .data file.")
-@declare.option("-dtype", ["f16", "f32"], "GGUF: the type of the weights.  [default: f16]")
+@declare.option(
+    "-dtype", ["f16", "f32"], "GGUF: the type of the weights.  [default: f16, or int8 if they are]"
+)
 @declare.flag("-decode", "ONNX: output boxes and scores, not the heads' planes.")
 @declare.flag("-dynamic", "ONNX: accept any batch size.")
+@declare.flag("-raw", "ONNX: end before the heads, and output what they would be given.")
 @declare.flag("-overwrite", "Replace existing files.")
 @declare.dialect_option
 @declare.size_option

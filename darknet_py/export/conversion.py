@@ -14,6 +14,7 @@ from ..formats.weights import WeightsFile
 from ..importers.loading import infer_dialect, open_model
 from ..importers.names import Names, class_names
 from ..importers.purpose import purpose_of
+from ..layers.base import Layer
 from ..layers.model import Model
 from .weights import save_weights
 
@@ -34,6 +35,7 @@ def convert(
     dtype: str | None = None,
     decode: bool = False,
     dynamic: bool = False,
+    raw: bool = False,
     overwrite: bool = False,
     dialect: str = "auto",
     size: Size | None = None,
@@ -41,19 +43,20 @@ def convert(
 ) -> list[Path]:
     """Write a model in the format of `out`'s suffix: .gguf, .onnx or .weights. Returns the files written.
 
-    dtype      GGUF: the type of the weights, "f16" (the default) or "f32"
+    dtype      GGUF: the type of the weights, "f16" or "f32"; by default int8 stays so, and floats are f16
     decode     ONNX: output boxes and scores, not the heads' planes
     dynamic    ONNX: accept any batch size
+    raw        ONNX: end before the heads, and output what they would be given
     overwrite  replace existing files, other than the inputs
 
     The rest are as for `Detector` and `load_network`. A .weights file gets its cfg and names beside it.
     """
     suffix = (out := checked_path(out)).suffix.lower()
-    for name, switch in {"decode": decode, "dynamic": dynamic, "overwrite": overwrite}.items():
+    for name, switch in {"decode": decode, "dynamic": dynamic, "raw": raw, "overwrite": overwrite}.items():
         checked_switch(name, switch)
-    _check_request(out, dtype, decode, dynamic)
+    _check_request(out, dtype, decode, dynamic, raw)
     model = open_model(cfg, weights, dialect=dialect, size=size, force=force)
-    labels = _class_names(model, names)
+    labels = saved_names(model, names)
     beside = _companions(out, model, labels) if suffix == ".weights" else {}
     names_file = names if isinstance(names, str | os.PathLike) else None
     for path in (out, *beside):
@@ -63,15 +66,15 @@ def convert(
         if os.path.lexists(path) and not overwrite:
             raise DarknetError(f"{path} exists; choose another name for the output, or add -overwrite")
 
+    if model.int8_layers and (dtype or suffix == ".weights"):
+        log.warning("%s gets the int8 weights as floats; what they lost in rounding stays lost", out)
+        model = model.with_parameters(Layer.read_parameters)
     if suffix == ".gguf":
-        from ..importers.gguf import write_archive
-
-        trees = {section.text("tree"): tree.text for section, tree in _trees(model)}
-        write_archive(out, model, _cfg_text(model, {}), labels, trees, half=dtype != "f32")
+        save_gguf(out, model, labels, half=dtype != "f32" and not model.int8_layers)
     elif suffix == ".onnx":
         from .onnx import write_onnx
 
-        write_onnx(out, model, labels, decode=decode, dynamic=dynamic)
+        write_onnx(out, model, labels, decode=decode, dynamic=dynamic, raw=raw)
     else:
         save_weights(out, model, beside)
         if infer_dialect(model.sections, WeightsFile(out))[0] is not model.dialect:
@@ -81,18 +84,28 @@ def convert(
     return [out, *beside]
 
 
-def _check_request(out: Path, dtype: str | None, decode: bool, dynamic: bool) -> None:
+def save_gguf(out: Path, model: Model, names: Sequence[str], half: bool = False) -> None:
+    from ..importers.gguf import write_archive
+
+    trees = {section.text("tree"): tree.text for section, tree in _trees(model)}
+    write_archive(out, model, _cfg_text(model, {}), names, trees, half)
+
+
+def _check_request(out: Path, dtype: str | None, decode: bool, dynamic: bool, raw: bool) -> None:
     if (suffix := out.suffix.lower()) not in (".gguf", ".onnx", ".weights"):
         raise RequestError(f"cannot tell which format {out} is; end it in .gguf, .onnx, .weights")
     if not isinstance(dtype, str | None) or dtype not in (None, "f16", "f32"):
         raise RequestError(f"unknown dtype {dtype!r}; choose f16 or f32")
     if dtype == "f16" and suffix != ".gguf":
         raise RequestError(f"-dtype f16 is for .gguf files; a {suffix} file is written in float32")
-    if (decode or dynamic) and suffix != ".onnx":
-        raise RequestError(f"{'-decode' if decode else '-dynamic'} is for .onnx files")
+    for flag, given in {"-decode": decode, "-dynamic": dynamic, "-raw": raw}.items():
+        if given and suffix != ".onnx":
+            raise RequestError(f"{flag} is for .onnx files")
+    if decode and raw:
+        raise RequestError("-raw ends before the heads that -decode needs; give one of them")
 
 
-def _class_names(model: Model, given: Names | None) -> tuple[str, ...]:
+def saved_names(model: Model, given: Names | None) -> tuple[str, ...]:
     """The names that the other commands would show, unless those would be mere numbers."""
     purpose = purpose_of(model)
     if not (given is not None or purpose.has_names):

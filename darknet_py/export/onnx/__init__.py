@@ -6,9 +6,10 @@ from ... import __version__
 from ...errors import DarknetError, import_extra
 from ...formats.files import PathLike, atomic_write
 from ...graph import attribute
-from ...layers.heads import stacked
+from ...layers.heads import Head, stacked
 from ...layers.model import Model
 from ...layers.recurrent import History, Recurrent
+from ...layers.softmax import Softmax
 from .metadata import metadata
 from .writer import Writer
 
@@ -16,13 +17,19 @@ MAX_BYTES = 2**31 - (16 << 20)  # a protocol buffer holds 2 GiB, and the graph n
 
 
 def write_onnx(
-    path: PathLike, model: Model, names: Sequence[str] = (), *, decode: bool = False, dynamic: bool = False
+    path: PathLike,
+    model: Model,
+    names: Sequence[str] = (),
+    *,
+    decode: bool = False,
+    dynamic: bool = False,
+    raw: bool = False,
 ) -> None:
-    """`decode` gives boxes and scores in place of the heads' outputs; `dynamic` frees the batch size."""
+    """In place of the heads' outputs, `decode` gives boxes and scores, and `raw` their inputs."""
     onnx = import_extra("onnx", "onnx")
     _check_exportable(model, decode)
-    graph = model.graph(model.default_outputs)
-    output_names = [f"{model.layers[index].type}_{index}" for index in model.default_outputs]
+    outputs = _before_heads(model) if raw else model.default_outputs
+    graph, output_names = model.graph(outputs), [f"{model.layers[index].type}_{index}" for index in outputs]
     if decode:
         decoded = [head.decode_graph(output) for head, output in zip(model.heads, graph.outputs, strict=True)]
         for head, tables in zip(model.heads, decoded, strict=True):
@@ -33,6 +40,14 @@ def write_onnx(
     onnx.helper.set_model_props(exported, metadata(model, names))
     with atomic_write(path) as temporary:
         temporary.write_bytes(exported.SerializeToString())
+
+
+def _before_heads(model: Model) -> list[int]:
+    """A classifier's head is its softmax."""
+    last = [model.layers[index] for index in model.default_outputs]
+    if not all(isinstance(layer, Head | Softmax) and layer.index > 0 for layer in last):
+        raise DarknetError(f"{model.cfg_path} ends in no detection head or softmax; leave out -raw")
+    return list(dict.fromkeys(layer.sources[0] for layer in last))
 
 
 def _check_exportable(model: Model, decode: bool) -> None:

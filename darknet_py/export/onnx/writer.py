@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from ...graph import ONE, ZERO, Constant, FilterBank, Graph, Node, op
 from ...graph.constants import read
 from ...graph.decomposition import decompose
-from ...graph.passes import fold_batch_norm
+from ...graph.precision import in_integers
+from ...ops import Tensor
+from ...quantization import SMALLEST_SCALE, Quantization
 from ...window import Window
 
 # Old enough for every current runtime, and new enough for Softmax along one axis.
@@ -29,11 +31,13 @@ class Writer:
         self._prefix = ""
 
     def model(self, graph: Graph, output_names: Sequence[str]) -> Any:
-        helper, graph = self.onnx.helper, decompose(fold_batch_norm(graph))
+        helper, graph = self.onnx.helper, decompose(in_integers(graph, simulate=True))
         names = {graph.input: "input"}
         for node in graph.nodes:
             self._prefix = f"layer{node.layer.index}" if node.layer else "output"
             names[node] = _spell(self, node, *(names[source] for source in node.inputs))
+            if node.units:
+                names[node] = self.rounded(names[node], node.units)
         outputs = list(zip(output_names, graph.outputs, strict=True))
         self._nodes += [helper.make_node("Identity", [names[node]], [name], name) for name, node in outputs]
         source, *results = (
@@ -63,14 +67,31 @@ class Writer:
     def parameters(self, constant: Constant | FilterBank) -> list[str]:
         """A bank is its weights and its biases."""
         if constant not in self._written:
-            arrays = constant.folded() if isinstance(constant, FilterBank) else read(constant)
-            self._written[constant] = [self.constant(array) for array in arrays]
+            if not isinstance(constant, FilterBank):
+                self._written[constant] = [*map(self.constant, read(constant))]
+            elif constant.weights.dtype == "i1":
+                self._written[constant] = self._integer_filters(*constant.read())
+            else:
+                self._written[constant] = [*map(self.constant, constant.folded())]
         return self._written[constant]
+
+    def rounded(self, x: str, units: Quantization) -> str:
+        """In the QDQ form, operations stay in floats, and a runtime finds the integers from these pairs."""
+        pair = self.constant(units.scale), self.constant(units.zero_point, np.uint8)
+        return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *pair), *pair)
+
+    def _integer_filters(self, weights: Tensor, gains: Tensor, biases: Tensor) -> list[str]:
+        """Batch norm can make a gain negative or zero, which a scale may not be."""
+        integers = self.constant((weights.T * np.sign(gains).astype(np.int8)).T, np.int8)
+        pair = self.constant(np.abs(gains).clip(SMALLEST_SCALE)), self.constant(np.zeros(len(gains)), np.int8)
+        return [self.node("DequantizeLinear", integers, *pair, axis=0), self.constant(biases)]
 
 
 def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
     """ONNX counts the batch among the axes."""
     match node.op:
+        case op.QuantizeOp() | op.DequantizeOp():
+            return x
         case op.FillOp(values):
             batch = out.node("Gather", out.node("Shape", x), out.integers(0), axis=0)
             shape = out.node("Concat", batch, out.integers(*node.shape), axis=0)
