@@ -31,6 +31,7 @@ COMMANDS = {
     "speed": "Time the forward pass",
     "pull": "Download published weights",
     "convert": "Turn a model into another format",
+    "quantize": "Make an int8 model, calibrated on some pictures",
     "partial": "Keep the weights of the first layers",
     "export-layer": "Write one layer as a bare-metal C test",
 }
@@ -111,7 +112,11 @@ def _show_version(context: click.Context, _option: click.Parameter, wanted: bool
 
     backend = "reference (NumPy): the C extension is not built"
     if kernels.available():
-        backend = f"native, {kernels.host_target().isa.name}, {kernels.default_threads()} threads"
+        cpu = kernels.host_target()
+        backend = f"native, {cpu.isa.name}, {cpu.threads} threads"
+        for precision in ("int8", "bf16"):
+            names = [isa.name for isa in kernels.isas(cpu.features, precision)]
+            backend += f"\n{precision}: {names[0] if names else 'none; it runs in float32'}"
     click.echo(f"darknet_py {__version__}\nbackend: {backend}")
     context.exit()
 

@@ -84,7 +84,7 @@ class PictureRun(Run):
 
     def __init__(self, arguments: Sequence[str], may_prompt: bool = True) -> None:
         super().__init__()
-        self.paths = None if list(arguments) in ([], ["-"]) else _gathered(arguments)
+        self.paths = None if list(arguments) in ([], ["-"]) else gathered_pictures(arguments)
         spare(*self.paths or ())
         self.has_video = any(map(is_video_name, self.paths or ()))
         self._typed = self.paths is None and sys.stdin is not None and sys.stdin.isatty()
@@ -160,7 +160,7 @@ def _stdin_paths(needed: bool) -> Iterator[str]:
         raise DarknetError("there are no pictures on standard input")
 
 
-def _gathered(arguments: Sequence[str]) -> list[str]:
+def gathered_pictures(arguments: Sequence[str]) -> list[str]:
     if "-" in arguments:
         raise click.UsageError("'-' reads paths from standard input, and cannot be mixed with other inputs")
     # The shell turns photos/* into pictures and their label files, which are not lists.

@@ -19,8 +19,11 @@ from support.every_layer import (
     write_cfg,
     write_weights,
 )
+from support.int8_models import quantized
+from support.small_yolo import write_model
+from support.tiny_models import write_colour_classifier
 
-from darknet_py import load_network
+from darknet_py import convert, load_network
 from darknet_py.export.onnx import write_onnx
 from darknet_py.network import find_candidates, model_of
 from darknet_py.vision.pictures import as_picture
@@ -196,3 +199,35 @@ for name, (path, x, outputs) in args.items():
 """
     for name, found in opencv4(script, cases).items():
         assert_close(found, expected[name], tolerance=1e-4)
+
+
+@pytest.mark.parametrize("float_layers", ["none", "2"])
+def test_an_int8_model_is_written_as_qdq(tmp_path, float_layers):
+    pytest.importorskip("gguf")
+    out, _ = quantized(*write_model(tmp_path)[:2], float_layers=float_layers)
+    convert(out, out=tmp_path / "int8.onnx", raw=True)
+    graph = onnx.load(str(tmp_path / "int8.onnx")).graph
+    makers = {node.output[0]: node.op_type for node in graph.node}
+    operands = [{makers.get(x) for x in node.input[:2]} for node in graph.node if node.op_type == "Conv"]
+    assert [kinds == {"DequantizeLinear"} for kinds in operands] == [True, float_layers == "none", True]
+
+    network = load_network(out, backend="reference", outputs=[6])
+    x = inputs(network, 1).clip(0, 1)
+    (expected,), (found,) = network.forward(x), run_onnx(tmp_path / "int8.onnx", x)
+    (unrounded,) = load_network(*write_model(tmp_path)[:2], outputs=[6]).forward(x)
+    assert np.abs(found - expected).mean() < 0.2 * np.abs(unrounded - expected).mean()
+
+
+def test_raw_ends_before_the_heads_or_the_softmax(tmp_path):
+    for files, index in ((write_model(tmp_path)[:2], 6), (write_colour_classifier(tmp_path), 1)):
+        convert(*files, out=tmp_path / "raw.onnx", raw=True, overwrite=True)
+        network = load_network(*files, outputs=[index])
+        x = inputs(network, 1)
+        assert_close(run_onnx(tmp_path / "raw.onnx", x), network.forward(x))
+
+
+def test_raw_needs_a_head_and_excludes_decode(tmp_path):
+    files = write_model(tmp_path, ["convolutional filters=2"])[:2]
+    assert "leave out -raw" in darknet("convert", *files, tmp_path / "a.onnx", "-raw").err
+    assert "give one of them" in darknet("convert", *files, tmp_path / "a.onnx", "-raw", "-decode").err
+    assert "-raw is for .onnx" in darknet("convert", *files, tmp_path / "a.gguf", "-raw").err
