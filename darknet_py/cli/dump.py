@@ -68,7 +68,7 @@ def command(
         for index, path in paths.items():
             dumps.write_dump(path, tensors[index])
             if not theirs:
-                click.echo(f"{_row(model, index)}  {path}")
+                click.echo(f"{_row(model, index)}  {_range(model, index, tensors[index])}  {path}")
     if theirs:
         _compare(model, tensors, theirs, tolerance)
 
@@ -79,6 +79,14 @@ def _name(model: "Model", index: int) -> str:
 
 def _row(model: "Model", index: int) -> str:
     return f"{_name(model, index):27}{list(model.shape_of(index))!s:18}"
+
+
+def _range(model: "Model", index: int, tensor: "Tensor") -> str:
+    """Of its values, and in an int8 model, how bytes hold them."""
+    values = f"{tensor.min():10.4g} to {tensor.max():<10.4g}"
+    if units := model.ranges.get(index):
+        return f"{values}  scale {units.scale:<15.9g} zero point {units.zero_point:3}"
+    return values + " " * 38 * bool(model.ranges)
 
 
 def _compare(model: "Model", ours: dict[int, "Tensor"], theirs: dict[int, Path], tolerance: float) -> None:

@@ -33,6 +33,7 @@ def test_writes_values_that_are_known_by_construction(tmp_path):
     np.testing.assert_allclose(raw[:, 1, 2], [0, 0, 0, 0, 5, 5, -5, -5], atol=1e-5)
     assert head[4, 1, 2] * head[5, 1, 2] == pytest.approx(spots.CONFIDENCE)
     assert "layer 2 [yolo]" in run.out.splitlines()[3]
+    assert " 0 to 1 " in run.out.splitlines()[0]  # the input's range
 
 
 def test_writes_chosen_layers_as_raw_floats(dump, tmp_path):
