@@ -85,7 +85,7 @@ def command(
     for name in IMAGES:
         refuse_to_replace(Path(outdir, f"{name}.bin"), *files)
     if options["backend"] not in ("auto", "reference") or options["device"] or options["half"]:
-        log.warning("the reference values always come from the reference backend, in float32")
+        log.warning("the reference values always come from the reference backend")
     model = whole = _open(cfg, weights, options)
     indices = chosen_layers(layer, len(whole.layers))
     if len(indices) != indices[-1] - indices[0] + 1:

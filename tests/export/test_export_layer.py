@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from support.command_line import darknet
+from support.int8_models import quantized
 from support.small_yolo import LAYERS, write_model
 
 from darknet_py.export.baremetal import images
@@ -384,3 +385,72 @@ def test_a_folder_of_other_files_is_left_alone(export, folder):
     (folder / "Makefile").write_text("mine")
     assert "other files" in export("-layer", 0, status=1).err
     assert [path.read_text() for path in folder.iterdir()] == ["mine"]
+
+
+@pytest.fixture
+def export_int8(tmp_path, folder):
+    pytest.importorskip("gguf")
+
+    def run(*flags, layers=LAYERS, float_layers="none"):
+        cfg, weights, picture = write_model(tmp_path, layers)
+        out, _ = quantized(cfg, weights, float_layers=float_layers)
+        run = darknet("export-layer", out, picture, "-outdir", folder, *flags)
+        assert run.status == 0, run.err
+
+    return run
+
+
+def exact_layers(report):
+    return [
+        int(index) for index in re.findall(r"layer (\d+) \S+, exact: largest error 0\b(?!\.0*[1-9])", report)
+    ]
+
+
+@pytest.mark.parametrize("target", ["host", "run"])
+def test_an_int8_model_matches_bit_for_bit_up_to_its_head(export_int8, make, target):
+    export_int8("-layer", "all")
+    assert exact_layers(make(target)) == list(range(7))
+
+
+def test_int8_layers_stay_exact_after_a_float_one(export_int8, make):
+    export_int8("-layer", "all", float_layers="0")
+    assert exact_layers(make("host")) == list(range(1, 7))
+
+
+def test_every_option_of_the_int8_convolution_is_exact_with_sanitizers(export_int8, make):
+    activations = ["relu", "relu6", "logistic", "tanh", "swish", "mish"]
+    layers = [
+        "upsample stride=3 scale=9",  # takes the activations far from zero
+        *[f"convolutional filters=6 size=3 pad=1 activation={name}" for name in activations],
+        "convolutional filters=6 size=3 groups=3 stride_x=2 stride_y=3 pad=1 batch_normalize=1",
+        "convolutional filters=3 size=3 dilation=2 pad=1 activation=linear",
+        "convolutional filters=3 size=2 padding=2 activation=linear",
+        "avgpool",
+    ]
+    export_int8("-layer", "0-9", layers=layers)
+    report = make("host", "CFLAGS=-O1 -fsanitize=address,undefined -fno-sanitize-recover=all")
+    assert exact_layers(report) == list(range(10))
+
+
+@pytest.mark.parametrize("index", [0, 6], ids=["bytes", "floats"])
+def test_one_wrong_bit_fails_an_int8_layer(export_int8, make, folder, index):
+    export_int8("-layer", index)
+    np.memmap(folder / "reference.bin", np.uint8, "r+")[40] ^= 1
+    assert f"first wrong index {40 if index == 0 else 10} " in make("host", passes=False)
+
+
+def test_an_int8_layer_can_be_worked_out_from_its_images_alone(export_int8, folder):
+    export_int8("-layer", 2)
+    loaded = {}
+    for region in filter(lambda region: region["file"], regions(folder).values()):
+        for tensor in region["tensors"]:
+            start, shape = tensor["address"] - region["address"], tuple(tensor["shape"])
+            name = region["name"] if tensor["name"] == "output" else tensor["name"]
+            loaded[name] = np.memmap(folder / region["file"], tensor["dtype"], "r", start, shape)
+    sums = (
+        np.einsum("oc,chw->hwo", loaded["weights"][..., 0, 0].astype(int), loaded["input"])
+        + loaded["offsets"]
+    )
+    y = sums.astype(np.float32) * loaded["multipliers"] + loaded["biases"]
+    np.testing.assert_array_equal(y.transpose(2, 0, 1), loaded["reference"])
+    assert (loaded["input"].dtype, loaded["weights"].dtype) == (np.uint8, np.int8)

@@ -3,11 +3,15 @@
 import logging
 import os
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ...backends.evaluated import EvaluatedBackend
 from ...backends.reference import ReferenceBackend
 from ...errors import DarknetError
 from ...formats.files import PathLike, refuse_to_replace, wrap_os_errors
@@ -17,10 +21,13 @@ from ...ops import Tensor
 from ...ops.gemm import Gemm, blas
 from . import bench, generated
 from .images import CONVERTERS, converted_paths
+from .int8 import integer_parameters, is_integer
 from .layout import IMAGES, Layout, lay_out_tensors
 from .memory_map import DATA_ADDRESS
 
 log = logging.getLogger(__name__)
+
+_Outputs = dict[int, NDArray[Any]]  # floats, or the bytes of an int8 model
 
 _TARGET = Path(__file__).with_name("target")
 _MARK = "memory_map.json"  # by which an earlier export is known
@@ -66,33 +73,46 @@ def write_bundle(
     return layout
 
 
-def _reference_outputs(layout: Layout, image: Tensor, gemm: Gemm) -> dict[int, Tensor]:
+def _reference_outputs(layout: Layout, image: Tensor, gemm: Gemm) -> _Outputs:
     indices = [index for index, name in layout.tensors if name == "output" and index != INPUT]
     layout.model.check_memory(indices)
-    batches = ReferenceBackend(layout.model, indices, gemm).forward(image[None])
+    model = layout.model
+    backend = (
+        EvaluatedBackend(model, indices) if model.int8_layers else ReferenceBackend(model, indices, gemm)
+    )
+    batches = backend.forward(image[None])
     outputs = {index: batch[0] for index, batch in zip(indices, batches, strict=True)}
     for index in sorted(outputs):
         if not np.isfinite(outputs[index]).all():
             raise DarknetError(
                 f"layer {index} overflows on this picture, so it gives nothing to compare; check the weights"
             )
-    return {INPUT: image, **outputs}
+    return {
+        at: model.ranges[at].quantize(x) if at in model.ranges else x
+        for at, x in {INPUT: image, **outputs}.items()
+    }
 
 
-def _write_images(
-    staging: Path, layout: Layout, outputs: dict[int, Tensor], formats: Collection[str]
-) -> None:
+def _write_images(staging: Path, layout: Layout, outputs: _Outputs, formats: Collection[str]) -> None:
+    @lru_cache(1)
+    def parameters(layer: Layer) -> Mapping[str, NDArray[Any]]:
+        return (
+            integer_parameters(layout.model, layer) if is_integer(layout.model, layer) else layer.parameters
+        )
+
     for region in IMAGES:
         path = staging / f"{region}.bin"
         with path.open("wb") as file:
             for index, name in layout.keys_in(region):
-                tensor = outputs[index] if name == "output" else layout.model.layers[index].parameters[name]
-                file.write(tensor.astype("<f4", copy=False).tobytes())
+                tensor = outputs[index] if name == "output" else parameters(layout.model.layers[index])[name]
+                placed = layout.tensors[index, name]
+                little_endian = tensor.astype(np.dtype(placed.dtype).newbyteorder("<"), copy=False)
+                file.write(little_endian.tobytes().ljust(placed.size, b"\0"))
         for name in formats if layout.regions[region].size else ():
             CONVERTERS[name](path)
 
 
-def _write_text(staging: Path, layout: Layout, outputs: dict[int, Tensor], tolerance: float) -> None:
+def _write_text(staging: Path, layout: Layout, outputs: _Outputs, tolerance: float) -> None:
     rms = {index: float(np.sqrt(np.square(x, dtype=np.float64).mean())) for index, x in outputs.items()}
     texts = {
         "network.c": generated.network_c(layout, rms, tolerance),

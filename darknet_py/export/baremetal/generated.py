@@ -13,6 +13,7 @@ from ...layers.routing import Joining, Route, Shortcut
 from ...layers.yolo import Yolo
 from ...ops import Shape, as_image
 from ...window import Window
+from .int8 import is_exact, is_integer
 from .layout import IMAGES, Key, Layout
 
 _ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "tanh", "swish", "mish")
@@ -97,18 +98,30 @@ def _entry(layout: Layout, layer: Layer, reference_rms: float) -> Fields:
         return f"{(region or placed.region).upper()}_ADDRESS + {placed.offset:#x}"
 
     def tensor(index: int, shape: Shape) -> str:
-        return "{{{}, {}, {}, {}}}".format(address((index, "output")), *as_image(shape))
+        fields: Fields = {"address": address((index, "output"))}
+        fields |= zip(("channels", "height", "width"), as_image(shape), strict=True)
+        if units := layout.units((index, "output")):
+            fields |= units._asdict()
+        return f"{{{' '.join(_assignments(fields, 0))[:-1]}}}"
 
-    kind, options = c_options(layer)
+    (kind, options), model = c_options(layer), layout.model
     if isinstance(layer, Convolutional):
-        options |= {
-            _PARAMETER_FIELDS.get(name, name): address((layer.index, name)) for name in layer.parameters
-        }
+        keys = [key for key in layout.keys_in("parameters") if key[0] == layer.index]
+        options |= {_PARAMETER_FIELDS.get(key[1], key[1]): address(key) for key in keys}
         options["workspace"] = "WORKSPACE_ADDRESS"
+    running: Fields = {"forward": f"forward_{kind}"}
+    if is_integer(model, layer):
+        kind, running = "int8_convolutional", {"forward": "forward_int8_convolutional"}
+        del options["inner_epsilon"], options["outer_epsilon"]
+    elif model.ranges.keys() & {layer.index, *layer.sources}:
+        floats = f"WORKSPACE_ADDRESS + {layer.workspace_bytes:#x}"
+        running = {"forward": "forward_between_bytes", "forward_floats": running["forward"], "floats": floats}
+    if model.int8_layers:
+        running["is_exact"] = int(is_exact(model, layer))
     shapes = layer.source_shapes if isinstance(layer, Joining) else [layer.input_shape]
     return {
         "name": f'"layer {layer.index} [{layer.type}]"',
-        "forward": f"forward_{kind}",
+        **running,
         "inputs": f"(const Tensor[]){{{', '.join(map(tensor, layer.sources, shapes))}}}",
         "input_count": len(shapes),
         "output": tensor(layer.index, layer.output_shape),
@@ -138,11 +151,13 @@ def memory_map_h(layout: Layout) -> str:
     for name, region in layout.regions.items():
         lines.append(f"#define {name.upper() + '_ADDRESS':18} {region.address:#010x}ull")
         lines.append(f"#define {name.upper() + '_BYTES':18} {region.size}")
+    lines += ["", "#define INT8"] * bool(layout.model.int8_layers)
     return "\n".join([*lines, "", f"#define {'MEMORY_END':18} {layout.end:#010x}ull", ""])
 
 
 def memory_map_mk(layout: Layout) -> str:
     lines = [f"{name.upper()}_ADDRESS = {layout.regions[name].address:#010x}" for name in IMAGES]
+    lines += ["INT8 = yes"] * bool(layout.model.int8_layers)
     return "\n".join([*lines, f"MEMORY_MIB = {-(-layout.end >> 20)}", ""])
 
 
@@ -151,7 +166,9 @@ def memory_map_json(layout: Layout, tolerance: float) -> str:
         for index, name in layout.keys_in(region):
             placed = layout.tensors[index, name]
             address = layout.regions[region].address + placed.offset
-            yield {"layer": index, "name": name, "address": address, "shape": placed.shape}
+            fields = {"layer": index, "name": name, "address": address, "shape": placed.shape}
+            units = layout.units((index, name))
+            yield fields | {"dtype": placed.dtype} | (units._asdict() if units else {})
 
     described = {
         "dialect": layout.model.dialect.name,

@@ -2,7 +2,8 @@
 # make run    run the test under QEMU
 # make host   run it on this machine, built with $(CC)
 #
-# Both runs fail on a mismatch. GEMM=driver.c swaps the matrix multiplication.
+# Both runs fail on a mismatch. GEMM=driver.c swaps the matrix multiplication, and
+# GEMM_INT8=driver.c that of an int8 model.
 # CACHES=off leaves a T-Head core's caches as reset left them.
 
 include memory_map.mk
@@ -10,6 +11,7 @@ include memory_map.mk
 CROSS ?= riscv64-unknown-elf-
 QEMU ?= qemu-system-riscv64
 GEMM ?= gemm.c
+GEMM_INT8 ?= gemm_int8.c
 CACHES ?= on
 CFLAGS ?= -O2 -Wall -Wextra
 
@@ -18,6 +20,7 @@ COMMON = -std=c11 -I. -ffp-contract=off -fno-math-errno $(CFLAGS)
 RISCV = -march=rv64gc -mabi=lp64d -mcmodel=medany -ffreestanding -nostdlib -T link.ld
 RISCV += $(if $(filter off,$(CACHES)),-DCACHES_OFF)
 SOURCES = main.c network.c layers.c activations.c print.c $(GEMM)
+SOURCES += $(if $(INT8),int8_layers.c $(GEMM_INT8))
 
 # The programs build in a second, so they always do: a change of GEMM or CFLAGS is never missed.
 .PHONY: all run host clean test.elf

@@ -9,8 +9,7 @@ static float *plane_of(const Tensor *tensor, int channel)
 
 static float pixel_or(float outside, const float *plane, const Tensor *tensor, int y, int x)
 {
-    const int inside = y >= 0 && y < tensor->height && x >= 0 && x < tensor->width;
-    return inside ? plane[(long)y * tensor->width + x] : outside;
+    return is_inside(tensor, y, x) ? plane[(long)y * tensor->width + x] : outside;
 }
 
 static void copy(float *to, const float *from, long count)

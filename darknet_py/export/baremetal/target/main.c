@@ -1,5 +1,6 @@
 /* Run each layer, and compare its output with the reference. */
 #include "layers.h"
+#include "memory_map.h"
 #include "print.h"
 
 typedef struct {
@@ -8,23 +9,46 @@ typedef struct {
     int reference_is_blank;
 } Comparison;
 
-/* A value is right if |output - reference| <= tolerance * (|reference| + the reference's RMS). */
+/* A byte counts as its own number. */
+static float value_at(const Layer *layer, Address tensor, long index)
+{
+    return layer->output.scale ? bytes_at(tensor)[index] : floats_at(tensor)[index];
+}
+
+/* Arithmetic in floats is right if |output - reference| <= tolerance * (|reference| + the reference's RMS),
+ * or where it is rounded to a byte, within one step. */
+static float allowed_error(const Layer *layer, float reference)
+{
+    if (layer->is_exact || layer->output.scale)
+        return !layer->is_exact;
+    return tolerance * (__builtin_fabsf(reference) + layer->reference_rms);
+}
+
 static Comparison compare(const Layer *layer)
 {
-    const float *output = floats_at(layer->output.address), *reference = floats_at(layer->reference);
     Comparison result = {-1, 0, layer->reference_rms > 0};
     for (long i = 0; i < tensor_size(&layer->output); i++) {
-        const float error = __builtin_fabsf(output[i] - reference[i]);
-        const float allowed = tolerance * (__builtin_fabsf(reference[i]) + layer->reference_rms);
-        if (result.first_wrong < 0 && !(__builtin_isfinite(error) && error <= allowed))
+        const float reference = value_at(layer, layer->reference, i);
+        const float error = __builtin_fabsf(value_at(layer, layer->output.address, i) - reference);
+        if (result.first_wrong < 0 && !(__builtin_isfinite(error) && error <= allowed_error(layer, reference)))
             result.first_wrong = i;
         if (error > result.largest_error || __builtin_isnan(error))
             result.largest_error = error;
-        if (reference[i] != 0)
+        if (reference != 0)
             result.reference_is_blank = 0;
     }
     return result;
 }
+
+#if defined(INT8)
+/* So that a last bit of float arithmetic cannot spoil the exact layers after it. */
+static void continue_from_reference(const Layer *layer)
+{
+    volatile uint8_t *output = bytes_at(layer->output.address);
+    for (long i = 0; i < tensor_size(&layer->output) * (layer->output.scale ? 1 : 4); i++)
+        output[i] = bytes_at(layer->reference)[i];
+}
+#endif
 
 static void print_totals(float largest_error, Work work)
 {
@@ -52,9 +76,9 @@ static void print_mismatch(const Layer *layer, long index)
     print(", column ");
     print_number(index % width, 10);
     print("): got ");
-    print_float(floats_at(layer->output.address)[index]);
+    print_float(value_at(layer, layer->output.address, index));
     print(", expected ");
-    print_float(floats_at(layer->reference)[index]);
+    print_float(value_at(layer, layer->reference, index));
     print("\n");
 }
 
@@ -74,7 +98,7 @@ int main(void)
         const Comparison result = compare(layer);
 
         print(layer->name);
-        print(": ");
+        print(layer->is_exact ? ", exact: " : ": ");
         print_totals(result.largest_error, spent);
         /* With no images loaded, a layer would turn zeros into zeros and match them. */
         if (result.reference_is_blank) {
@@ -86,6 +110,10 @@ int main(void)
             print_mismatch(layer, result.first_wrong);
             return 1;
         }
+#if defined(INT8)
+        if (!layer->is_exact)
+            continue_from_reference(layer);
+#endif
         total.instructions += spent.instructions;
         total.cycles += spent.cycles;
         if (result.largest_error > largest_error)
