@@ -186,7 +186,12 @@ def as_network(cfg: PathLike | Network, weights: PathLike | None, options: dict[
 
 
 def backend_starter(
-    backend: str, gemm: str | Gemm | None, threads: int | None, device: str | None, half: bool, precision: str
+    backend: str,
+    gemm: str | Gemm | None,
+    threads: int | None,
+    device: str | None,
+    half: bool,
+    precision: str = "f32",
 ) -> Callable[[Model, list[int]], Backend]:
     """Check these settings, before any file is read. The result starts a model, for some outputs."""
     if threads is not None and not is_whole(threads, 1, kernels.MAX_THREADS):

@@ -47,7 +47,7 @@ class Quantizer:
         self.calibration = Calibration(model)
         if not self.calibration.candidates:
             raise DarknetError(f"{model.cfg_path} has no convolutional or connected layer to quantize")
-        self._start = backend_starter("auto", None, threads, None, False, "f32")
+        self._start = backend_starter("auto", None, threads, None, False)
         self._strengths: dict[str, float] = {}
 
     def input_for(self, picture: str) -> Tensor:
