@@ -114,7 +114,7 @@ def windows(isa):
 
 def winograd_tiles(isa):
     if isa.winograd_rows:
-        planned, sides = has(Kernel.CONVOLVE_INTEGER_WINOGRAD), around(1, 4, 12)
+        planned, sides = has(Kernel.CONVOLVE_INTEGER_WINOGRAD), [*range(1, 8), 12, 13, 14]
         channels, filters = around(1, 8, 2 * isa.lanes, 128, 256), around(1, isa.lanes, 2 * isa.lanes)
         for *shape, count, blocks, padding in mixed(
             channels, sides, sides, filters, (1, 2, 99), (0, 1, 1, 2)

@@ -5,6 +5,11 @@
  * large. That wraps round, but 9 has an inverse modulo 2^32, so 26 bits survive: enough for CHUNK
  * channels of any weights. A task is one block of tiles and one panel of filters.
  *
+ * A tile at the edge that has only one or two outputs along an axis is short. It reads its inputs
+ * a b c d as a b c b c d, which gives those outputs first and last, and makes two points zero. So
+ * that the tiles which need any one position are consecutive, they are numbered down the last column
+ * but for its corner, and then row by row.
+ *
  *     raw weights   [panel][channel / 2][9][PANEL][2] bytes, padded to whole turns of the inner loop
  *     inputs        [chunk][position][tile][channel]                in scratch, kept for the next panel
  *     products      [position][tile][PANEL], then totals [tile][16][PANEL]           in scratch
@@ -17,10 +22,35 @@ enum { CHUNK = 128, POINTS = 6, POSITIONS = POINTS * POINTS, OUTPUTS = 4, SHORTS
 
 struct tile_block {
     dim first, count;
-    dim across;     /* tiles in a row of the whole map */
-    dim tile_bytes; /* of one tile's inputs at one position of one chunk */
+    dim height, width; /* of the whole map, before pooling */
+    dim tile_bytes;    /* of one tile's inputs at one position of one chunk */
     dim inputs_stride, products_stride;
 };
+
+struct corner {
+    dim top, left;
+};
+
+INLINE struct corner corner_of(const struct tile_block *block, dim tile)
+{
+    const uint32_t last_row = (uint32_t)(block->height - 1) / OUTPUTS, last = (uint32_t)(block->width - 1) / OUTPUTS;
+    const uint32_t number = (uint32_t)(block->first + tile);
+    if (number < last_row)
+        return (struct corner){number * OUTPUTS, last * OUTPUTS};
+    if (number >= last_row * (last + 1))
+        return (struct corner){last_row * OUTPUTS, (number - last_row * (last + 1)) * OUTPUTS};
+    return (struct corner){(number - last_row) / last * OUTPUTS, (number - last_row) % last * OUTPUTS};
+}
+
+/* Where a tile with so many `outputs` left before the edge takes an input from. */
+INLINE int input_for(int point, dim outputs) { return outputs <= 2 && point >= 3 ? point - 2 : point; }
+
+/* Whether the last tile along an axis can do without a point. A lone output has no use for infinity either. */
+INLINE bool skips(dim point, dim length)
+{
+    const dim outputs = (length - 1) % OUTPUTS + 1;
+    return outputs <= 2 && point >= 3 && (point < 5 || outputs == 1);
+}
 
 /* An odd number of cache lines, so that the positions fall in different sets of the cache. */
 INLINE dim position_bytes(dim bytes) { return (ceil_div(bytes, 64) | 1) * 64; }
@@ -70,14 +100,16 @@ SEPARATE void transform_weights(const int8_t *raw, dim pairs, char *weights, dim
         }
 }
 
-INLINE void transform_tile(const struct view *in, const int8_t *source, dim top, dim left, bool at_edge,
+/* `room` is how many outputs there are from the tile's corner to the edges, or NULL if it lies well inside. */
+INLINE void transform_tile(const struct view *in, const int8_t *source, dim top, dim left, const struct corner *room,
                            short_vec zero, char *inputs, dim stride)
 {
     short_vec halfway[POINTS][POINTS], d[POINTS], v[POINTS];
     for (int i = 0; i < POINTS; i++) {
         UNROLLED (int j = 0; j < POINTS; j++) {
-            const bool inside = !at_edge || (within(top + i, in->height) && within(left + j, in->width));
-            d[j] = inside ? load_shorts(source + pixel_offset(in, top + i, left + j), false) - SIGNED : zero;
+            const dim y = top + (room ? input_for(i, room->top) : i), x = left + (room ? input_for(j, room->left) : j);
+            const bool inside = !room || (within(y, in->height) && within(x, in->width));
+            d[j] = inside ? load_shorts(source + pixel_offset(in, y, x), false) - SIGNED : zero;
         }
         input_transform(d, v);
         UNROLLED (int j = 0; j < POINTS; j++) halfway[j][i] = v[j];
@@ -95,23 +127,34 @@ SEPARATE void transform_inputs(const struct step *step, const struct worker *wor
     const short_vec zero = (short_vec){0} + (int16_t)(step->source.quantization.zero_point - SIGNED);
     const dim stride = block->inputs_stride;
     for (dim tile = 0; tile < block->count; tile++) {
-        const dim top = (block->first + tile) / block->across * OUTPUTS - step->rows.before;
-        const dim left = (block->first + tile) % block->across * OUTPUTS - step->columns.before;
-        const bool inside = top >= 0 && left >= 0 && top + POINTS <= in.height && left + POINTS <= in.width;
+        const struct corner at = corner_of(block, tile), room = {block->height - at.top, block->width - at.left};
+        const dim top = at.top - step->rows.before, left = at.left - step->columns.before;
+        const bool inside = top >= 0 && left >= 0 && top + POINTS <= in.height && left + POINTS <= in.width &&
+                            least(room.top, room.left) > 2;
         for (dim c = 0; c < in.channels; c += SHORTS) {
             char *inputs = (char *)worker->scratch + c / CHUNK * POSITIONS * stride + tile * block->tile_bytes;
             if (inside)
-                transform_tile(&in, source + c, top, left, false, zero, inputs + c % CHUNK * 2, stride);
+                transform_tile(&in, source + c, top, left, NULL, zero, inputs + c % CHUNK * 2, stride);
             else
-                transform_tile(&in, source + c, top, left, true, zero, inputs + c % CHUNK * 2, stride);
+                transform_tile(&in, source + c, top, left, &room, zero, inputs + c % CHUNK * 2, stride);
         }
     }
 }
 
-/* The tiles are split evenly, since a register tile of few rows is slow. */
-SEPARATE void multiply_position(struct tile_product *p, dim tiles, sum_row *products)
+SEPARATE void multiply_position(struct tile_product *p, const struct tile_block *block, dim position, sum_row *products)
 {
-    for (dim parts = ceil_div(tiles, TILE_ROWS); parts > 0; parts--) {
+    const dim down = ceil_div(block->height, OUTPUTS), across = ceil_div(block->width, OUTPUTS);
+    const bool no_last_row = skips(position / POINTS, block->height), no_last_column = skips(position % POINTS, block->width);
+    const dim first = least(most((no_last_column ? down - 1 : 0) - block->first, 0), block->count);
+    const dim end = most(least(down * across - (no_last_row ? across : no_last_column) - block->first, block->count), first);
+    for (dim tile = 0; tile < first; tile++)
+        products[tile][0] = products[tile][1] = (bits_vec){0};
+    for (dim tile = end; tile < block->count; tile++)
+        products[tile][0] = products[tile][1] = (bits_vec){0};
+
+    /* The tiles are split evenly, since a register tile of few rows is slow. */
+    p->inputs += first * p->stride, products += first;
+    for (dim tiles = end - first, parts = ceil_div(tiles, TILE_ROWS); parts > 0; parts--) {
         const dim rows = (uint32_t)tiles / (uint32_t)parts;
         switch (rows) {
 #define ROWS(count) \
@@ -160,24 +203,30 @@ SEPARATE void finish_pooled(const struct finish *f, const sum_row *sums, dim pix
     finish_row(f, values, OUTPUTS / 2, pixels, f->channels, y, x);
 }
 
-INLINE void finish_tile(const struct step *step, const struct finish *f, const sum_row *sums, dim top, dim left)
+INLINE void finish_tile(const struct step *step, const struct finish *f, const struct tile_block *block, dim tile,
+                        sum_row *sums)
 {
-    const dim height = step->target.height, width = step->target.width;
-    for (dim i = 0; !step->pooled && i < least(OUTPUTS, height - top); i++)
-        finish_sums(f, sums + i * OUTPUTS, least(OUTPUTS, width - left), top + i, left);
-    for (dim i = 0; step->pooled && i < least(OUTPUTS / 2, height - top / 2); i++)
-        finish_pooled(f, sums + 2 * i * OUTPUTS, width - left / 2, top / 2 + i, left / 2);
+    const struct corner at = corner_of(block, tile);
+    const dim rows = least(OUTPUTS, block->height - at.top), columns = least(OUTPUTS, block->width - at.left);
+    for (dim i = 0; columns == 2 && i < OUTPUTS; i++)
+        memcpy(sums + i * OUTPUTS + 1, sums + i * OUTPUTS + 3, sizeof *sums);
+    if (rows == 2)
+        memcpy(sums + OUTPUTS, sums + 3 * OUTPUTS, OUTPUTS * sizeof *sums);
+    for (dim i = 0; !step->pooled && i < rows; i++)
+        finish_sums(f, sums + i * OUTPUTS, columns, at.top + i, at.left);
+    for (dim i = 0; step->pooled && i < rows; i += 2)
+        finish_pooled(f, sums + i * OUTPUTS, columns / 2, (at.top + i) / 2, at.left / 2);
 }
 
 static void convolve_integer_winograd(const struct step *step, dim task, struct worker *worker)
 {
     const dim channels = ceil_div(step->source.channels, DEPTH_BYTES / 2) * (DEPTH_BYTES / 2);
     const dim panels = ceil_div(step->target.channels, PANEL), index = task / panels, panel = task % panels;
-    const dim across = ceil_div(step->target.width << step->pooled, OUTPUTS);
-    const dim tiles = across * ceil_div(step->target.height << step->pooled, OUTPUTS), blocks = step->tasks / panels;
+    const dim height = step->target.height << step->pooled, width = step->target.width << step->pooled;
+    const dim tiles = ceil_div(height, OUTPUTS) * ceil_div(width, OUTPUTS), blocks = step->tasks / panels;
     const dim first = tiles * index / blocks, count = tiles * (index + 1) / blocks - first;
     const dim tile_bytes = 2 * least(ceil_div(channels, SHORTS) * SHORTS, CHUNK), no_offset = 0;
-    const struct tile_block block = {first, count, across, tile_bytes, position_bytes(count * tile_bytes),
+    const struct tile_block block = {first, count, height, width, tile_bytes, position_bytes(count * tile_bytes),
                                      position_bytes(count * (dim)sizeof(sum_row))};
     if (worker->held_block != index) {
         transform_inputs(step, worker, &block);
@@ -202,17 +251,15 @@ static void convolve_integer_winograd(const struct step *step, dim task, struct 
         for (dim position = 0; position < POSITIONS; position++) {
             product.inputs = (char *)worker->scratch + (channel / CHUNK * POSITIONS + position) * block.inputs_stride;
             product.weights = weights + position * weights_stride;
-            multiply_position(&product, count, (sum_row *)(products + position * block.products_stride));
+            multiply_position(&product, &block, position, (sum_row *)(products + position * block.products_stride));
         }
         lap(worker, GEMM);
 
-        for (dim tile = 0, y = first / across, x = first % across; tile < count; tile++) {
+        for (dim tile = 0; tile < count; tile++) {
             sum_row *sums = totals + (channels > CHUNK ? tile * OUTPUTS * OUTPUTS : 0);
             transform_outputs(products + tile * (dim)sizeof(sum_row), block.products_stride, channel > 0, sums);
             if (channel + depth == channels)
-                finish_tile(step, &finish, sums, y * OUTPUTS, x * OUTPUTS);
-            if (++x == across)
-                x = 0, y++;
+                finish_tile(step, &finish, &block, tile, sums);
         }
         lap(worker, WINOGRAD_OUTPUT);
     }
