@@ -58,9 +58,9 @@ def im2col_gemm(conv: Convolution, cpu: Target) -> Im2colGemm:
 def dense(conv: Convolution, cpu: Target, stored_bytes: int) -> Algorithm:
     """The cheapest way. `stored_bytes` is what earlier layers' transformed weights already take."""
     if conv.precision != "f32":
-        from .narrow_choice import cheapest
+        from .narrow_choice import byte_stem, cheapest
 
-        return cheapest(conv, cpu, isas(cpu.features, conv.precision)[0])[0]
+        return byte_stem(conv, cpu) or cheapest(conv, cpu, isas(cpu.features, conv.precision)[0])[0]
     if conv.taps != 9:
         return im2col_gemm(conv, cpu)
     costs = _costs(conv, cpu, stored_bytes)

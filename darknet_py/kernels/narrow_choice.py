@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from . import Isa, Target
+from . import Isa, Target, isas
 from .choice import TASKS_PER_THREAD
 from .convolution import Algorithm, Convolution
-from .narrow_convolution import CHUNK, F4, BandGemm, IntegerWinograd
+from .narrow_convolution import CHUNK, F4, BandGemm, ByteStem, IntegerWinograd
 from .views import View, ceil_div, round_up
 
 # Costs are in the time of one float multiply-add, as in choice.py. Those of AVX2 were measured on an AMD
@@ -32,6 +32,11 @@ _WEIGHT_TRANSFORM = 2.5
 _OUTPUT_TRANSFORM = 6
 
 _LEAST_TILES = 36  # in a block, to repay transforming the weights for it
+
+
+def byte_stem(conv: Convolution, cpu: Target) -> ByteStem | None:
+    """Where there is one it is the quickest way, even beside AMX."""
+    return next((ByteStem(isa) for isa in isas(cpu.features, "int8") if ByteStem.suits(conv, isa)), None)
 
 
 def cheapest(conv: Convolution, cpu: Target, isa: Isa) -> tuple[Algorithm, float]:

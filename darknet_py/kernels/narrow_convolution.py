@@ -1,4 +1,4 @@
-"""The int8 and bfloat16 algorithms: src/band_gemm.h and src/integer_winograd.h."""
+"""The int8 and bfloat16 algorithms: src/band_gemm.h, src/byte_stem.h and src/integer_winograd.h."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..quantization import BYTE, MOST_DEPTH, to_bfloat16
 from . import Isa
-from .convolution import VARIANTS, Algorithm, Convolution
+from .convolution import VARIANTS, Algorithm, Convolution, Stem
 from .program import Floats
 from .steps import Kernel, Scratch, require, require_vectors
 from .views import FLOAT, LINE_BYTES, ceil_div, round_up
@@ -43,7 +43,7 @@ class NarrowAlgorithm(Algorithm):
     @property
     def operand_offset(self) -> int:
         """What the kernel takes from each byte of the source."""
-        raise NotImplementedError
+        return self.isa.packing.operand_offset
 
     def arrange(self, weights: NDArray[Any], packed: NDArray[np.uint8]) -> None:
         raise NotImplementedError
@@ -77,10 +77,6 @@ class BandGemm(NarrowAlgorithm):
 
     def __init__(self, isa: Isa, bands: int, streams: bool = False) -> None:
         self.isa, self.bands, self.streams = isa, bands, streams
-
-    @property
-    def operand_offset(self) -> int:
-        return self.isa.packing.operand_offset
 
     def describe(self, conv: Convolution) -> str:
         return f"{self.isa.precision} gemm"
@@ -116,6 +112,42 @@ class BandGemm(NarrowAlgorithm):
         )
         scratch = Scratch(self.band_bytes(conv) + LINE_BYTES)
         return {"tasks": self.bands * self.panels(conv), "streams": self.streams, "scratch": scratch}
+
+
+class ByteStem(NarrowAlgorithm):
+    kernel = Kernel.CONVOLVE_BYTE_STEM
+    can_pool = True
+    _BLOCK = 8  # rows, before pooling
+
+    def __init__(self, isa: Isa) -> None:
+        self.isa = isa
+
+    @staticmethod
+    def suits(conv: Convolution, isa: Isa) -> bool:
+        has_words = conv.source.dtype == BYTE and conv.source.pixel_stride == 4 and not conv.shortcut
+        return (
+            has_words and bool(isa.tile_rows[0]) and Stem.suits(conv.source.channels, conv.rows, conv.columns)
+        )
+
+    def describe(self, conv: Convolution) -> str:
+        return "int8 stem"
+
+    def weights_size(self, conv: Convolution) -> int:
+        return self.panels(conv) * self.panel * conv.taps * 4
+
+    def arrange(self, weights: NDArray[Any], packed: NDArray[np.uint8]) -> None:
+        by_tap = weights.reshape(*weights.shape[:2], -1)
+        panels = _padded(by_tap, (round_up(len(weights), self.panel), 4, by_tap.shape[2]))
+        packed.view(np.int8)[:] = (
+            panels.reshape(-1, self.panel, *panels.shape[1:]).transpose(0, 3, 1, 2).ravel()
+        )
+
+    def _schedule(self, conv: Convolution) -> dict[str, Any]:
+        require(self.suits(conv, self.isa), "the stem cannot do this")
+        (height, width), (size, stride, before, _) = conv.size, conv.rows
+        pitch = (width + self.isa.tile_rows[0]) * stride + size + before
+        scratch = Scratch(4 * ((self._BLOCK - 1) * stride + size) * pitch + LINE_BYTES)
+        return {"tasks": ceil_div(height, self._BLOCK), "block": self._BLOCK, "scratch": scratch}
 
 
 class IntegerWinograd(NarrowAlgorithm):

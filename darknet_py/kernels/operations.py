@@ -109,3 +109,17 @@ def _pixel_blocks(nchw: View, nhwc: View) -> dict[str, Any]:
     require_vectors(nhwc)
     block = round_up(max(_TRANSPOSED_PIXELS, _LEAST_TASK // nhwc.channels), LINE_BYTES // nhwc.dtype.itemsize)
     return {"block": block, "tasks": ceil_div(nhwc.height * nhwc.width, block)}
+
+
+def can_quantize_planes(cpu: Target, target: View) -> bool:
+    """The kernel stores whole pixels, so no other tensor may lie in them."""
+    is_alone = target.start == 0 and target.channels > 2 and target.pixel_stride == 4
+    return is_alone and target.dtype == BYTE and target.width >= cpu.isa.lanes
+
+
+def quantize_planes(cpu: Target, source: View, target: View) -> Step:
+    """From a picture in NCHW."""
+    require(can_quantize_planes(cpu, target) and source.shape == target.shape, "these must be one picture")
+    require(source.is_dense and source.dtype == FLOAT, "the source must be NCHW")
+    block = rows_per_task(cpu, source)
+    return Step(Kernel.QUANTIZE_PLANES, cpu.isa, ceil_div(target.height, block), target, source, block=block)

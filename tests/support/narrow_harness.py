@@ -125,6 +125,18 @@ def winograd_tiles(isa):
             yield Case((9, 2, 4 * tiles), [conv(3)], None, in_winograd_blocks(1), planned)
 
 
+def stems(isa):
+    if isa.tile_rows[0]:
+        planned, filters = has(Kernel.CONVOLVE_BYTE_STEM), around(1, isa.lanes, 2 * isa.lanes, 3 * isa.lanes)
+        for *shape, count, size, stride, padding in mixed(
+            (3, 4), around(8, 16), around(8, 16, 32), filters, (1, 2, 3, 7), (1, 2), (0, 1, 3)
+        ):
+            first = conv(count, size, f"stride={stride} pad=0 padding={padding}")
+            for rest in ([], [HALVE], [HALVE, conv(3, 1)], [conv(3, 1)]):
+                yield Case(tuple(shape), [first, *rest], planned=planned)
+        yield Case((3, 4, 17), [conv(5)], planned=has(Kernel.QUANTIZE_PLANES))
+
+
 def epilogues(isa):
     names = "linear", "relu", "relu6", "leaky", "logistic", "swish", "mish"
     for algorithm, name in product(algorithms(isa), names):
@@ -163,4 +175,4 @@ def chains(isa):
         yield Case(shape, [first, *block, last], [0, 2, 3, 4], algorithm, has(Kernel.DEQUANTIZE))
 
 
-FAMILIES = gemm_tiles, windows, winograd_tiles, epilogues, chains
+FAMILIES = gemm_tiles, windows, winograd_tiles, stems, epilogues, chains

@@ -92,6 +92,13 @@ def _with_kernels(plan: Plan, node: Node, fused: op.FusedOp) -> str | None:
             return None
         case op.ConvOp() as conv:
             return plan_convolution(plan, node, conv, fused)
+        case op.QuantizeOp() if (
+            x in plan.as_nchw
+            and node not in plan.places
+            and operations.can_quantize_planes(cpu, plan.buffer_of(node))
+        ):
+            plan.emit(operations.quantize_planes(cpu, plan.nchw(x), plan.produce(node)))
+            return "to int8"
         case op.QuantizeOp() | op.DequantizeOp():
             plan.emit(operations.convert(cpu, strided(x), plan.produce(node)))
             return "to int8" if node.units else "from int8"

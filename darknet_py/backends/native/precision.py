@@ -8,6 +8,7 @@ from ...kernels.views import View
 from ...ops import as_image
 
 _CONVERSION = 6  # the cost, as in choice.py, of one vector's trip through memory to be quantized
+_LEAST_STEM_WORK = 9 * 16  # taps times filters
 _MARGIN = 0.95  # fewer bits must promise at least this much less time
 
 
@@ -18,12 +19,12 @@ def int8_where_quicker(graph: Graph, cpu: Target) -> Graph:
     can_be_bytes: set[Node] = set()  # at no cost, since a kernel that stores bytes computes them
     for node in graph.nodes:
         x = node.inputs[0]
-        if isinstance(node.op, op.ConvOp):
-            if x is graph.input and Stem.suits(len(x), *node.op.window[:2]):
-                can_be_bytes.add(node)
-            elif node in candidates and _saving(graph, node, cpu, isa) > (x not in can_be_bytes) * _trip(
-                x, cpu
-            ):
+        if isinstance(node.op, op.ConvOp) and x is graph.input and Stem.suits(len(x), *node.op.window[:2]):
+            can_be_bytes.add(node)
+            if node in candidates and _gains_as_a_stem(graph, node, cpu):
+                chosen.add(node)
+        elif node in candidates:
+            if _saving(graph, node, cpu, isa) > (0 if x in can_be_bytes else _trip(x, cpu)):
                 chosen.add(node)
                 can_be_bytes.add(node)
         elif x in can_be_bytes and (
@@ -51,6 +52,14 @@ def narrow_shape(node: Node) -> Convolution | None:
     source, target = (View.nhwc(*as_image(x.shape)) for x in (node.inputs[0], node))
     conv = Convolution(source, target, *node.op.window[:2])
     return conv if narrow_convolution.suits(conv) else None
+
+
+def _gains_as_a_stem(graph: Graph, node: Node, cpu: Target) -> bool:
+    """It must save enough to repay rounding the picture first."""
+    if (conv := narrow_shape(node)) is None or conv.taps * len(node) < _LEAST_STEM_WORK:
+        return False
+    in_bytes = conv._replace(source=View.nhwc(*conv.source.shape, node.inputs[0].quantization))
+    return bool(narrow_choice.byte_stem(in_bytes, cpu)) and not _beside_depthwise(graph, node)
 
 
 def _saving(graph: Graph, node: Node, cpu: Target, isa: Isa) -> float:

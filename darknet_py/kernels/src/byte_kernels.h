@@ -23,6 +23,23 @@ INLINE void convert(const struct step *step, dim task, const struct worker *work
 static void quantize(const struct step *step, dim task, struct worker *worker) { convert(step, task, worker, true); }
 static void dequantize(const struct step *step, dim task, struct worker *worker) { convert(step, task, worker, false); }
 
+/* From up to four planes of floats to pixels of four bytes. A row's last vector overlaps the one before. */
+static void quantize_planes(const struct step *step, dim task, struct worker *worker)
+{
+    const struct view out = step->target;
+    const struct units units = units_of(out.quantization);
+    const float *planes = origin(worker, &step->source);
+    uint8_t *target = start_of(worker, &out);
+    for (dim y = task * step->block; y < least((task + 1) * step->block, out.height); y++)
+        for (dim next = 0; next < out.width; next += LANES) {
+            const dim x = least(next, out.width - LANES);
+            bits_vec pixels = {0};
+            for (dim c = 0; c < out.channels; c++)
+                pixels |= ((bits_vec)quantized(load(planes + (c * out.height + y) * out.width + x), units) & 255) << 8 * c;
+            memcpy(target + pixel_offset(&out, y, x), &pixels, sizeof pixels);
+        }
+}
+
 /* The source is enlarged by the step's strides. */
 static void copy_bytes(const struct step *step, dim task, struct worker *worker)
 {

@@ -25,12 +25,17 @@ INLINE vec load_dequantized(const uint8_t *from, struct units units)
     return unfused(__builtin_convertvector(load_widened(from) - units.zero_point, vec) * units.scale);
 }
 
-/* Store a vector, or as much of it as the `channels` that are left. */
-INLINE void store_quantized(uint8_t *to, vec x, dim channels, struct units units)
+INLINE int_vec quantized(vec x, struct units units)
 {
     const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
     const vec steps = clamp(x * units.inverse, (float)-units.zero_point, (float)(255 - units.zero_point));
-    const int_vec bytes = (int_vec)((bits_vec)(steps + rounder) - (0x4B400000u - (uint32_t)units.zero_point));
+    return (int_vec)((bits_vec)(steps + rounder) - (0x4B400000u - (uint32_t)units.zero_point));
+}
+
+/* Store a vector, or as much of it as the `channels` that are left. */
+INLINE void store_quantized(uint8_t *to, vec x, dim channels, struct units units)
+{
+    const int_vec bytes = quantized(x, units);
     if (__builtin_expect(channels >= LANES, 1)) {
         store_narrowed(to, bytes);
     } else {

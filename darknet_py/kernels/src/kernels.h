@@ -31,6 +31,7 @@ BEGIN_ISA
         [FROM_NCHW] = from_nchw,
         [TO_NCHW] = to_nchw,
         [QUANTIZE] = quantize,
+        [QUANTIZE_PLANES] = quantize_planes,
         [DEQUANTIZE] = dequantize,
         [COPY_BYTES] = copy_bytes,
         [MAX_POOL_BYTES] = max_pool_bytes,

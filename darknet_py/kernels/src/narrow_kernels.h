@@ -4,6 +4,10 @@
 #define HAS_WINOGRAD
 #include "integer_winograd.h"
 #endif
+#if defined(DOT_BYTES) && !defined(OWN_TILES)
+#define HAS_STEM
+#include "byte_stem.h"
+#endif
 
 #include "define_isa.h"
 
@@ -13,9 +17,13 @@ BEGIN_ISA
 #else
     .precision = "int8",
 #endif
-    .tile_rows = {0, TILE_ROWS},
+    .tile_rows[1] = TILE_ROWS,
     .packing = {OPERAND_BYTES, OPERAND_OFFSET, GROUP_BYTES, DEPTH_BYTES},
     .kernels[CONVOLVE_BAND_GEMM] = convolve_band_gemm,
+#if defined(HAS_STEM)
+    .tile_rows[0] = STEM_SUMS,
+    .kernels[CONVOLVE_BYTE_STEM] = convolve_byte_stem,
+#endif
 #if defined(HAS_WINOGRAD)
     .winograd_rows = TILE_ROWS,
     .kernels[CONVOLVE_INTEGER_WINOGRAD] = convolve_integer_winograd,
