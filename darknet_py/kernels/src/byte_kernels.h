@@ -34,8 +34,12 @@ static void quantize_planes(const struct step *step, dim task, struct worker *wo
         for (dim next = 0; next < out.width; next += LANES) {
             const dim x = least(next, out.width - LANES);
             bits_vec pixels = {0};
-            for (dim c = 0; c < out.channels; c++)
-                pixels |= ((bits_vec)quantized(load(planes + (c * out.height + y) * out.width + x), units) & 255) << 8 * c;
+            UNROLLED (int c = 0; c < 4; c++)
+                if (c < out.channels) {
+                    const float *from = planes + (c * out.height + y) * out.width + x;
+                    prefetch_near(address_of(from, 32 * LINE));
+                    pixels |= ((bits_vec)quantized(load(from), units) & 255) << 8 * c;
+                }
             memcpy(target + pixel_offset(&out, y, x), &pixels, sizeof pixels);
         }
 }

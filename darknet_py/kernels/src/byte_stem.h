@@ -35,7 +35,7 @@ INLINE void convolve_two_rows(const struct step *step, const struct finish *f, c
         const char *b = weights;
         for (dim dy = 0; dy < size; dy++)
             for (dim dx = 0; dx < size; dx++, b += sizeof(sum_row)) {
-                const uint32_t *a = band + dy * pitch + x * stride + dx;
+                const uint32_t *a = (const uint32_t *)opaque((uintptr_t)(band + dy * pitch + x * stride + dx));
                 UNROLLED (int r = 0; r < 2; r++)
                     UNROLLED (int i = 0; i < columns; i++)
                         UNROLLED (int v = 0; v < vectors; v++)
