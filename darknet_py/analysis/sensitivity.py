@@ -8,13 +8,15 @@ from .. import kernels
 from ..backends import Backend
 from ..backends.evaluated import EvaluatedBackend
 from ..layers.base import Layer
+from ..layers.convolutional import Convolutional
 from ..layers.heads import Candidates
 from ..layers.model import Model
 from ..ops import Tensor
 
 _TOLERATED = 1e-3  # the sum of the int8 layers' losses
-_NEGLIGIBLE = 0.02  # of that sum
-_FLOAT_SHARES = np.array([0.04, 0.05])  # of the multiply-adds and of the parameters, at most, stay in float32
+_NEGLIGIBLE = 0.5  # of their mean
+_TIME_ALLOWED, _PARAMETERS_ALLOWED = 0.06, 0.1  # for the layers that stay in float32, as shares of the whole
+_WIDE = 64  # filters, and weights in each
 
 
 def answers(backend: Backend, x: Tensor) -> Candidates:
@@ -51,12 +53,21 @@ def all_in_int8(model: Model, threads: int | None) -> Backend:
 
 
 def layers_to_spare(losses: Mapping[Layer, float]) -> set[Layer]:
-    """Those that lose most for their work, until the rest lose little or the allowance is spent."""
-    costs = {layer: np.array([layer.flops, layer.parameter_count]) for layer in losses}
-    allowance, left = _FLOAT_SHARES * sum(costs.values()), sum(losses.values())
-    spared = set()
-    for layer in sorted(losses, key=lambda layer: -losses[layer] / layer.flops):
-        if left > _TOLERATED and losses[layer] > _NEGLIGIBLE * left and (costs[layer] <= allowance).all():
+    """Those that lose most for the time they save, until the rest lose little or an allowance is spent."""
+    time = _TIME_ALLOWED * sum(layer.flops for layer in losses)
+    parameters = _PARAMETERS_ALLOWED * sum(layer.parameter_count for layer in losses)
+    spared, left = set(), sum(losses.values())
+    for layer in sorted(losses, key=lambda layer: -losses[layer] / _time_saved(layer)):
+        matters = left > _TOLERATED and losses[layer] > _NEGLIGIBLE * left / len(losses)
+        if matters and _time_saved(layer) <= time and layer.parameter_count <= parameters:
             spared.add(layer)
-            allowance, left = allowance - costs[layer], left - losses[layer]
+            time, parameters = time - _time_saved(layer), parameters - layer.parameter_count
+            left -= losses[layer]
     return spared
+
+
+def _time_saved(layer: Layer) -> float:
+    """Roughly, in the time of an int8 operation. A narrow product waits on memory at any precision."""
+    m, _, k, _ = layer.gemm_shapes[0]
+    has_winograd = isinstance(layer, Convolutional) and layer.size == 3 and layer.window.strides == (1, 1)
+    return layer.flops * (1 if has_winograd else 3) * min(m, k, _WIDE) / _WIDE

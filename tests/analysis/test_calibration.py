@@ -1,7 +1,5 @@
 """Choosing ranges, rounding weights, and choosing the layers to spare."""
 
-from collections import namedtuple
-
 import numpy as np
 import pytest
 from support.native_cases import conv
@@ -69,8 +67,7 @@ def test_loss_counts_scores_and_the_boxes_that_have_them():
 
 
 def test_the_layers_spared_are_those_that_lose_much_and_cost_little():
-    layer = namedtuple("layer", "name flops parameter_count")
-    cheap, dear, large = layer("cheap", 1, 1), layer("dear", 500, 1), layer("large", 1, 500)
-    sound, bulk = layer("sound", 1, 1), layer("bulk", 500, 500)
-    assert layers_to_spare({cheap: 0.1, dear: 0.2, large: 0.2, sound: 1e-5, bulk: 0.01}) == {cheap}
-    assert layers_to_spare({cheap: 1e-4, bulk: 1e-5}) == set()
+    layers = conv(64, 1), conv(64, 1), conv(64, 5), conv(64, 5), "avgpool", "connected output=2000"
+    cheap, sound, slow, bulk, _, large = model_of((64, 16, 16), layers).layers
+    assert layers_to_spare({cheap: 0.1, sound: 1e-5, slow: 0.2, bulk: 0.01, large: 0.2}) == {cheap}
+    assert layers_to_spare({cheap: 1e-4, slow: 1e-5, bulk: 1e-5, large: 1e-5}) == set()
