@@ -68,6 +68,8 @@ def layers_to_spare(losses: Mapping[Layer, float]) -> set[Layer]:
 
 def _time_saved(layer: Layer) -> float:
     """Roughly, in the time of an int8 operation. A narrow product waits on memory at any precision."""
+    if layer.index == 0:  # a picture's three channels fit one dot product
+        return 3 * layer.flops
     m, _, k, _ = layer.gemm_shapes[0]
     has_winograd = isinstance(layer, Convolutional) and layer.size == 3 and layer.window.strides == (1, 1)
     return layer.flops * (1 if has_winograd else 3) * min(m, k, _WIDE) / _WIDE

@@ -68,6 +68,6 @@ def test_loss_counts_scores_and_the_boxes_that_have_them():
 
 def test_the_layers_spared_are_those_that_lose_much_and_cost_little():
     layers = conv(64, 1), conv(64, 1), conv(64, 5), conv(64, 5), "avgpool", "connected output=2000"
-    cheap, sound, slow, bulk, _, large = model_of((64, 16, 16), layers).layers
+    sound, cheap, slow, bulk, _, large = model_of((64, 16, 16), layers).layers
     assert layers_to_spare({cheap: 0.1, sound: 1e-5, slow: 0.2, bulk: 0.01, large: 0.2}) == {cheap}
     assert layers_to_spare({cheap: 1e-4, slow: 1e-5, bulk: 1e-5, large: 1e-5}) == set()
