@@ -1,7 +1,6 @@
 """Where pjreddie's and AlexeyAB's programs give different results for the same files."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from .errors import DarknetError, suggestion
 
@@ -10,8 +9,7 @@ _T = TypeVar("_T")
 Fit = Literal["stretch", "letterbox", "cover", "square"]  # see `fit_picture`
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     name: str
 
     # Pictures and thresholds

@@ -1,7 +1,6 @@
 """OpenCV 4's `dnn.Net` for Darknet files, which OpenCV 5 no longer reads."""
 
 import copy
-import dataclasses
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -28,7 +27,7 @@ Scalar: TypeAlias = float | Sequence[float]  # one number, or one for each chann
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]  # a file's contents
 
 # Its batch norm has an epsilon that is neither C program's.
-_OPENCV = dataclasses.replace(ALEXEYAB, variance_epsilon=1e-6, shortcut_crops=True)
+_OPENCV = ALEXEYAB._replace(variance_epsilon=1e-6, shortcut_crops=True)
 
 _PREFIXES = {"convolutional": "conv", "connected": "fullyConnected", "maxpool": "pool"}
 _PREFIXES |= {"dropout": "identity", "cost": "identity"}

@@ -69,7 +69,7 @@ class Section:
         return word
 
     def flag(self, key: str) -> bool:
-        return self.integer(key, 0, low=-MAX_INTEGER) != 0
+        return key in self and self.integer(key, 0, low=-MAX_INTEGER) != 0
 
     def integer(self, key: str, default: int, low: int = 1, high: int = MAX_INTEGER) -> int:
         if key not in self:
@@ -96,6 +96,8 @@ class Section:
         return items
 
     def _whole(self, key: str, text: str) -> int:
+        if len(text) < 10 and _INTEGER.fullmatch(text):  # as nearly all are
+            return int(text)
         if re.fullmatch(r"[+-]?\d+\.0*", text):
             text = text.partition(".")[0]
         return int(self._real(key, text, _INTEGER))
@@ -168,6 +170,6 @@ def _add_option(section: Section, line: str, number: int) -> None:
         section.warnings[f"{section.origin}:{number}: '{key}' has no value, so its default applies"] = None
         return
     first = section.options.setdefault(key, option)
-    if "".join(first.value.split()) != "".join(option.value.split()):
+    if first is not option and "".join(first.value.split()) != "".join(option.value.split()):
         message = f"'{key}' is repeated; the first, on line {first.line}, wins"
         section.warnings[f"{section.origin}:{number}: {message}"] = None

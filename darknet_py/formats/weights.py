@@ -4,9 +4,8 @@ import os
 import stat
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +16,7 @@ from .files import PathLike, atomic_write, wrap_os_errors
 VALUE_BYTES = 4
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     major: int
     minor: int
     revision: int

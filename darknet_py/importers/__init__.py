@@ -1,10 +1,9 @@
 """From files to a Model. `loading` is the way in, and each format of named tensors gives it an Archive."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..formats.files import PathLike
 
@@ -17,8 +16,7 @@ if TYPE_CHECKING:  # the command line asks `is_archive` before it has any need o
 _MODULES = {".gguf": "gguf", ".pth": "solov2"}  # by suffix; each has an `open_archive`
 
 
-@dataclass(frozen=True)
-class Archive:
+class Archive(NamedTuple):
     """A file of named tensors, which may describe its network too."""
 
     reader: "Callable[[Model], Callable[[Layer], Parameters]]"  # raises if the tensors do not fit the model
@@ -26,7 +24,7 @@ class Archive:
     names: list[str] | None = None
     dialect: str | None = None
     header: "Header | None" = None  # of the .weights file that it was made from
-    attached: dict[str, str] = field(default_factory=dict)  # the texts of files that the cfg names
+    attached: Mapping[str, str] = {}  # the texts of files that the cfg names
     # The tensor that holds each (layer index, parameter name), in a format that has one for each.
     places: "Callable[[Model], dict[tuple[int, str], TensorInfo]]" = lambda _: {}
     declare_types: "Callable[[Model], None]" = lambda _: None  # which of the model's layers are int8

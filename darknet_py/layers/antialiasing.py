@@ -1,6 +1,6 @@
 """AlexeyAB's `antialiasing`: a layer runs at stride 1, and a fixed blur then takes its stride."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ def read_strides(section: Section) -> tuple[int, int]:
     return down, across
 
 
-@dataclass(frozen=True)
-class Blur:
+class Blur(NamedTuple):
     input_shape: Shape
     window: Window
 

@@ -52,8 +52,7 @@ class GemmShape(NamedTuple):
     count: int = 1  # type: ignore[assignment]
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """Where a layer stands in the network."""
 
     dialect: Dialect

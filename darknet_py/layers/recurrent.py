@@ -1,7 +1,6 @@
 """The layers that carry state from one forward pass to the next. It starts as zeros."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -32,7 +31,7 @@ class Recurrent(Layer):
     def add(self, name: str, kind: type[Layer], input_shape: Shape, **options: object) -> Layer:
         inherited = {key: int(self.section.flag(key)) for key in ("batch_normalize", "dontload")}
         section = self.section.derived(self.section.name, **inherited, **options)
-        part = self.parts[name] = kind(section, replace(self._site, input_shape=input_shape))
+        part = self.parts[name] = kind(section, self._site._replace(input_shape=input_shape))
         part.read_stored = partial(self._parameters_of, name)
         self.specs += [spec._replace(name=f"{name}.{spec.name}") for spec in part.specs]
         return part

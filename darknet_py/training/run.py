@@ -203,7 +203,7 @@ class Run:
             raise self._diverged("a weight", self.iteration)
         model = self._model.resized((self._model.input_shape[2], self._model.input_shape[1]))
         model.bind(self._learner.network.read)
-        return replace(model, header=replace(new_header(model), seen=self.iteration * self.schedule.batch))
+        return replace(model, header=new_header(model)._replace(seen=self.iteration * self.schedule.batch))
 
     def _save(self, label: str | int) -> None:
         save_weights(self.backup.weights(label), self._trained(), {})

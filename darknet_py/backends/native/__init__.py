@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from typing import NamedTuple
 
@@ -29,6 +28,7 @@ from .spans import add_spans
 log = logging.getLogger(__name__)
 
 Narrowing = Callable[[Graph, Target], Graph]  # one of the passes in precision.py
+_THREADED_FROM = 50_000  # parameters in a layer; on fewer, threads only wait for the interpreter
 _Arrays = dict[Buffer, Tensor]  # the caller's
 
 
@@ -89,13 +89,22 @@ class NativeBackend(Backend):
         planned = plan_model(model, outputs, cpu, choose, narrow)
         plan, body, self._results, self._head_inputs, self._states = planned
         self.program = self.program_type(plan.steps, plan.layout(planned.kept), Pool(cpu.threads))
-        with ThreadPoolExecutor(cpu.threads) as loading:
-            list(loading.map(lambda load: load(self.program), plan.loaders))
+        self._load(plan.loaders, cpu.threads)
         self.program.run(range(len(plan.setup)), {})
 
         self._input, *self._recalled = (plan.as_nchw[node] for node in plan.graph.inputs)
         self._whole = _segments(plan.actions, len(plan.setup))
         self._body = _segments(plan.actions[:body], len(plan.setup))
+
+    def _load(self, loaders: Sequence[Callable[[Program], object]], threads: int) -> None:
+        if threads == 1 or self.model.parameter_count < _THREADED_FROM * len(loaders):
+            for load in loaders:
+                load(self.program)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(threads) as loading:
+            list(loading.map(lambda load: load(self.program), loaders))
 
     def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
         pairs = list(zip(self._results, results, strict=True))
