@@ -24,7 +24,7 @@ def add_spans(parent: Span | None, layers: list[Origin], times: NDArray[np.int64
 def _add(parent: Span, layers: list[Origin], times: NDArray[np.floating], now: float) -> None:
     # A thread that missed the run has zeros, and so has a step that was fused into a later one.
     clocks = np.ma.masked_equal(times[:, :, -2:], 0) + (now - times[0, -1, -1])
-    start = float(clocks[0, :, 0].min())
+    start = float(clocks[:, :, 0].min())  # a worker that is woken may begin before the caller does
     ends = clocks[:, :, 1].min(axis=0).filled(0).tolist()  # when the first thread saw that each was over
     stages = times[:, :, : len(STAGES)].mean(axis=0).tolist()
     current = None
