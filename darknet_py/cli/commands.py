@@ -110,7 +110,7 @@ def _show_version(context: click.Context, _option: click.Parameter, wanted: bool
         return
     from .. import kernels
 
-    backend = "reference (NumPy): the C extension is not built"
+    backend = f"reference (NumPy): {kernels.WHY_MISSING}"
     if kernels.available():
         cpu = kernels.host_target()
         backend = f"native, {cpu.isa.name}, {cpu.threads} threads"

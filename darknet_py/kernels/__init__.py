@@ -7,13 +7,16 @@ from typing import NamedTuple
 from ..errors import DarknetError
 from .machine import l2_bytes, usable_cores
 
+MAX_THREADS = 256
+_NEEDS = "an x86-64 Python" if os.name == "nt" else "gcc or clang and Python's headers"  # see setup.py
+WHY_MISSING = f"the C extension was not built (it needs {_NEEDS}); reinstall with pip -v to see why"
+
 try:
     from . import _native
-except ImportError:
+except ImportError as error:
     _native = None  # type: ignore[assignment]
-
-MAX_THREADS = 256
-WHY_MISSING = "the C extension was not built; install gcc or clang and Python's headers, then reinstall"
+    if error.name != __name__:  # which is the package's if there is no such file in it
+        WHY_MISSING = f"the C extension does not load: {error}"
 
 
 class Packing(NamedTuple):
