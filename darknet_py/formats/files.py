@@ -54,7 +54,7 @@ def wrap_os_errors(path: PathLike, action: str = "read") -> Iterator[None]:
 
 def _hint(path: PathLike, error: OSError) -> str:
     if isinstance(error, PermissionError) and os.name == "nt":
-        return "; is it open in another program?"
+        return "; it is a directory" if os.path.isdir(path) else "; is it open in another program?"
     if isinstance(error, FileNotFoundError) and any("\udc80" <= char <= "\udcff" for char in str(path)):
         return "; if the name comes from a list, save that in the UTF-8 encoding"
     return ""

@@ -44,8 +44,17 @@ def is_address(text: str) -> bool:
     return bool(_ADDRESS.match(text))
 
 
+def _with_slashes(path: str) -> str:
+    """Windows takes either separator. Pictures are named with one, so that records suit any system."""
+    return path.replace(os.sep, "/")
+
+
 def expand(path: str) -> list[str]:
     """The pictures meant by a folder, a list file or a glob. Any other path stands for itself."""
+    return [_with_slashes(picture) for picture in _meant_by(path)]
+
+
+def _meant_by(path: str) -> list[str]:
     if os.path.isdir(path):
         with wrap_os_errors(path):
             names = sorted(name for name in os.listdir(path) if not name.startswith("."))
@@ -73,7 +82,8 @@ def _pictures_among(paths: list[str]) -> list[str]:
 
 
 def pictures_below(folder: str) -> list[str]:
-    return _pictures_among(sorted(glob.glob(os.path.join(glob.escape(folder), "**"), recursive=True)))
+    paths = glob.glob(os.path.join(glob.escape(folder), "**"), recursive=True)
+    return _pictures_among(sorted(map(_with_slashes, paths)))
 
 
 def split_lines(text: str) -> list[str]:
@@ -100,7 +110,7 @@ def listed_paths(lines: Iterable[str], origin: PathLike, *referrers: PathLike) -
     for line in filter(None, map(str.strip, lines)):
         if "\0" in line:
             raise not_text(origin)
-        yield resolve(unquoted(line), *referrers)
+        yield _with_slashes(resolve(unquoted(line), *referrers))
 
 
 def unquoted(path: str) -> str:
