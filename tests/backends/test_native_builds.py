@@ -1,4 +1,4 @@
-"""The same cases through other builds of the C: under sanitizers, by clang, and for AArch64."""
+"""The same cases through other builds of the C: under sanitizers, by clang, and for ARM."""
 
 import subprocess
 import sysconfig
@@ -27,6 +27,7 @@ BUILDS = {
     "sanitized": (["gcc", "-O1", "-Wno-psabi", *SANITIZERS], [], AMX_IN_PLAIN_C),
     "clang": (["clang", "-O1"], [], []),
     "aarch64": (["aarch64-linux-gnu-gcc", "-O1", "-static"], ["qemu-aarch64"], []),
+    "armv6": (["arm-linux-gnueabihf-gcc", "-O1", "-static", "-march=armv6+fp", "-marm"], ["qemu-arm"], []),
 }
 
 
@@ -84,6 +85,15 @@ def test_narrow_kernels_match_the_evaluator(build, driver):
 def test_random_graphs_match_reference(build, driver):
     for isa in isas_of(build):
         compare_all((random_graph(seed, isa) for seed in range(40)), isa, partial(ReplayedProgram, driver))
+
+
+@pytest.mark.parametrize("build", ["armv6"])
+def test_the_first_raspberry_pi_needs_no_libatomic_and_has_enough_bits(driver):
+    (floats,), (integers,) = kernels.isas(), kernels.isas(None, "int8")
+    replayed = partial(ReplayedProgram, driver)
+    compare_all((random_graph(seed, floats) for seed in range(20)), floats, replayed)
+    cases = [case for family in narrow_harness.FAMILIES for case in family(integers)]
+    narrow_harness.compare_all(cases[::10], integers, replayed)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])

@@ -59,7 +59,7 @@ static void serve(dim count)
 {
     enum { ALIGNED_BLOCK = 2 }; /* a run's scratch, which kernels may count on starting a cache line */
     void *blocks[count];
-    size_t lengths[count];
+    uint64_t lengths[count];
     for (dim index = 0; index < count; index++) {
         receive(&lengths[index], sizeof *lengths);
         if (posix_memalign(&blocks[index], index == ALIGNED_BLOCK ? 64 : sizeof(void *), lengths[index]))
