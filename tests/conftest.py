@@ -36,7 +36,7 @@ def tool():
     """Look up a system program, or skip."""
 
     def find(name):
-        return shutil.which(name) or pytest.skip(f"needs {name}")
+        return shutil.which(os.path.normpath(name)) or pytest.skip(f"needs {name}")
 
     return find
 

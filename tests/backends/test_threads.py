@@ -20,10 +20,8 @@ from darknet_py import kernels, load_network
 
 TASKS, SHAPE = Path("/proc/self/task"), (3, 48, 48)
 
-pytestmark = [
-    pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING),
-    pytest.mark.skipif(not TASKS.is_dir(), reason="needs Linux's /proc"),
-]
+pytestmark = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and libm")
 
 
 @pytest.fixture
@@ -76,6 +74,7 @@ def sleeps(workers):
     return {worker: int(status(worker)["voluntary_ctxt_switches"]) for worker in workers}
 
 
+@needs_linux
 def test_idle_workers_sleep_until_the_next_pass(cfg):
     network, workers = with_workers(cfg, 3)
 
@@ -90,6 +89,7 @@ def test_idle_workers_sleep_until_the_next_pass(cfg):
     assert eventually(lambda: all(count > idle[worker] for worker, count in sleeps(workers).items()))
 
 
+@needs_linux
 @pytest.mark.parametrize("threads", [None, 1, 4])
 @pytest.mark.parametrize("asleep", [False, True])
 def test_workers_end_when_their_network_is_freed(cfg, threads, asleep):
@@ -100,6 +100,7 @@ def test_workers_end_when_their_network_is_freed(cfg, threads, asleep):
     assert eventually(lambda: not any(worker.exists() for worker in workers))
 
 
+@needs_linux
 def test_workers_leave_ctrl_c_to_python(cfg):
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     _network, (worker,) = with_workers(cfg, 2)
@@ -165,6 +166,7 @@ print(all(results), is_right())
 """
 
 
+@needs_linux
 @pytest.mark.parametrize("state", ["idle", "busy"])
 def test_a_network_survives_fork(cfg, state):
     """A busy thread is nearly always inside C when another holds the GIL, and so when that one forks."""
@@ -188,6 +190,7 @@ def test_denormals_are_flushed_in_a_pass_and_not_after_it(identity):
     assert ((tiny * np.float32(2)).view(np.int32) == 2000).all()
 
 
+@needs_linux
 def test_the_callers_rounding_mode_is_kept(identity):
     libm = ctypes.CDLL("libm.so.6")
     upward = {"x86_64": 0x800, "aarch64": 0x400000}.get(platform.machine()) or pytest.skip("needs FE_UPWARD")

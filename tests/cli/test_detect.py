@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import signal
 import tracemalloc
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from support import spots
 from support.command_line import darknet, process
 from support.spots import BLUE, GREEN, RED, YELLOW, write_picture
+from support.system import link, needs_posix
 
 MODEL = "spots.cfg", "spots.weights"
 
@@ -56,7 +58,7 @@ def summary(path="found.json"):
 )
 def test_the_text_is_the_c_programs(shared, backend, recorded, line):
     for path in [shared / "images/dog.jpg", *shared.glob("models/*-tiny.*")]:
-        Path(path.name).symlink_to(path)
+        shutil.copyfile(path, path.name)
     run = darknet(*line.split(), "-backend", backend)
     assert timeless(run.out) == timeless((shared / f"expected/{recorded}.stdout").read_text())
     table = (shared / f"expected/{recorded}.stderr").read_text().splitlines()
@@ -168,6 +170,7 @@ def test_no_pictures_at_all_is_an_error():
     assert "no pictures in empty" in detect("empty", status=1).err
 
 
+@needs_posix("quotes in file names")
 def test_an_awkward_file_name_stays_text():
     name = write_picture('="犬", \udcff.png', (0, 0, RED))
     for suffix in ("json", "csv"):
@@ -177,6 +180,7 @@ def test_an_awkward_file_name_stays_text():
     assert row["filename"].startswith('\'="犬", ')
 
 
+@needs_posix("names that differ only in case")
 def test_drawn_pictures_never_share_a_name():
     for name in ("x/a.png", "x/A.png", "x/a-2.png", "x/a.pgm"):
         write_picture(name)
@@ -205,7 +209,7 @@ def test_drawn_pictures_never_replace_an_input(args):
 )
 def test_no_other_output_replaces_an_input(args, stdin):
     write_picture("predictions.jpg")
-    os.symlink("spots.weights", "link.csv")
+    link("spots.weights", "link.csv")
     before = {path: Path(path).read_bytes() for path in files_in(".")}
     assert "also an input" in detect(*args.split(), stdin=stdin, status=1).err
     assert {path: Path(path).read_bytes() for path in files_in(".")} == before
@@ -256,7 +260,7 @@ def test_a_list_is_the_same_on_standard_input_as_by_name():
 
 def test_two_pictures_cannot_share_a_label_file():
     write_picture("set/a.webp")
-    assert "set/a.txt" in detect("set", "-save_labels", "-overwrite", status=1).err
+    assert str(Path("set/a.txt")) in detect("set", "-save_labels", "-overwrite", status=1).err
     assert Path("set/a.txt").read_text().startswith("0 ")
 
 
@@ -279,19 +283,18 @@ def test_a_program_can_send_one_path_at_a_time():
             assert os.path.exists(f"drawn/{name}.png")
 
 
-@pytest.mark.parametrize(
-    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
-)
+@needs_posix("signals")
+@pytest.mark.parametrize(("sent", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_stopped_run_leaves_valid_records(sent, status):
     Path("list.txt").write_text("set/a.png\n" * 20_000)
     with process("detect", *MODEL, "list.txt", "-out", "found.json", "-outdir", "drawn") as child:
         for _ in range(3 * 20):
             child.stdout.readline()
-        child.send_signal(sent)
+        child.send_signal(signal.Signals[sent])
         assert "Traceback" not in child.communicate()[1]
         assert child.returncode == status
     assert 20 <= len(summary()) < 20_000
-    if sent != signal.SIGKILL:
+    if sent != "SIGKILL":
         assert all(cv2.imread(f"drawn/{name}") is not None for name in files_in("drawn"))
 
 

@@ -5,6 +5,7 @@ import http.server
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -15,6 +16,7 @@ import cv2
 import pytest
 from support import spots
 from support.command_line import darknet
+from support.system import NOT_FOUND
 
 from darknet_py.cli import detector_demo
 from darknet_py.vision.video import Video
@@ -98,17 +100,17 @@ def test_ctrl_c_leaves_a_video_that_plays(monkeypatch):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        ("gone.mp4", "gone.mp4: No such file"),
+        ("gone.mp4", f"gone.mp4: {NOT_FOUND}"),
         ("spots.names", "not a video"),
         ("film.avi -out_filename film.avi", "also an input"),
         ("film.avi -json_file_output spots.names", "also an input"),
         ("film.avi -out_filename out.xyz", "end a video's name in"),
-        ("film.avi -out_filename gone/out.mp4", "gone/out.mp4: No such file"),
+        ("film.avi -out_filename gone/out.mp4", f"gone/out.mp4: {NOT_FOUND}"),
     ],
 )
 def test_faults(args, message):
     before = sorted(os.listdir())
-    assert message in demo(*args.split(), status=1).err
+    assert re.search(message, demo(*args.split(), status=1).err)
     assert sorted(os.listdir()) == before
 
 

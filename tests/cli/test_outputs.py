@@ -12,6 +12,7 @@ import pytest
 from support import spots
 from support.command_line import darknet, process
 from support.spots import BLUE, GREEN, RED, write_picture
+from support.system import link, needs_posix
 
 from darknet_py.cli.signals import Stopped, stopping_on_signals, uninterrupted
 
@@ -81,7 +82,7 @@ def test_every_command_keeps_the_rule(line, name):
 
 @pytest.mark.parametrize("given", ["list.txt", "set", "set/*.png", "-"])
 def test_a_picture_is_an_input_however_it_was_named(given):
-    os.symlink("set/a.png", "out.json")
+    link("set/a.png", "out.json")
     before = contents()
     assert "also an input" in run(f"detect {MODEL} {given} -out out.json", 1, stdin="set/a.png").err
     assert contents() == before
@@ -167,7 +168,8 @@ def test_a_full_disk_stops_the_run_and_the_records_vouch_for_what_is_there(monke
     assert not list(Path("drawn").glob(".*"))
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@needs_posix("signals")
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_keeps_the_video_so_far(sent):
     spots.write_video("long.avi", 3000)
     before = set(os.listdir())
@@ -175,9 +177,9 @@ def test_a_signal_keeps_the_video_so_far(sent):
     with process(*line.split()) as child:
         for _ in range(100):
             child.stdout.readline()
-        child.send_signal(sent)
+        child.send_signal(signal.Signals[sent])
         assert "Traceback" not in child.communicate()[1]
-    assert child.returncode == 128 + sent
+    assert child.returncode == 128 + signal.Signals[sent]
     assert set(os.listdir()) - before == {"out.mp4", "found.json"}
     assert 20 <= len(spots.read_video("out.mp4")) == len(json.loads(Path("found.json").read_text())) < 3000
 

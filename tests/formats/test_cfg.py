@@ -1,5 +1,6 @@
 """cfg files as people save them, faulty ones, and those past a limit."""
 
+import os
 import re
 import tracemalloc
 from pathlib import Path
@@ -53,7 +54,7 @@ def refusal(folder, cfg, **options):
     """The message, with the file's folder left out."""
     with pytest.raises(DarknetError) as caught:
         load_network(write(folder, cfg, b"")[0], seed=0, **options)
-    return str(caught.value).replace(f"{folder}/", "")
+    return str(caught.value).replace(f"{folder}{os.sep}", "")
 
 
 ORDINARY = {
@@ -117,7 +118,7 @@ def test_a_doubtful_line_is_read_as_in_c_with_a_warning(tmp_path, caplog, old, n
     expected = boxes(tmp_path, CLEAN)
     caplog.clear()
     assert boxes(tmp_path, edited(old, new)) == expected
-    assert caplog.messages == [f"{tmp_path}/net.cfg{warning}"]
+    assert caplog.messages == [f"{tmp_path / 'net.cfg'}{warning}"]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +192,7 @@ def test_a_fault_is_reported_with_its_line_and_remedy(tmp_path, old, new, line, 
 def test_files_that_are_not_cfgs(tmp_path):
     assert "save it as UTF-8" in refusal(tmp_path, CLEAN.encode("utf-16"))
     cfg, weights = write(tmp_path, CLEAN, WEIGHTS)
-    for first, words in (weights, "give the cfg first"), (tmp_path, "Is a directory"), ("no.cfg", "No such"):
+    for first, words in (weights, "give the cfg first"), (tmp_path, "s a directory"), ("no.cfg", "No such"):
         with pytest.raises(DarknetError, match=words):
             load_network(first, cfg)
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from support.system import needs_posix
 
 from darknet_py.formats.records import Found, Frame, FrameWriter, Framing, RecordWriter
 
@@ -62,6 +63,7 @@ def test_csv_text_stays_text(tmp_path, text, cell):
     assert row["filename"] == row["name"] == cell
 
 
+@needs_posix("named pipes")
 def test_json_can_go_down_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe.json")
     with ThreadPoolExecutor() as pool:
@@ -70,6 +72,7 @@ def test_json_can_go_down_a_pipe(tmp_path):
     assert [each["frame_id"] for each in json.loads(received.result())] == [1, 2]
 
 
+@needs_posix("a limit on file size")
 @pytest.mark.parametrize("room", [0, 500])
 def test_a_file_that_can_grow_no_more_keeps_its_whole_frames(tmp_path, room):
     script = f"""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.formulas import convolution
 from support.networks import assert_close, cfg_text, load, run, uniform, weights_bytes, write
+from support.system import NOT_FOUND, needs_posix
 
 from darknet_py import DarknetError, load_network
 from darknet_py.formats.files import atomic_write
@@ -84,7 +85,7 @@ def test_files_that_are_not_weights(tmp_path):
     for weights, words in [
         (empty, "has 0 bytes"),
         (tmp_path, "is a folder"),
-        (tmp_path / "mine.weights", "cannot read .*mine.weights: No such file"),
+        (tmp_path / "mine.weights", f"cannot read .*mine.weights: {NOT_FOUND}"),
         (tmp_path / "yolov4.weights", "darknet pull yolov4"),
         (None, "give a weights file, or a seed"),
     ]:
@@ -106,7 +107,7 @@ def test_dontloadscales_leaves_batch_norm_doing_nothing(tmp_path, backend, caplo
     x, biases, weights = draw(3, 2, 2), draw(2), draw(2, 3, 1, 1)
     network = load(tmp_path, x.shape, layer, [biases, weights], backend=backend)
     assert_close(run(network, x), convolution(x, weights, biases))
-    assert caplog.messages == [f"{tmp_path}/net.cfg:5: the cfg leaves parameters of layer 0 unloaded"]
+    assert caplog.messages == [f"{tmp_path / 'net.cfg'}:5: the cfg leaves parameters of layer 0 unloaded"]
 
 
 def test_a_batchnorm_layer_reads_its_scales_despite_dontloadscales(tmp_path):
@@ -142,6 +143,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert (list(tmp_path.iterdir()), old.read_text()) == ([old], "kept")
 
 
+@needs_posix("links and named pipes")
 def test_a_link_or_a_pipe_is_written_through_not_replaced(tmp_path):
     (link := tmp_path / "link").symlink_to("real")
     os.mkfifo(pipe := tmp_path / "pipe")

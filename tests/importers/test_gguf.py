@@ -133,7 +133,7 @@ def test_names_cfg_and_size_travel(tmp_path):
     cfg, weights = spots.write_model(tmp_path)
     text = "# café\r\n" + cfg.read_text().replace("\n", "\r\n")
     cfg.write_bytes(text.encode())
-    (tmp_path / "other.names").write_text('红\n"green", ish\nblå\n', encoding="utf-8")
+    (tmp_path / "other.names").write_text('红\n"green", ish\nblå\n', "utf-8", newline="\n")
     convert(cfg, weights, tmp_path / "one.gguf", "-names", tmp_path / "other.names", "-size", "64x32")
     run = convert(tmp_path / "one.gguf", tmp_path / "back.weights")
     assert [Path(line).name for line in run.out.splitlines()] == ["back.weights", "back.cfg", "back.names"]

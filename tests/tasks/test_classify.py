@@ -13,6 +13,7 @@ import pytest
 from support import spots
 from support.command_line import darknet
 from support.spots import BLUE, GREEN, RED
+from support.system import needs_posix
 from support.tiny_models import COLOURS, write_colour_classifier, write_tree_classifier, write_weights
 
 from darknet_py import Classifier, DarknetError, Detector, evaluate, load_network
@@ -145,6 +146,7 @@ def test_evaluate_gives_a_classifiers_accuracy():
     assert evaluate("colour.data", *MODEL, top=1)["top_k"] == 0.5
 
 
+@needs_posix("links")
 def test_a_label_in_the_sets_folder_is_not_a_pictures(tmp_path, monkeypatch):
     Path("valid.txt").write_text("set/blue.png\n")
     (tmp_path / "elsewhere").mkdir()

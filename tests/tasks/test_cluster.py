@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from support import spots
 from support.command_line import darknet
+from support.system import needs_posix
 
 from darknet_py.cli import batch_job
 
@@ -54,7 +55,7 @@ def test_coco64_survives_a_killed_worker_and_a_corrupt_picture(shared, client, m
 
     client.wait_for_workers(2)
     victim = min(client.run(os.getpid).values())
-    after_each_picture(monkeypatch, lambda done: done == 9 and os.kill(victim, signal.SIGKILL))
+    after_each_picture(monkeypatch, lambda done: done == 9 and psutil.Process(victim).kill())
     run = darknet(*line, "-out", "spread.json", "-cluster", client.scheduler.address)
     assert (run.status, run.err.count("error:"), run.err.count("000000000500.jpg")) == (1, 1, 1)
     assert not psutil.pid_exists(victim)
@@ -115,6 +116,7 @@ def test_a_local_cluster_listens_only_on_loopback_and_ends_with_the_run(monkeypa
     assert not [each for each in started if each.is_running() and "spawn_main" in " ".join(each.cmdline())]
 
 
+@needs_posix("signals")
 def test_ctrl_c_ends_a_local_cluster_quietly():
     line = [
         sys.executable,
@@ -136,6 +138,7 @@ def test_ctrl_c_ends_a_local_cluster_quietly():
     assert 0 < len(json.loads(Path("found.json").read_text())) < 10_000
 
 
+@needs_posix("named pipes")
 def test_a_chunk_that_dask_gives_up_on_is_reported(client):
     def allow(failures, dask_scheduler):
         dask_scheduler.allowed_failures = failures
@@ -147,7 +150,7 @@ def test_a_chunk_that_dask_gives_up_on_is_reported(client):
     def kill_the_reader():
         with open("stuck.png", "wb"):
             for victim in victims:
-                os.kill(victim, signal.SIGKILL)
+                psutil.Process(victim).kill()
 
     client.run_on_scheduler(allow, 0)
     threading.Thread(target=kill_the_reader, daemon=True).start()

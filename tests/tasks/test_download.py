@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -69,7 +70,7 @@ def server(monkeypatch):
 
 def test_saves_the_file_and_prints_its_path(tmp_path):
     run = darknet("pull", "toy", "-outdir", "my models/new")
-    assert (run.status, run.out) == (0, "my models/new/toy.weights\n")
+    assert (run.status, run.out) == (0, os.path.normpath("my models/new/toy.weights\n"))
     assert [path.read_bytes() for path in (tmp_path / "my models/new").iterdir()] == [BODY]
 
 

@@ -10,6 +10,7 @@ import pytest
 from support import spots
 from support.command_line import darknet
 from support.spots import BLUE, GREEN, RED
+from support.system import needs_posix
 
 from darknet_py import DarknetError, Detections, evaluate, load_network
 from darknet_py.formats.labels import Truths, read_labels
@@ -277,6 +278,7 @@ def sure(entries):
     return [entry for entry in entries if entry["score"] > 0.9]
 
 
+@needs_posix("quotes in file names")
 def test_coco_ids_of_a_custom_set(labelled):
     add_line("set.data", "eval=coco")
     darknet("detector", "valid", *MODEL)
