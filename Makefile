@@ -8,10 +8,11 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # OpenCV 4 has the Darknet importer that version 5 dropped, and the two cannot share an environment.
 OPENCV4 := .venv-opencv4
 PEERS := .venv-bench
+BUILDER := .venv-wheels
 
 PACKAGE_SOURCES := setup.cfg setup.py pyproject.toml $(wildcard darknet_py/kernels/src/*)
 
-.PHONY: demo yolov3 test lint bench install clean
+.PHONY: demo yolov3 test lint bench wheels check-wheels install clean
 
 demo: install
 	$(BIN)/darknet detect cfg/qr.cfg data/qr.weights data/qr.jpg
@@ -30,15 +31,21 @@ lint: $(VENV)/.test-tools
 bench: install $(PEERS)/.installed
 	PYTHONPATH="$(CURDIR)" $(PEERS)/bin/python scripts/bench.py $(ARGS)
 
+wheels: $(BUILDER)/.installed
+	$(BUILDER)/bin/python scripts/make_wheels.py
+
+check-wheels: wheels $(VENV)/.test-tools
+	$(BIN)/python -m pytest tests/wheels/check_wheels.py $(ARGS)
+
 install: $(VENV)/.installed
 
 clean:
-	rm -rf $(VENV) $(OPENCV4) $(PEERS) build dist *.egg-info darknet_py/kernels/*.so
+	rm -rf $(VENV) $(OPENCV4) $(PEERS) $(BUILDER) build dist *.egg-info darknet_py/kernels/*.so
 
 yolov3.weights: | install
 	$(BIN)/darknet pull yolov3
 
-$(BIN)/python $(OPENCV4)/bin/python $(PEERS)/bin/python:
+$(BIN)/python $(OPENCV4)/bin/python $(PEERS)/bin/python $(BUILDER)/bin/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
 
 # An editable install compiles the extension in place. The old one goes first, so that it cannot
@@ -63,4 +70,9 @@ $(OPENCV4)/.installed: | $(OPENCV4)/bin/python
 $(PEERS)/.installed: | $(PEERS)/bin/python
 	$(PEERS)/bin/python $(PIP_INSTALL) click tqdm onnx onnxruntime openvino 'opencv-python-headless<5'
 	$(PEERS)/bin/python $(PIP_INSTALL) --no-deps ncnn
+	touch $@
+
+# The zig is the one that pyproject.toml names for Windows.
+$(BUILDER)/.installed: pyproject.toml | $(BUILDER)/bin/python
+	$(BUILDER)/bin/python $(PIP_INSTALL) 'build>=1.6' 'setuptools>=70.1' $$(grep -o 'ziglang==[0-9.]*' $<)
 	touch $@
