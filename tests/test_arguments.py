@@ -51,6 +51,7 @@ def calls():
         (detector.stream, {"sources": picture}),
         (detector.network.forward, {"x": blob}),
         (found.save, {"path": "drawn.png"}),
+        (found.draw, {}),
         (found.to_json, {}),
         (found.__getitem__, {"index": 0}),
         (compat.load_net, MODEL),

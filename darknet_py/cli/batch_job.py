@@ -19,8 +19,24 @@ from .signals import uninterrupted
 
 if TYPE_CHECKING:
     from ..tasks.detections import Detections
+    from ..vision.drawing import Style
 
-font_option = declare.option("-font FILE", declare.PATH, "TrueType font, for labels in any script.")
+_style_flags = declare.stacked(
+    declare.option("-font FILE", declare.PATH, "TrueType font, for labels in any script."),
+    declare.option("-line_width N", click.IntRange(1, 1000), "In pixels.  [default: to suit each box]"),
+    declare.flag("-hide_labels", "Draw the boxes alone."),
+)
+
+
+def _style(font: str | None, line_width: int | None, hide_labels: bool) -> "Style":
+    from ..vision.drawing import Style
+    from ..vision.fonts import load_font
+
+    load_font(font)  # a bad one fails before any work is done
+    return Style(font, line_width, not hide_labels)
+
+
+style_options = declare.gathered("style", _style, _style_flags)
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,8 @@ class Outputs:
     overwrite: bool
     resume: bool
     font: str | None
+    line_width: int | None
+    hide_labels: bool
 
     @property
     def records(self) -> str | None:
@@ -57,7 +75,7 @@ output_options = declare.gathered(
     declare.flag("-save_labels", "Write a label file for each picture that has none."),
     declare.flag("-overwrite", "Replace label files, and files of the same name in -outdir and -crops."),
     declare.flag("-resume", "Skip the pictures that -out already records, and add to it."),
-    font_option,
+    _style_flags,
 )
 
 
@@ -66,12 +84,11 @@ class BatchJob(PictureRun):
 
     def __init__(self, arguments: Sequence[str], outputs: Outputs) -> None:
         from ..tasks import saving
-        from ..vision.fonts import load_font
 
         super().__init__(arguments, may_prompt=outputs.out != "-")
         self._outputs = outputs
         self._check_flags()
-        load_font(outputs.font)
+        self._style = _style(outputs.font, outputs.line_width, outputs.hide_labels)
         several = self.paths is not None and self.paths != list(arguments[:1])  # even a folder of one
         unasked = None if several or outputs.outdir or self.has_video else "predictions.jpg"
         self._drawn = outputs.drawn or unasked
@@ -83,7 +100,7 @@ class BatchJob(PictureRun):
         self._outdir = saving.Folder(outputs.outdir, replacing) if outputs.outdir else None
         self._crops = saving.Folder(outputs.crops, replacing) if outputs.crops else None
         self._labels = saving.Labels(outputs.overwrite) if outputs.save_labels else None
-        self._videos = saving.DrawnVideos(self._video_name, outputs.font)
+        self._videos = saving.DrawnVideos(self._video_name, self._style)
         self._background = saving.Background(self.fail)
 
     def _check_flags(self) -> None:
@@ -158,9 +175,7 @@ class BatchJob(PictureRun):
         if found.time is not None and (self._outdir or self._outputs.drawn):
             self._videos.add(found)
         elif self._outdir:
-            self._background.submit(
-                save_drawn, found, drawn := self._outdir.for_drawing(path), self._outputs.font
-            )
+            self._background.submit(save_drawn, found, drawn := self._outdir.for_drawing(path), self._style)
         if self._crops and len(found):
             stem = Path(path).stem + f"_{found.frame_id:08d}" * (found.time is not None)
             self._background.submit(save_crops, found, self._crops.for_crops(stem, found.names))
@@ -169,7 +184,7 @@ class BatchJob(PictureRun):
 
     def _save_named(self, found: "Detections") -> None:
         if self._drawn and found.time is None:
-            found.save(self._drawn, self._outputs.font)
+            found.save(self._drawn, *self._style)
 
     def _video_name(self, source: str) -> Path:
         return self._outdir.for_video(source) if self._outdir else Path(str(self._outputs.drawn))

@@ -12,13 +12,14 @@ from ..formats.records import FrameWriter
 from ..importers.names import names_file_of
 from . import declare
 from .arguments import Files, Keywords, split_data, split_model, starts_with_data
-from .batch_job import font_option
+from .batch_job import style_options
 from .console import echo, log, output_named
 from .detecting import detector_options, ext_output_option, load_detector, object_lines
 from .runner import Run
 from .signals import uninterrupted
 
 if TYPE_CHECKING:
+    from ..vision.drawing import Style
     from ..vision.pictures import Picture
 
 
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 @declare.flag("-dontdraw_bbox", "Show and save the frames without boxes.")
 @declare.flag("-benchmark", "Open no window, and print only the frame rate.")
 @declare.option("-time_limit_sec S", click.FloatRange(min=0), "Stop after this; 0 for never.", default=0)
-@font_option
+@style_options
 @declare.batch_option
 @declare.network_options
 def command(
@@ -53,7 +54,7 @@ def command(
     dontdraw_bbox: bool,
     benchmark: bool,
     time_limit_sec: float,
-    font: str | None,
+    style: "Style",
     batch: int,
 ) -> None:
     """Find objects in a video file, a stream's URL or, with no VIDEO, a camera.
@@ -70,7 +71,6 @@ def command(
     from ..tasks.saving import Background
     from ..tasks.sources import frames_of, stamped
     from ..vision import display
-    from ..vision.fonts import load_font
     from ..vision.recording import Recording
     from ..vision.video import Video
 
@@ -86,7 +86,6 @@ def command(
     if out_filename and os.path.realpath(out_filename) == os.path.realpath(json_file_output or "."):
         raise click.UsageError(f"{out_filename} cannot hold both the video and the records")
     settings["names"] = settings["names"] or (data and names_file_of(data))
-    load_font(font)
     detector = load_detector(cfg, weights, settings, options)
 
     with Run() as run:
@@ -109,7 +108,7 @@ def command(
         started = last = perf_counter()
         for found in run.each(results, video.length, "frame"):
             if recording or prefix or show:
-                drawn = (found[:0] if dontdraw_bbox else found).draw(font)
+                drawn = (found[:0] if dontdraw_bbox else found).draw(*style)
             with uninterrupted():
                 if records:
                     records.write(frame_of(found)._replace(filename=None))

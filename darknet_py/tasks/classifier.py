@@ -18,7 +18,7 @@ from ..importers.purpose import purpose_of
 from ..layers.softmax import Softmax
 from ..network import Network, as_network, model_of
 from ..ops.softmax import path_products
-from ..vision.drawing import draw_boxes
+from ..vision.drawing import Style, draw_boxes
 from ..vision.pictures import Picture, Source
 from .pipeline import PictureTask, Prepared, prepared, stacked_inputs
 from .results import PictureResult
@@ -61,9 +61,9 @@ class Classification(PictureResult):
         rows = zip(self.class_id.tolist(), self.names, self.confidence.tolist(), strict=True)
         return [{"class_id": at, "name": name, "confidence": score} for at, name, score in rows]
 
-    def _paint(self, canvas: Picture, font: PathLike | None) -> None:
+    def _paint(self, canvas: Picture, style: Style) -> None:
         whole = np.tile(np.array([0, 0, *canvas.shape[1::-1]], np.float32), (len(self), 1))
-        draw_boxes(canvas, whole, self.class_id, self.confidence, self.class_names, font)
+        draw_boxes(canvas, whole, self.class_id, self.confidence, self.class_names, style)
 
 
 class Classifier(PictureTask[Classification]):

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError, import_extra, is_whole
-from ..formats.files import PathLike
 from ..formats.records import Found, Frame, frame_json, rows_of
 from ..vision.boxes import Boxes, corners, pixel_bounds
-from ..vision.drawing import draw_boxes
+from ..vision.drawing import Style, draw_boxes
 from ..vision.pictures import Picture
 from .results import PictureResult
 
@@ -66,8 +65,8 @@ class Detections(PictureResult):
             data={"class_name": np.array(self.names, str)},
         )
 
-    def _paint(self, canvas: Picture, font: PathLike | None) -> None:
-        draw_boxes(canvas, self.xyxy, self.class_id, self.confidence, self.class_names, font)
+    def _paint(self, canvas: Picture, style: Style) -> None:
+        draw_boxes(canvas, self.xyxy, self.class_id, self.confidence, self.class_names, style)
 
     def _extras(self, row: int) -> dict[str, Any]:
         """What a subclass adds to a row's JSON object. The numbers among them also go into CSV."""

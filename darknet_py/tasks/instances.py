@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.files import PathLike
-from ..vision.drawing import class_colour
+from ..vision.drawing import Style, class_colour
 from ..vision.pictures import Picture
 from .detections import Detections
 
@@ -38,10 +37,10 @@ class Instances(Detections):
         """Left, top, right and bottom, in whole pixels."""
         return np.array([mask.bounds for mask in self._cropped], np.float32).reshape(-1, 4)
 
-    def _paint(self, canvas: Picture, font: PathLike | None) -> None:
+    def _paint(self, canvas: Picture, style: Style) -> None:
         for row in np.argsort(self.confidence, kind="stable"):
             self._cropped[row].paint(canvas, class_colour(int(self.class_id[row])))
-        super()._paint(canvas, font)
+        super()._paint(canvas, style)
 
     def _extras(self, row: int) -> dict[str, Any]:
         mask = self._cropped[row]

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import CallError, DarknetError
+from ..errors import CallError, DarknetError, checked_call, checked_switch, is_whole
 from ..formats.files import PathLike, refuse_to_replace
 from ..timing import span
+from ..vision.drawing import Style
 from ..vision.pictures import Picture, as_picture, encode, save_picture
 
 Self = TypeVar("Self", bound="PictureResult")
@@ -64,17 +65,25 @@ class PictureResult:
         more = [f"and {len(self) - 8} more"] * (len(self) > 8)
         return f"<{type(self).__name__}: {', '.join(rows + more) or 'none'}>"
 
-    def draw(self, font: PathLike | None = None) -> Picture:
+    @checked_call
+    def draw(
+        self, font: PathLike | None = None, line_width: int | None = None, labels: bool = True
+    ) -> Picture:
         """A BGR copy of the picture with the rows drawn on it. `font` is a TrueType file, for any script."""
+        if not (line_width is None or is_whole(line_width, 1)):
+            raise DarknetError(f"line_width must be a whole number of pixels above 0, not {line_width!r}")
         with span("draw_detections"):
             canvas = self._picture().copy()
-            self._paint(canvas, font)
+            self._paint(canvas, Style(font, line_width, checked_switch("labels", labels)))
         return canvas
 
-    def save(self, path: PathLike, font: PathLike | None = None) -> None:
+    @checked_call
+    def save(
+        self, path: PathLike, font: PathLike | None = None, line_width: int | None = None, labels: bool = True
+    ) -> None:
         """Write what `draw` gives, in the format that the name's suffix asks for."""
         refuse_to_replace(path, self.path)
-        save_picture(path, self.draw(font))
+        save_picture(path, self.draw(font, line_width, labels))
 
     def _repr_jpeg_(self) -> bytes:
         """What a notebook shows."""
@@ -86,5 +95,5 @@ class PictureResult:
             raise DarknetError("this result has neither a picture nor a path to one")
         return as_picture(source)
 
-    def _paint(self, canvas: Picture, font: PathLike | None) -> None:
+    def _paint(self, canvas: Picture, style: Style) -> None:
         raise NotImplementedError

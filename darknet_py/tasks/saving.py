@@ -15,6 +15,7 @@ from ..formats.files import PathLike, is_spared, make_folder, write_bytes
 from ..formats.labels import labels_text
 from ..formats.lists import LABEL_NAMES, label_path, read_names
 from ..vision.boxes import corners
+from ..vision.drawing import Style
 from ..vision.pictures import save_picture
 from ..vision.recording import CODECS, Recording
 from ..vision.video import Video
@@ -121,9 +122,9 @@ def _is_ours(path: Path) -> bool:
     return False
 
 
-def save_drawn(found: Detections, target: Path, font: PathLike | None) -> None:
+def save_drawn(found: Detections, target: Path, style: Style) -> None:
     make_folder(target.parent)
-    save_picture(target, found.draw(font), _SIGNATURE)
+    save_picture(target, found.draw(*style), _SIGNATURE)
 
 
 def save_crops(found: Detections, targets: list[Path]) -> None:
@@ -135,8 +136,8 @@ def save_crops(found: Detections, targets: list[Path]) -> None:
 class DrawnVideos:
     """A drawn copy of each video in turn, under the name that `target` gives for it."""
 
-    def __init__(self, target: Callable[[str], Path], font: PathLike | None) -> None:
-        self._target, self._font = target, font
+    def __init__(self, target: Callable[[str], Path], style: Style) -> None:
+        self._target, self._style = target, style
         self._recording: Recording | None = None
         self._last: tuple[str | None, float] = None, 0.0  # the video, and the time in it
 
@@ -147,7 +148,7 @@ class DrawnVideos:
             make_folder((target := self._target(found.path)).parent)
             self._recording = Recording(target, Video(found.path).fps if os.path.isfile(found.path) else None)
         self._last = found.path, found.time
-        self._recording.add(found.draw(self._font), found.time)
+        self._recording.add(found.draw(*self._style), found.time)
 
     def close(self) -> None:
         recording, self._recording = self._recording, None

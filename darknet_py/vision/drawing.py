@@ -1,8 +1,9 @@
-"""Boxes and labels, sized to the picture and kept inside it."""
+"""Boxes and labels, sized to each other and to the picture, and kept inside it."""
 
 import colorsys
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -21,6 +22,14 @@ _SMALLEST_LABEL, _SMALLEST_SQUEEZED_LABEL = 15, 10  # heights in pixels
 _MOST_LABELS = 300  # more would hide the picture and each other
 
 
+class Style(NamedTuple):
+    """The keywords of a result's `draw`."""
+
+    font: PathLike | None = None
+    line_width: int | None = None  # in pixels; by default it suits each box
+    labels: bool = True
+
+
 def class_colour(class_id: int) -> Colour:
     """Hues a golden angle apart, so that neighbouring classes differ however many there are."""
     red, green, blue = colorsys.hsv_to_rgb((0.33 + class_id * _GOLDEN_RATIO) % 1, 0.8, 0.95)
@@ -33,13 +42,12 @@ def draw_boxes(
     class_ids: NDArray[np.integer],
     confidences: NDArray[np.floating],
     names: Sequence[str],
-    font: PathLike | None = None,
+    style: Style,
 ) -> None:
     """Draw on a BGR picture, in place. Rows that have the same box share one label."""
     height, width = canvas.shape[:2]
     scale = math.sqrt(width * height)
-    line = max(round(scale / 320), 1)
-    lettering = load_font(font)
+    lettering = load_font(style.font)
 
     boxes: dict[Rectangle, tuple[Colour, list[str]]] = {}  # best first
     bounds = pixel_bounds(xyxy, width, height).tolist()
@@ -50,15 +58,26 @@ def draw_boxes(
         words.append(f"{name} {confidences[row]:.0%}")
 
     for box, (colour, _) in reversed(boxes.items()):
-        _outline(canvas, box, colour, line)
+        _outline(canvas, box, colour, style.line_width or max(round(min(scale / 320, _side(box) / 25)), 1))
     taken: list[Rectangle] = []
     labels = []
-    for box, (colour, words) in list(boxes.items())[:_MOST_LABELS]:
-        ink = _fitted(lettering, ", ".join(words[:3]), max(round(scale / 32), _SMALLEST_LABEL), width, height)
+    for box, (colour, words) in list(boxes.items())[: _MOST_LABELS * style.labels]:
+        ink = _fitted(lettering, ", ".join(words[:3]), _label_height(box, scale), width, height)
         taken.append(_place(box, ink.shape[1], ink.shape[0], width, height, taken))
         labels.append((taken[-1], colour, ink))
     for (left, top, right, bottom), colour, ink in reversed(labels):
         canvas[top:bottom, left:right] = _shades(colour)[ink]
+
+
+def _side(box: Rectangle) -> float:
+    return math.sqrt((box[2] - box[0]) * (box[3] - box[1]))
+
+
+def _label_height(box: Rectangle, scale: float) -> int:
+    """A fifth of the box, within limits. Steps of half an octave keep to a few sizes of type."""
+    largest = scale / 32
+    steps = max(math.ceil(2 * math.log2(largest / (_side(box) / 5))), 0)
+    return max(round(largest / 2 ** (steps / 2)), _SMALLEST_LABEL)
 
 
 def _outline(canvas: Picture, box: Rectangle, colour: Colour, line: int) -> None:

@@ -10,6 +10,7 @@ import tracemalloc
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 from support import spots
 from support.command_line import darknet, process
@@ -309,3 +310,11 @@ def test_results_are_not_kept_in_memory():
             tracemalloc.stop()
 
     assert peak(600) < peak(100) + 30 * spots.picture().nbytes
+
+
+def test_the_flags_for_lines_and_labels_reach_the_drawing():
+    line = "detect", *spots.write_model("."), spots.write_picture("one.png", (1, 1, spots.RED))
+    assert darknet(*line, "-line_width", 5, "-hide_labels", "-out", "drawn.png").status == 0
+    expected = np.zeros((128, 128), bool)
+    expected[32:64, 32:64], expected[37:59, 37:59] = True, False
+    assert ((cv2.imread("drawn.png") != cv2.imread("one.png")).any(axis=2) == expected).all()

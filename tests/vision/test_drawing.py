@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from darknet_py import DarknetError
-from darknet_py.vision.drawing import class_colour, draw_boxes
+from darknet_py.vision.drawing import Style, class_colour, draw_boxes
 
 DEJAVU = "/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf"
 
@@ -15,9 +15,9 @@ def font():
     return DEJAVU if os.path.exists(DEJAVU) else pytest.skip("needs fonts-dejavu-core")
 
 
-def drawn(box, name="dog", size=(320, 240), font=None):
+def drawn(box, name="dog", size=(320, 240), **style):
     canvas = np.full((size[1], size[0], 3), 128, np.uint8)
-    draw_boxes(canvas, np.array([box], np.float32), np.array([0]), np.array([0.9]), [name], font)
+    draw_boxes(canvas, np.array([box], np.float32), np.array([0]), np.array([0.9]), [name], Style(**style))
     return canvas
 
 
@@ -41,10 +41,17 @@ def test_a_label_at_the_edge_is_whole(box):
     assert len(lettering(drawn(box))[0]) == len(lettering(drawn([100, 100, 200, 180]))[0]) > 0
 
 
-def test_lettering_grows_with_the_picture():
-    small, large = (np.ptp(lettering(drawn([50, 150, 90, 190], size=(s, s)))[0]) for s in (200, 4000))
-    assert small >= 8
-    assert large > 4000 / 60
+def test_lettering_and_lines_suit_the_box_in_a_large_picture():
+    small, large = (drawn([500, 500, 500 + side, 500 + side], size=(4000, 4000)) for side in (60, 2000))
+    assert 8 <= np.ptp(lettering(small)[0]) < 60 / 3
+    assert 4000 / 60 < np.ptp(lettering(large)[0]) < 4000 / 30
+    assert (small[530, :530] != 128).any(axis=1).sum() <= 3 < (large[1500, :1500] != 128).any(axis=1).sum()
+
+
+def test_the_line_width_can_be_set_and_the_labels_hidden():
+    expected = np.full((240, 320, 3), 128, np.uint8)
+    expected[100:180, 100:200], expected[107:173, 107:193] = class_colour(0), 128
+    assert (drawn([100, 100, 200, 180], line_width=7, labels=False) == expected).all()
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 400), (400, 3), (28, 28)])
