@@ -95,12 +95,12 @@ def is_whole(value: object, low: int, high: float = math.inf) -> bool:
     return isinstance(value, numbers.Integral) and low <= int(value) <= high
 
 
-def checked_size(size: object) -> Size | None:
+def checked_size(size: object, name: str = "size") -> Size | None:
     if size is None:
         return None
     if isinstance(size, tuple | list) and len(size) == 2 and all(is_whole(side, 1) for side in size):
         return int(size[0]), int(size[1])
-    raise DarknetError(f"size must be (width, height), both whole numbers above 0, not {size!r}")
+    raise DarknetError(f"{name} must be (width, height), both whole numbers above 0, not {size!r}")
 
 
 def checked_fraction(name: str, value: object) -> float:

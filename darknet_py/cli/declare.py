@@ -140,6 +140,14 @@ dialect_option = option(
     envvar="DARKNET_DIALECT",
 )
 size_option = option("-size WxH", _size, "Input size, in place of the cfg's.")
+tile_option = option(
+    "-tile [WxH]",
+    lambda text: text == "network" or _size(text),
+    "Also look at overlapping tiles, for small objects.  [default: the network's size]",
+    is_flag=False,
+    flag_value="network",
+    callback=lambda _context, _option, given: given or False,
+)
 threads_option = option("-threads N", click.IntRange(min=1), "Default: one for each core.")
 gpu_option = option("-i N", int, "Run on GPU N if there is one, else on the CPU.", "gpu")
 precision_option = option(

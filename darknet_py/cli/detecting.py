@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ..tasks.detector import Detector
 
 _ALEXEYAB_FLAGS = ("ext_output", "dont_show", "save_labels", "out_filename", "json_file_output")
+_FAR_SHRUNK = 6  # times; full HD on a network of 320 pixels is just within it
 
 
 def _listed(text: str) -> list[str]:
@@ -31,6 +32,7 @@ def _listed(text: str) -> list[str]:
 nms_option = declare.option(
     "-nms", declare.FRACTION, "Overlap that removes the weaker box; 0 for none.  [default: 0.45]"
 )
+agnostic_nms_option = declare.flag("-agnostic_nms", "Suppress across classes, so that each object has one.")
 classes_option = declare.option("-classes A,B", _listed, "Report only these classes, by name or number.")
 
 detector_options = declare.gathered(
@@ -38,6 +40,8 @@ detector_options = declare.gathered(
     dict,
     declare.option("-thresh", declare.FRACTION, "Confidence to exceed.  [default: the dialect's]"),
     nms_option,
+    agnostic_nms_option,
+    declare.tile_option,
     declare.option("-hier", declare.FRACTION, "Threshold in a softmax tree.", default=0.5),
     declare.letter_box_option,
     declare.names_option,
@@ -78,6 +82,22 @@ def hint_at_alexeyab(network: "Network", feature: str) -> None:
         log.info("hint: %s is from AlexeyAB's program; for its numbers too, add -dialect alexeyab", feature)
 
 
+def tile_hinter(detector: "Detector") -> Callable[["Detections"], None]:
+    """A function to show each result to. It speaks once, of the first picture that is shrunk very far."""
+    _, height, width = detector.network.input_shape
+    is_due = not detector.tile
+
+    def hint(found: "Detections") -> None:
+        nonlocal is_due
+        if is_due and (times := max(found.size[0] / width, found.size[1] / height)) > _FAR_SHRUNK:
+            is_due = False
+            log.info(
+                "hint: a %dx%d picture is shrunk %.0f times; -tile finds small objects", *found.size, times
+            )
+
+    return hint
+
+
 def detect_pictures(
     data: str | None,
     cfg: str,
@@ -104,6 +124,7 @@ def detect_pictures(
     if data is None and settings["thresh"] is None:
         detector.thresh = model_of(detector.network).dialect.detect_thresh
     describe = functools.partial(_describe, detector, ext_output)
+    job.on_result = tile_hinter(detector)
     if cluster is None:
         job.run(on_this_machine(detector, batch), describe)
         return

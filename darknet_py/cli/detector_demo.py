@@ -14,7 +14,7 @@ from . import declare
 from .arguments import Files, Keywords, split_data, split_model, starts_with_data
 from .batch_job import style_options
 from .console import echo, log, output_named
-from .detecting import detector_options, ext_output_option, load_detector, object_lines
+from .detecting import detector_options, ext_output_option, load_detector, object_lines, tile_hinter
 from .runner import Run
 from .signals import uninterrupted
 
@@ -89,6 +89,7 @@ def command(
     detector = load_detector(cfg, weights, settings, options)
 
     with Run() as run:
+        run.on_result = tile_hinter(detector)
         video = Video(sources[0] if sources else camera)
         recording = run.closing(Recording(out_filename, video.fps)) if out_filename else None
         records = (

@@ -7,7 +7,7 @@ from ..formats.files import make_folder, refuse_to_replace, write_bytes
 from . import declare
 from .arguments import Files, Keywords
 from .console import load_and_report, log, print_json
-from .detecting import classes_option, hint_at_alexeyab, nms_option
+from .detecting import agnostic_nms_option, classes_option, hint_at_alexeyab, nms_option, tile_hinter
 from .runner import ValidationRun
 
 # AlexeyAB's, to the space.
@@ -36,6 +36,8 @@ _RANGE_LINE = "\n mean average precision (mAP@0.50:0.95) = {:f}, or {:.2f} % "
 )
 @declare.flag("-iou_range", "Also print mAP@.5:.95, the mean over COCO's ten overlaps.")
 @nms_option
+@agnostic_nms_option
+@declare.tile_option
 @declare.letter_box_option
 @classes_option
 @declare.option(
@@ -80,6 +82,7 @@ def command(
         network = load_and_report(run.cfg, run.weights, **options)
         metric = MeanAveragePrecision(run.valid, network, **settings)
         hint_at_alexeyab(network, "`detector map`")
+        run.on_result = tile_hinter(metric.task)
         mistakes = Mistakes(settings["thresh"], settings["iou_thresh"])
         for number, found in run.results(metric.task, batch):
             metric.add(number, found)

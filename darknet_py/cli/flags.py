@@ -4,6 +4,7 @@ Left alone, click would read `-tresh 0.3` as `-t resh`. So every line is sorted 
 click sees only flags that the command declares, spelt as it declares them.
 """
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -45,6 +46,8 @@ def sort_line(name: str, command: click.Command, args: Sequence[str]) -> SortedL
         if (key := _key(typed)) in declared and not is_height:
             spelling, option = declared[key]
             wanted = 0 if option.is_flag or option.count else option.nargs
+            if (option.metavar or "").startswith("[") and not equals:  # as in -tile [WxH]
+                wanted = int(at < len(args) and _is_size(args[at]))
             values = [attached] if equals else list(args[at : at + wanted])
             if len(values) != wanted or (not equals and any(_is_among(v, declared) for v in values)):
                 line.faults.append(f"{typed} {'needs a value' if wanted else 'takes no value'}")
@@ -71,6 +74,10 @@ def for_click(name: str, context: click.Context, args: Sequence[str]) -> list[st
     for note in line.notes:
         log.warning("%s", note)
     return [*line.flags, "--", *(args[at] for at in line.words)]
+
+
+def _is_size(arg: str) -> bool:
+    return bool(re.fullmatch(r"\d+([xX]\d+)?", arg)) and not os.path.exists(arg)
 
 
 def _key(flag: str) -> str:

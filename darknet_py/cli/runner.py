@@ -37,6 +37,7 @@ class Run(ExitStack):
         super().__init__()
         self.count = self._failures = 0
         self.after_each: Callable[[], object] = lambda: None  # whether it failed or not
+        self.on_result: Callable[[Any], object] = lambda result: None
         self.push(self._finish)
 
     def __exit__(self, *raised: Any) -> Any:
@@ -59,6 +60,7 @@ class Run(ExitStack):
                     if isinstance(outcome, DarknetError):
                         self.fail(outcome)
                     else:
+                        self.on_result(outcome)
                         yield outcome
                     advance()
                     self.after_each()

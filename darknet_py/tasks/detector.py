@@ -1,21 +1,23 @@
 """From a picture to its detections: fit, forward pass, boxes and non-maximum suppression."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from ..errors import checked_call, checked_fraction, checked_switch
+from ..errors import Size, checked_call, checked_fraction, checked_size, checked_switch
 from ..formats.files import PathLike
 from ..importers.names import Names, class_names, reported_classes
 from ..importers.purpose import purpose_of
 from ..layers.heads import Candidates
 from ..network import Network, as_network, find_candidates, model_of
 from ..timing import span
-from ..vision.boxes import undo_letterbox
-from ..vision.nms import refuse_a_flood, suppress
+from ..vision.boxes import from_corners, undo_letterbox
+from ..vision.nms import refuse_a_flood, refuse_too_many, suppress, survivors
 from ..vision.pictures import Source
+from ..vision.tiles import Sightings, joined, tiles_over
 from .detections import Detections
 from .pipeline import PictureTask, Prepared, prepared, stacked_inputs
 
@@ -28,12 +30,14 @@ _LARGEST_BOX = 1e28
 class Detector(PictureTask[Detections]):
     """Finds objects with a YOLO model.
 
-    names       a .names or .data file, or a list; by default they are looked for beside the cfg
-    thresh      the confidence to exceed; by default the dialect's
-    nms         the overlap above which the weaker of two boxes of a class goes; 0 keeps both
-    letter_box  pad pictures to the network's shape, or stretch them; by default as the dialect and cfg say
-    hier        how sure a softmax tree must be to name a finer class
-    classes     the names or numbers of the only classes to report
+    names         a .names or .data file, or a list; by default they are looked for beside the cfg
+    thresh        the confidence to exceed; by default the dialect's
+    nms           the overlap above which the weaker of two boxes of a class goes; 0 keeps both
+    letter_box    pad pictures to the network's shape, or stretch them; by default as the dialect and cfg say
+    hier          how sure a softmax tree must be to name a finer class
+    classes       the names or numbers of the only classes to report
+    tile          also look at overlapping tiles: True for the network's size, or (width, height)
+    agnostic_nms  suppress across classes, so that each object has one
 
     Other keywords are those of `load_network`.
     """
@@ -50,6 +54,8 @@ class Detector(PictureTask[Detections]):
         letter_box: bool | None = None,
         hier: float = 0.5,
         classes: Iterable[str | int] | None = None,
+        tile: bool | Size = False,
+        agnostic_nms: bool = False,
         **network_options: Any,
     ) -> None:
         self.network = as_network(cfg, weights, network_options)
@@ -61,6 +67,9 @@ class Detector(PictureTask[Detections]):
         self.letter_box = checked_switch(
             "letter_box", purpose.fit == "letterbox" if letter_box is None else letter_box
         )
+        self.agnostic_nms = checked_switch("agnostic_nms", agnostic_nms)
+        _, height, width = self.network.input_shape
+        self.tile = (width, height) if tile is True else checked_size(None if tile is False else tile, "tile")
         self.class_names = class_names(model, purpose.classes, names)
         self._reported = np.array(reported_classes(self.class_names, classes))
         self._nms_in_pixels = False
@@ -75,7 +84,41 @@ class Detector(PictureTask[Detections]):
         return prepared(source, self.network, "letterbox" if self.letter_box else "stretch")
 
     def _infer(self, batch: Sequence[Prepared], thresh: float | None = None) -> list[Detections]:
-        started, thresh = perf_counter(), self.thresh if thresh is None else thresh
+        thresh = self.thresh if thresh is None else thresh
+        wholes = self._look(batch, thresh)
+        return [self._with_tiles(*pair, thresh) for pair in zip(batch, wholes, strict=True)]
+
+    def _with_tiles(self, item: Prepared, whole: Detections, thresh: float) -> Detections:
+        """Tiles go through the network one by one, and only their boxes are kept."""
+        if not (self.tile and (tiles := tiles_over(whole.size, self.tile))):
+            return whole
+        views = [Sightings((0, 0, *whole.size), whole.xyxy, whole.confidence, whole.class_id)]
+        seconds, count = whole.seconds, len(whole)
+        for tile in tiles:
+            left, top, right, bottom = tile
+            (found,) = self._look([self._prepare(item.picture[top:bottom, left:right])], thresh)
+            shift = np.array([left, top] * 2, np.float32)
+            views.append(Sightings(tile, found.xyxy + shift, found.confidence, found.class_id))
+            seconds += found.seconds
+            refuse_too_many(count := count + len(found))
+        xyxy, confidence, class_id = joined(views, self.agnostic_nms)
+        boxes = from_corners(xyxy)
+        found = dataclasses.replace(
+            whole,
+            xywhn=(boxes / (whole.size * 2)).astype(np.float32),
+            confidence=confidence,
+            class_id=class_id,
+            seconds=seconds,
+        )
+        if self.nms:
+            found = found[
+                survivors(boxes, confidence, self.nms, None, None if self.agnostic_nms else class_id)
+            ]
+        return found[found.confidence > thresh]
+
+    def _look(self, batch: Sequence[Prepared], thresh: float) -> list[Detections]:
+        """One forward pass."""
+        started = perf_counter()
         found = find_candidates(self.network, stacked_inputs(batch), thresh, self.hier)
         seconds = (perf_counter() - started) / len(batch)
         return [self._detections(*pair, seconds) for pair in zip(batch, found, strict=True)]
@@ -91,10 +134,16 @@ class Detector(PictureTask[Detections]):
             if self.letter_box and head.undoes_letterbox:
                 boxes = undo_letterbox(boxes, size, (input_width, input_height))
         refuse_a_flood(scores)
+        if self.agnostic_nms:
+            scores = scores * self._reported
+            scores *= np.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)
         if self.nms:
             with span("do_nms_sort"):
                 measured = boxes * np.array(size * 2, np.float32) if self._nms_in_pixels else boxes
-                order = suppress(measured, scores, self.nms, head.nms_exponent)
+                if self.agnostic_nms:
+                    order = survivors(measured, scores.max(axis=1), self.nms, head.nms_exponent)
+                else:
+                    order = suppress(measured, scores, self.nms, head.nms_exponent)
                 boxes, scores = boxes[order], scores[order]
         rows, classes = np.logical_and(scores, self._reported).nonzero()
         return Detections(

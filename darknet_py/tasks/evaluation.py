@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DarknetError, checked_call, checked_fraction, is_whole
+from ..errors import DarknetError, Size, checked_call, checked_fraction, is_whole
 from ..formats.data import DataFile, read_data
 from ..formats.files import PathLike, read_text, spare
 from ..formats.labels import NO_TRUTHS, Truths, read_labels
@@ -40,6 +40,8 @@ def evaluate(
     letter_box: bool | None = None,
     nms: float | None = None,
     classes: Iterable[str | int] | None = None,
+    tile: bool | Size = False,
+    agnostic_nms: bool = False,
     top: int | None = None,
     batch: int = 1,
     on_error: OnError | None = None,
@@ -55,16 +57,17 @@ def evaluate(
     top         a classifier's k; by default the .data file's
     on_error    hears of each unreadable picture, which then counts as missed; without it, that raises
 
-    `letter_box` and `nms` are as for `Detector`, `batch` as for its `stream`, and the rest as for
-    `load_network`.
+    `letter_box`, `nms`, `tile` and `agnostic_nms` are as for `Detector`, `batch` as for its `stream`, and the
+    rest as for `load_network`.
     """
     valid, network = ValidationSet(data), as_network(cfg, weights, network_options)
     metric: Any  # each kind takes the results of its own task
     if purpose_of(model_of(network)).command == "classify":
         metric = TopK(valid, network, names, top)
     else:
+        given = {"letter_box": letter_box, "nms": nms, "tile": tile, "agnostic_nms": agnostic_nms}
         metric = MeanAveragePrecision(
-            valid, network, thresh, iou_thresh, points, classes, names=names, letter_box=letter_box, nms=nms
+            valid, network, thresh, iou_thresh, points, classes, names=names, **given
         )
     for number, result in successes(run_task(metric.task, valid.pictures, batch), on_error):
         metric.add(number, result)
@@ -92,7 +95,7 @@ class MeanAveragePrecision:
         classes: Iterable[str | int] | None,
         **given: Any,
     ) -> None:
-        """`given` are Detector's `names`, `letter_box` and `nms`."""
+        """`given` are keywords for Detector, with `names` among them."""
         if not is_whole(points, 0, _MOST_POINTS) or points == 1:
             raise DarknetError(f"points must be 0, or whole and from 2 to {_MOST_POINTS}, not {points!r}")
         iou_thresh, thresh = checked_fraction("iou_thresh", iou_thresh), checked_fraction("thresh", thresh)

@@ -18,10 +18,12 @@ def refuse_a_flood(scores: NDArray[np.float32]) -> None:
     """Raise where suppressing and reporting these [boxes, classes] would take minutes."""
     if scores.size > _MOST_CLAIMS or len(scores) * scores.size > _MOST_PAIRS:
         counts = np.count_nonzero(scores, axis=0).astype(np.int64)
-        if counts.sum() > _MOST_CLAIMS or counts @ counts > _MOST_PAIRS:
-            raise DarknetError(
-                f"{counts.sum():,} scores pass the threshold, which is too many; raise -thresh"
-            )
+        refuse_too_many(counts.sum(), counts @ counts)
+
+
+def refuse_too_many(claims: int, pairs: int = 0) -> None:
+    if claims > _MOST_CLAIMS or pairs > _MOST_PAIRS:
+        raise DarknetError(f"{claims:,} scores pass the threshold, which is too many; raise -thresh")
 
 
 def suppress(
@@ -45,6 +47,19 @@ def suppress(
         beaten = _beaten(boxes[box_ids], class_ids, limit, exponent)
         scores[box_ids[beaten], class_ids[beaten]] = 0
     return order
+
+
+def survivors(
+    boxes: Boxes,
+    confidence: NDArray[np.float32],
+    limit: float,
+    exponent: float | None = None,
+    class_ids: NDArray[np.intp] | None = None,
+) -> NDArray[np.intp]:
+    """The rows, in their order, that no better one suppresses: of their class, or with none given, of any."""
+    class_ids = np.zeros(len(boxes), np.intp) if class_ids is None else class_ids
+    ranked = np.lexsort((-confidence, class_ids))
+    return np.sort(ranked[~_beaten(boxes[ranked], class_ids[ranked], limit, exponent)])
 
 
 def _beaten(
