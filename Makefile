@@ -68,7 +68,7 @@ $(OPENCV4)/.installed: | $(OPENCV4)/bin/python
 
 # ncnn asks for opencv-python, which would replace version 4.
 $(PEERS)/.installed: | $(PEERS)/bin/python
-	$(PEERS)/bin/python $(PIP_INSTALL) click tqdm onnx onnxruntime openvino 'opencv-python-headless<5'
+	$(PEERS)/bin/python $(PIP_INSTALL) click tqdm gguf onnx onnxruntime openvino nncf 'opencv-python-headless<5'
 	$(PEERS)/bin/python $(PIP_INSTALL) --no-deps ncnn
 	touch $@
 

@@ -1,4 +1,4 @@
-"""Time float32 forward passes beside ncnn, OpenVINO, ONNX Runtime and OpenCV 4, and ours under strain.
+"""Time forward passes beside other engines, in float32 and in fewer bits, and ours under strain.
 
     make bench
     make bench ARGS="yolov4-tiny path/to/obj.cfg --part compare --engines darknet ncnn --rounds 8"
@@ -10,9 +10,10 @@ import argparse
 import compileall
 import itertools
 import sys
+from pathlib import Path
 
-from benchmark import chart, measure, models, tables
-from benchmark.engines import ENGINES, OURS, PEERS
+from benchmark import accuracy, chart, int8_files, measure, models, tables
+from benchmark.engines import ENGINES, NARROW, OURS, PEERS
 from tqdm import tqdm
 
 from darknet_py import DarknetError, kernels
@@ -23,6 +24,7 @@ SMALL_MODELS = ["yolov3-tiny", "yolov4-tiny", "yolo-fastest-1.1"]  # the last is
 PAGE = models.ROOT / "docs" / "reference" / "performance.md"
 CHART = models.ROOT / "docs" / "images" / "performance.svg"
 README = models.ROOT / "README.md"
+PICTURES = models.ROOT.parent / "shared" / "coco64"
 
 
 def positive(text: str) -> int:
@@ -40,10 +42,11 @@ def parse_arguments() -> argparse.Namespace:
         metavar="MODEL",
         help="a name, or a cfg; weights beside it are used if they exist",
     )
-    add("--part", choices=["compare", "strain"], help="run only this one")
+    add("--part", choices=["compare", "precision", "strain"], help="run only this one")
     add("--engines", nargs="+", choices=ENGINES, metavar="ENGINE", help=", ".join(ENGINES))
     add("--threads", nargs="+", type=positive, default=[2, 1], metavar="N", help="default: 2 1")
     add("--rounds", type=positive, default=4, help="default: 4")
+    add("--pictures", type=Path, default=PICTURES, help="a folder of JPEGs: half calibrate, and half judge")
     add("--write", action="store_true", help="put the results in the README and docs/, and redraw the chart")
     args = parser.parse_args()
 
@@ -51,8 +54,8 @@ def parse_arguments() -> argparse.Namespace:
     if not args.engines and "avx2" not in (isa.name for isa in kernels.isas()[1:]):
         chosen.remove("darknet-avx2")  # it is the default here, or cannot run
     args.engines = [engine for engine in ENGINES if engine in chosen]
-    if args.write and args.part != "strain" and not (OURS in chosen and chosen & set(PEERS)):
-        parser.error(f"--write needs {OURS} and at least one other engine")
+    if args.write and args.part != "strain" and not chosen >= {OURS, *NARROW, *PEERS}:
+        parser.error("--write needs all the engines")
     return args
 
 
@@ -61,21 +64,48 @@ def prepared(names: list[str], defaults: list[str]) -> list[models.Files]:
     return [models.prepare(name) for name in tqdm(names, "converting", leave=False, disable=None)]
 
 
-def compare(args: argparse.Namespace) -> None:
+def contests_among(
+    engines: list[str], files: list[models.Files], args: argparse.Namespace
+) -> list[measure.Contest]:
     # As pip has for the others. Otherwise, where Python writes no bytecode, each start would compile ours.
     compileall.compile_dir(models.ROOT / "darknet_py", quiet=1)
-    cases = itertools.product(prepared(args.models, LARGE_MODELS + SMALL_MODELS), set(args.threads))
     contests = []
-    for model, threads in tqdm(list(cases), "comparing", leave=False, disable=None):
-        starts = min(2, args.rounds) if threads == max(args.threads) else 1  # only those are reported
-        contests.append(contest := measure.compare(model, args.engines, threads, args.rounds, starts))
+    for model, threads in tqdm(list(itertools.product(files, set(args.threads))), leave=False, disable=None):
+        is_reported = threads == max(args.threads) and not set(engines) & set(NARROW)
+        starts = min(3, args.rounds) if is_reported else 1
+        contests.append(contest := measure.compare(model, engines, threads, args.rounds, starts))
         for engine, result in contest.results.items():
-            if not result.error <= measure.TOLERANCE:
+            if engine not in NARROW and not result.error <= measure.TOLERANCE:
                 sys.exit(f"{engine} and OpenCV disagree on {model.name}, by {result.error:.1e}")
+    return contests
+
+
+def compare(args: argparse.Namespace) -> None:
+    if not (engines := [engine for engine in args.engines if engine not in NARROW]):
+        return
+    contests = contests_among(engines, prepared(args.models, LARGE_MODELS + SMALL_MODELS), args)
     publish(tables.comparison_regions(contests, args.rounds), args.write)
     if args.write:
         tables.replace_region(README, "headline", tables.headline(contests))
         CHART.write_text(chart.draw(contests))
+
+
+def precision(args: argparse.Namespace) -> None:
+    if not (engines := [engine for engine in args.engines if engine in NARROW]):
+        return
+    if len(pictures := sorted(args.pictures.glob("*.jpg"))) < 2:
+        print(f"int8 needs pictures, and {args.pictures} has too few; give --pictures", file=sys.stderr)
+        return
+    files, half = prepared(args.models, LARGE_MODELS + SMALL_MODELS), len(pictures) // 2
+    for model in tqdm(files, "calibrating", leave=False, disable=None):
+        int8_files.calibrate(model, pictures[:half])
+    contests = contests_among([OURS, *engines], files, args)
+    accuracies = {
+        each.name: accuracy.measure(each, engines, pictures[half:]) for each in files if each.is_trained
+    }
+    publish(tables.precision_regions(contests, accuracies), args.write)
+    if args.write:
+        tables.replace_region(README, "precisions", tables.precision_headline(contests, accuracies))
 
 
 def strain(args: argparse.Namespace) -> None:
@@ -95,7 +125,7 @@ def publish(regions: dict[str, str], write: bool) -> None:
 def main() -> None:
     try:
         args = parse_arguments()
-        for part in (compare, strain):
+        for part in (compare, precision, strain):
             if args.part in (None, part.__name__):
                 part(args)
     except (DarknetError, ChildProcessError) as error:

@@ -1,8 +1,9 @@
-"""Each engine at its best float32 settings. It is imported only when started, since that is timed too."""
+"""Each engine at its best settings. It is imported only when started, since that is timed too."""
 
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +28,19 @@ class Files(NamedTuple):
         return np.random.default_rng(0).random((1, *self.shape), np.float32)
 
 
-def ours(files: Files, threads: int) -> Forward:
+def ours(files: Files, threads: int, precision: str = "f32") -> Forward:
     from darknet_py import load_network
 
+    if precision == "int8":
+        return load_network(files.path("gguf"), threads=threads, outputs=files.outputs).forward
     options = {"dialect": "alexeyab", "backend": "native", "size": files.shape[:0:-1]}
     network = load_network(
-        files.path("cfg"), files.weights, threads=threads, outputs=files.outputs, **options
+        files.path("cfg"),
+        files.weights,
+        threads=threads,
+        outputs=files.outputs,
+        precision=precision,
+        **options,
     )
     return network.forward
 
@@ -61,24 +69,27 @@ def ncnn(files: Files, threads: int) -> Forward:
     return forward
 
 
-def openvino(files: Files, threads: int) -> Forward:
+def openvino(files: Files, threads: int, precision: str = "f32") -> Forward:
     sys.modules["openvino_telemetry"] = None  # or the import reports itself over the network
     from openvino import Core
 
     # Left to itself it computes in bfloat16 where the CPU can.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    compiled = Core().compile_model(files.path("onnx"), "CPU", settings | {"INFERENCE_NUM_THREADS": threads})
+    settings = {} if precision == "int8" else {"INFERENCE_PRECISION_HINT": precision}
+    settings |= {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    compiled = Core().compile_model(
+        files.path("int8.xml" if precision == "int8" else "onnx"), "CPU", settings
+    )
     request = compiled.create_infer_request()
     return lambda x: request.infer(x, share_inputs=True).to_tuple()
 
 
-def onnxruntime(files: Files, threads: int) -> Forward:
+def onnxruntime(files: Files, threads: int, suffix: str = "onnx") -> Forward:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from onnxruntime import InferenceSession, SessionOptions
 
     settings = SessionOptions()
     settings.intra_op_num_threads = threads
-    session = InferenceSession(files.path("onnx"), settings, ["CPUExecutionProvider"])
+    session = InferenceSession(files.path(suffix), settings, ["CPUExecutionProvider"])
     return lambda x: session.run(None, {"input": x})
 
 
@@ -110,5 +121,11 @@ ENGINES = {
     "openvino": Engine("OpenVINO", openvino, "openvino"),
     "onnxruntime": Engine("ONNX Runtime", onnxruntime, "onnxruntime"),
     "opencv": Engine("OpenCV", opencv, "opencv-python-headless"),
+    "darknet-bf16": Engine("darknet, bf16", partial(ours, precision="bf16")),
+    "darknet-int8": Engine("darknet, int8", partial(ours, precision="int8")),
+    "openvino-bf16": Engine("OpenVINO, bf16", partial(openvino, precision="bf16"), "openvino"),
+    "openvino-int8": Engine("OpenVINO, int8", partial(openvino, precision="int8"), "openvino"),
+    "onnxruntime-int8": Engine("ONNX Runtime, int8", partial(onnxruntime, suffix="int8.onnx"), "onnxruntime"),
 }
+NARROW = [name for name in ENGINES if name.endswith(("-bf16", "-int8"))]
 PEERS = [name for name, engine in ENGINES.items() if engine.distribution]

@@ -8,8 +8,11 @@ from pathlib import Path
 
 from darknet_py import kernels
 
-from .engines import ENGINES, OURS, PEERS, Files
+from .accuracy import Accuracy
+from .engines import ENGINES, NARROW, OURS, PEERS, Files
 from .measure import Contest, Result, Strain
+
+Accuracies = dict[str, dict[str, Accuracy]]  # by model, then by engine
 
 
 def size_of(model: Files) -> str:
@@ -34,17 +37,39 @@ def by_threads(contests: Sequence[Contest]) -> dict[int, list[Contest]]:
 def comparison_regions(contests: Sequence[Contest], rounds: int) -> dict[str, str]:
     groups = by_threads(contests)
     widest = groups[most := max(groups)]
-    speeds = [
-        _by_engine(f"ms, {threads_in_words(threads)}", group, "seconds", lambda r: milliseconds(r.seconds))
-        for threads, group in groups.items()
-    ]
     on = threads_in_words(most)
     return {
-        "speed": "\n\n".join(speeds),
+        "speed": _speeds(contests),
         "start": _by_engine(f"ms, {on}", widest, "start_seconds", lambda r: f"{1000 * r.start_seconds:.0f}"),
-        "memory": _by_engine(f"MB, {on}", widest, "peak_bytes", lambda r: f"{r.peak_bytes / 1e6:.0f}"),
+        "memory": _memory(contests),
         "setting": _setting(contests, widest, rounds),
     }
+
+
+def precision_regions(contests: Sequence[Contest], accuracies: Accuracies) -> dict[str, str]:
+    engines = [engine for engine in contests[0].results if engine in NARROW]
+    rows = (
+        [ENGINES[engine].title, *("{:.1%}, {:.1%}".format(*each[engine]) for each in accuracies.values())]
+        for engine in engines
+    )
+    accuracy = _table(["Agreement, error", *accuracies], rows)
+    return {"narrow speed": _speeds(contests), "narrow memory": _memory(contests), "accuracy": accuracy}
+
+
+def precision_headline(contests: Sequence[Contest], accuracies: Accuracies) -> str:
+    def cell(contest: Contest, engine: str) -> str:
+        accuracy = accuracies.get(contest.model.name, {}).get(engine)
+        agreement = f" ({accuracy.agreement:.0%})" if accuracy else ""
+        return f"{milliseconds(contest.results[engine].seconds)} ms{agreement}"
+
+    rows = []
+    for contest in next(iter(by_threads(contests).values())):
+        peer, lead = contest.best_peer("seconds"), contest.lead("seconds", "darknet-int8")
+        ours = (cell(contest, engine) for engine in (OURS, "darknet-bf16", "darknet-int8"))
+        rows.append(
+            [contest.model.name, *ours, f"{ENGINES[peer].title}, {cell(contest, peer)}", f"{lead:.2f}x"]
+        )
+    return _table(["Time (agreement)", "float32", "bf16", "int8", "Fastest other", "int8's speed"], rows)
 
 
 def headline(contests: Sequence[Contest]) -> str:
@@ -80,11 +105,27 @@ def replace_region(page: Path, name: str, text: str) -> None:
     page.write_text(f"{before}{opening}\n{text}\n\n{closing}{after}")
 
 
+def _speeds(contests: Sequence[Contest]) -> str:
+    return "\n\n".join(
+        _by_engine(f"ms, {threads_in_words(threads)}", group, "seconds", lambda r: milliseconds(r.seconds))
+        for threads, group in by_threads(contests).items()
+    )
+
+
+def _memory(contests: Sequence[Contest]) -> str:
+    threads, group = next(iter(by_threads(contests).items()))
+    corner = f"MB, {threads_in_words(threads)}"
+    return _by_engine(corner, group, "peak_bytes", lambda r: f"{r.peak_bytes / 1e6:.0f}")
+
+
 def _by_engine(corner: str, group: Sequence[Contest], figure: str, cell: Callable[[Result], str]) -> str:
     engines = list(group[0].results)
     rows = [[ENGINES[engine].title, *(cell(each.results[engine]) for each in group)] for engine in engines]
-    for engine in engines:
-        if engine not in PEERS and group[0].best_peer(figure) and (engine == OURS or figure == "seconds"):
+    judged = (
+        ["darknet-int8"] if "darknet-int8" in engines else [OURS, *["darknet-avx2"] * (figure == "seconds")]
+    )
+    for engine in judged:
+        if engine in engines and group[0].best_peer(figure):
             leads = (f"**{contest.lead(figure, engine):.2f}x**" for contest in group)
             rows.append([f"**Best other / {ENGINES[engine].title}**", *leads])
     return _table([corner, *(f"{contest.model.name} {size_of(contest.model)}" for contest in group)], rows)
@@ -95,8 +136,9 @@ def _setting(contests: Sequence[Contest], each_model: Sequence[Contest], rounds:
     peers = [ENGINES[engine] for engine in contests[0].results if engine in PEERS]
     seeded = [contest.model.name for contest in each_model if not contest.model.is_trained]
     error = max(result.error for contest in contests for result in contest.results.values())
+    best = {isa.precision: isa.name for isa in kernels.isas(kernels.host_target().features, None)[::-1]}
     facts = {
-        "Processor": f"{named[1] if named else platform.machine()}, {kernels.host_target().isa.name}",
+        "Processor": f"{named[1] if named else platform.machine()}; {', '.join(best.values())}",
         "Python": platform.python_version(),
         "Other engines": ", ".join(f"{peer.title} {version(peer.distribution)}" for peer in peers) or "none",
         "Rounds": str(rounds),
