@@ -19,6 +19,7 @@ from .signals import uninterrupted
 
 if TYPE_CHECKING:
     from ..tasks.detections import Detections
+    from ..tasks.tracking import Tracker
     from ..vision.drawing import Style
 
 _style_flags = declare.stacked(
@@ -124,13 +125,17 @@ class BatchJob(PictureRun):
             raise click.UsageError("-resume and -save_labels are for pictures, and not for videos")
 
     def run(
-        self, workers: Workers[Any], describe: Callable[[Any], str], extra_columns: Sequence[str] = ()
+        self,
+        workers: Workers[Any],
+        describe: Callable[[Any], str],
+        extra_columns: Sequence[str] = (),
+        tracker: "Tracker | None" = None,
     ) -> None:
         """Write each picture's files, and then its record and `describe(result)`."""
         from ..tasks.detections import frame_of
 
         name, found = self._outputs.records, None
-        columns = [*extra_columns, *["time"] * self.has_video]
+        columns = [*extra_columns, *["time"] * self.has_video, *["track_id"] * bool(tracker)]
         file = records.FrameWriter(output_named(name), columns) if name else None
         done = self._resumed(file) if file and self._outputs.resume else []
 
@@ -146,7 +151,8 @@ class BatchJob(PictureRun):
         with self:
             for part in filter(None, (file, self._labels, self._videos, self._background)):
                 self.closing(part)
-            for found in self.results(workers, done):
+            results = self.results(workers, done)
+            for found in map(tracker, results) if tracker else results:
                 with uninterrupted():
                     self._attempt(self._save, found)
                     if draws_each:

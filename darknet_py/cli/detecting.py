@@ -13,11 +13,13 @@ from .arguments import Keywords, reading
 from .batch_job import BatchJob, Outputs, output_options
 from .console import load_and_report, log
 from .runner import on_this_machine
+from .tracking import print_totals, tracking_options
 
 if TYPE_CHECKING:
     from ..network import Network
     from ..tasks.detections import Detections
     from ..tasks.detector import Detector
+    from ..tasks.tracking import Tracker
 
 _ALEXEYAB_FLAGS = ("ext_output", "dont_show", "save_labels", "out_filename", "json_file_output")
 _FAR_SHRUNK = 6  # times; full HD on a network of 320 pixels is just within it
@@ -53,6 +55,7 @@ dont_show_option = declare.flag("-dont_show", "Accepted; no window is ever opene
 
 picture_options = declare.stacked(
     detector_options,
+    tracking_options,
     ext_output_option,
     output_options,
     dont_show_option,
@@ -105,6 +108,7 @@ def detect_pictures(
     arguments: Sequence[str],
     *,
     settings: Keywords,
+    tracker: "Tracker | None",
     outputs: Outputs,
     options: Keywords,
     ext_output: bool,
@@ -117,6 +121,8 @@ def detect_pictures(
 
     if data and not settings["names"]:
         settings["names"] = names_file_of(data)
+    if tracker and outputs.resume:
+        raise click.UsageError("-resume cannot take up the tracks of an earlier run")
     job = BatchJob(arguments, outputs)
     # For a cluster, the model is loaded here only to check it; the device is the workers' affair.
     here = reading(options) | {"backend": "reference"} if cluster else options
@@ -125,14 +131,17 @@ def detect_pictures(
         detector.thresh = model_of(detector.network).dialect.detect_thresh
     describe = functools.partial(_describe, detector, ext_output)
     job.on_result = tile_hinter(detector)
+    if tracker:
+        job.callback(print_totals, tracker, detector.class_names, outputs.out == "-")
     if cluster is None:
-        job.run(on_this_machine(detector, batch), describe)
+        job.run(on_this_machine(detector, batch), describe, tracker=tracker)
         return
     from ..tasks.cluster import connected, spread
 
     settings |= {"thresh": detector.thresh, "names": detector.class_names}
     with connected(cluster) as client:
-        job.run(functools.partial(spread, client, detector, {**settings, **options}, batch), describe)
+        workers = functools.partial(spread, client, detector, {**settings, **options}, batch)
+        job.run(workers, describe, tracker=tracker)
 
 
 def _describe(detector: "Detector", ext_output: bool, found: "Detections") -> str:
@@ -159,8 +168,10 @@ def object_lines(found: "Detections", dialect: str, ext_output: bool) -> list[st
     if dialect == "alexeyab":
         groups = sorted(rows_by_box(found), key=lambda rows: boxes[rows[0]][0] - boxes[rows[0]][2] / 2)
         rows = [row for group in groups for row in group]
+    ids = [""] * len(found) if found.track_id is None else [f" #{each}" for each in found.track_id]
     return [
-        f"{names[row]}: {100 * scores[row]:.0f}%{_place(boxes[row], *found.size) if ext_output else ''}"
+        f"{names[row]}: {100 * scores[row]:.0f}%{ids[row]}"
+        + (_place(boxes[row], *found.size) if ext_output else "")
         for row in rows
     ]
 

@@ -17,14 +17,17 @@ from .console import echo, log, output_named
 from .detecting import detector_options, ext_output_option, load_detector, object_lines, tile_hinter
 from .runner import Run
 from .signals import uninterrupted
+from .tracking import print_totals, tracking_options
 
 if TYPE_CHECKING:
+    from ..tasks.tracking import Tracker
     from ..vision.drawing import Style
     from ..vision.pictures import Picture
 
 
 @declare.command("[DATA] CFG WEIGHTS [VIDEO]")
 @detector_options
+@tracking_options
 @ext_output_option
 @declare.option("-c N", click.IntRange(0, 9999), "Camera.", "camera", default=0)
 @declare.option("-out_filename FILE", declare.PATH, "Save the drawn video.")
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
 def command(
     files: Files,
     settings: Keywords,
+    tracker: "Tracker | None",
     options: Keywords,
     ext_output: bool,
     camera: int,
@@ -64,6 +68,7 @@ def command(
     Examples:
       darknet detector demo cfg/yolov4-tiny.cfg yolov4-tiny.weights -c 0
       darknet detector demo obj.data obj.cfg obj.weights in.mp4 -out_filename out.mp4 -dont_show
+      darknet detector demo obj.cfg obj.weights street.mp4 -count_line 0,300,640,300
       darknet detector demo obj.data obj.cfg obj.weights rtsp://camera/live -json_file_output found.jsonl
     """
     from ..tasks.detections import frame_of
@@ -91,9 +96,12 @@ def command(
     with Run() as run:
         run.on_result = tile_hinter(detector)
         video = Video(sources[0] if sources else camera)
+        if tracker:
+            run.callback(print_totals, tracker, detector.class_names, json_file_output == "-")
+        columns = ["time", *["track_id"] * bool(tracker)]
         recording = run.closing(Recording(out_filename, video.fps)) if out_filename else None
         records = (
-            run.closing(FrameWriter(output_named(json_file_output), ["time"])) if json_file_output else None
+            run.closing(FrameWriter(output_named(json_file_output), columns)) if json_file_output else None
         )
         background = run.closing(Background(_raise, threads=1))  # one keeps the order
         show = None
@@ -108,6 +116,7 @@ def command(
         results = stamped(lambda pictures: run_task(detector, pictures, batch), frames)
         started = last = perf_counter()
         for found in run.each(results, video.length, "frame"):
+            found = tracker(found) if tracker else found
             if recording or prefix or show:
                 drawn = (found[:0] if dontdraw_bbox else found).draw(*style)
             with uninterrupted():

@@ -26,6 +26,7 @@ class Found(NamedTuple):
     confidence: float
     box: Sequence[float]  # centre x, centre y, width and height, as fractions of the picture
     extras: dict[str, Any]
+    track_id: int | None = None
 
 
 class Frame(NamedTuple):
@@ -51,11 +52,17 @@ def frame_json(frame: Frame, one_line: bool = True) -> str:
 def _object_json(found: Found) -> str:
     x, y, width, height = found.box
     box = f'{{"center_x":{x:f}, "center_y":{y:f}, "width":{width:f}, "height":{height:f}}}'
-    extras = "".join(f", {_json(key)}:{_json(value)}" for key, value in found.extras.items())
+    extras = "".join(
+        f", {_json(key)}:{_json(value)}" for key, value in (found.extras | _track(found)).items()
+    )
     return (
         f'  {{"class_id":{found.class_id}, "name":{_json(found.name)}, "relative_coordinates":{box}, '
         f'"confidence":{found.confidence:f}{extras}}}'
     )
+
+
+def _track(found: Found) -> dict[str, int]:
+    return {} if found.track_id is None else {"track_id": found.track_id}
 
 
 def rows_of(frame: Frame) -> list[dict[str, Any]]:
@@ -63,11 +70,12 @@ def rows_of(frame: Frame) -> list[dict[str, Any]]:
     across, down = frame.size
     time = {} if frame.time is None else {"time": frame.time}
     rows = []
-    for class_id, name, confidence, (x, y, width, height), extras in frame.objects:
+    for found in frame.objects:
+        class_id, name, confidence, (x, y, width, height), extras, _ = found
         left, top = (x - width / 2) * across, (y - height / 2) * down
         edges = left, top, left + width * across, top + height * down
         values = frame.frame_id, frame.filename, class_id, name, confidence, x, y, width, height, *edges
-        rows.append(dict(zip(_COLUMNS, values, strict=True)) | extras | time)
+        rows.append(dict(zip(_COLUMNS, values, strict=True)) | extras | time | _track(found))
     return rows
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from ..errors import DarknetError, import_extra, is_whole
 from ..formats.records import Found, Frame, frame_json, rows_of
 from ..vision.boxes import Boxes, corners, pixel_bounds
-from ..vision.drawing import Style, draw_boxes
+from ..vision.drawing import Style, Tally, draw_boxes, draw_tallies
 from ..vision.pictures import Picture
 from .results import PictureResult
 
@@ -26,8 +27,10 @@ class Detections(PictureResult):
     xywhn: Boxes  # [rows, 4]: centre x, centre y, width and height, as fractions of the picture
     confidence: NDArray[np.float32]
     size: tuple[int, int]  # the picture's width and height
+    track_id: NDArray[np.intp] | None = None  # if it was tracked: each row's object, numbered from 1
+    _tallies: Sequence[Tally] = ()  # as they stood at this frame
 
-    _PER_ROW: ClassVar[tuple[str, ...]] = ("xywhn", "confidence", "class_id")
+    _PER_ROW: ClassVar[tuple[str, ...]] = ("xywhn", "confidence", "class_id", "track_id")
 
     @property
     def xywh(self) -> Boxes:
@@ -62,11 +65,13 @@ class Detections(PictureResult):
             mask=getattr(self, "masks", None),
             confidence=self.confidence.copy(),
             class_id=self.class_id.copy(),
+            tracker_id=None if self.track_id is None else self.track_id.copy(),
             data={"class_name": np.array(self.names, str)},
         )
 
     def _paint(self, canvas: Picture, style: Style) -> None:
-        draw_boxes(canvas, self.xyxy, self.class_id, self.confidence, self.class_names, style)
+        draw_boxes(canvas, self.xyxy, self.class_id, self.confidence, self.class_names, style, self.track_id)
+        draw_tallies(canvas, self._tallies, self.class_names, style)
 
     def _extras(self, row: int) -> dict[str, Any]:
         """What a subclass adds to a row's JSON object. The numbers among them also go into CSV."""
@@ -75,8 +80,9 @@ class Detections(PictureResult):
 
 def frame_of(found: Detections) -> Frame:
     columns = zip(found.class_id.tolist(), found.confidence.tolist(), found.xywhn.tolist(), strict=True)
+    ids = [None] * len(found) if found.track_id is None else found.track_id.tolist()
     objects = [
-        Found(class_id, found.class_names[class_id], confidence, box, found._extras(row))
+        Found(class_id, found.class_names[class_id], confidence, box, found._extras(row), ids[row])
         for row, (class_id, confidence, box) in enumerate(columns)
     ]
     return Frame(

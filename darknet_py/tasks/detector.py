@@ -1,7 +1,8 @@
 """From a picture to its detections: fit, forward pass, boxes and non-maximum suppression."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from time import perf_counter
 from typing import Any
 
@@ -19,7 +20,8 @@ from ..vision.nms import refuse_a_flood, refuse_too_many, suppress, survivors
 from ..vision.pictures import Source
 from ..vision.tiles import Sightings, joined, tiles_over
 from .detections import Detections
-from .pipeline import PictureTask, Prepared, prepared, stacked_inputs
+from .pipeline import OnError, PictureTask, Prepared, prepared, stacked_inputs
+from .tracking import Tracker
 
 DEFAULT_NMS = 0.45
 
@@ -79,6 +81,23 @@ class Detector(PictureTask[Detections]):
         """The objects in a path, a file's bytes, a BGR array or a PIL image. `thresh` is for this call."""
         thresh = None if thresh is None else checked_fraction("thresh", thresh)
         return self._infer([self._prepare(image)], thresh)[0]
+
+    @checked_call
+    def stream(
+        self,
+        sources: Source | Iterable[Source],
+        *,
+        batch: int = 1,
+        on_error: OnError | None = None,
+        track: bool = False,
+    ) -> Generator[Detections, None, None]:
+        """A result for each picture, in order. A path may also be a folder, glob, list, video or stream.
+
+        A picture that cannot be read raises, unless `on_error` is there to be told about it. With `track`,
+        each row has a `track_id` that follows its object from frame to frame.
+        """
+        with closing(super().stream(sources, batch=batch, on_error=on_error)) as results:
+            yield from map(Tracker(), results) if checked_switch("track", track) else results
 
     def _prepare(self, source: Source) -> Prepared:
         return prepared(source, self.network, "letterbox" if self.letter_box else "stretch")

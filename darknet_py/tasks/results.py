@@ -55,7 +55,9 @@ class PictureResult:
             rows = np.arange(len(self))[index].reshape(-1)  # type: ignore[index]
         except (IndexError, TypeError, ValueError) as error:
             raise _NoSuchRowError(f"cannot select from {len(self)} rows: {error}") from None
-        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in self._PER_ROW})
+        columns = {name: getattr(self, name) for name in self._PER_ROW}
+        chosen = {name: column[rows] for name, column in columns.items() if column is not None}
+        return dataclasses.replace(self, **chosen)
 
     def __iter__(self: Self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))

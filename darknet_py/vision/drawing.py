@@ -16,9 +16,11 @@ from .pictures import Picture
 
 Colour = tuple[int, int, int]  # blue, green, red
 Rectangle = tuple[int, int, int, int]  # left, top, right, bottom, as slice bounds
+Line = tuple[int, int, int, int]  # x and y of one end, then of the other
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _SMALLEST_LABEL, _SMALLEST_SQUEEZED_LABEL = 15, 10  # heights in pixels
+_TALLY_COLOUR = (0, 230, 255)
 _MOST_LABELS = 300  # more would hide the picture and each other
 
 
@@ -28,6 +30,13 @@ class Style(NamedTuple):
     font: PathLike | None = None
     line_width: int | None = None  # in pixels; by default it suits each box
     labels: bool = True
+
+
+class Tally(NamedTuple):
+    """What has crossed a line so far."""
+
+    line: Line
+    counts: dict[str, dict[int, int]]  # by direction, then by class
 
 
 def class_colour(class_id: int) -> Colour:
@@ -43,6 +52,7 @@ def draw_boxes(
     confidences: NDArray[np.floating],
     names: Sequence[str],
     style: Style,
+    track_ids: NDArray[np.integer] | None = None,
 ) -> None:
     """Draw on a BGR picture, in place. Rows that have the same box share one label."""
     height, width = canvas.shape[:2]
@@ -53,9 +63,9 @@ def draw_boxes(
     bounds = pixel_bounds(xyxy, width, height).tolist()
     for row in np.argsort(-confidences, kind="stable"):
         class_id = int(class_ids[row])
-        name = names[class_id] if names[class_id] and lettering.has_glyphs(names[class_id]) else class_id
         _, words = boxes.setdefault(tuple(bounds[row]), (class_colour(class_id), []))
-        words.append(f"{name} {confidences[row]:.0%}")
+        number = "" if track_ids is None or words else f"#{track_ids[row]} "
+        words.append(f"{number}{_legible(lettering, names, class_id)} {confidences[row]:.0%}")
 
     for box, (colour, _) in reversed(boxes.items()):
         _outline(canvas, box, colour, style.line_width or max(round(min(scale / 320, _side(box) / 25)), 1))
@@ -67,6 +77,30 @@ def draw_boxes(
         labels.append((taken[-1], colour, ink))
     for (left, top, right, bottom), colour, ink in reversed(labels):
         canvas[top:bottom, left:right] = _shades(colour)[ink]
+
+
+def draw_tallies(canvas: Picture, tallies: Sequence[Tally], names: Sequence[str], style: Style) -> None:
+    """Each line, with a label for each direction beside its first end."""
+    height, width = canvas.shape[:2]
+    scale, lettering = math.sqrt(width * height), load_font(style.font)
+    thickness = min(style.line_width or max(round(scale / 320), 1), 1000)
+    for line, _ in tallies:
+        cv2.line(canvas, line[:2], line[2:], _TALLY_COLOUR, thickness, cv2.LINE_AA)
+    taken: list[Rectangle] = []
+    for line, counts in tallies:
+        x, y = min(max(line[0], 0), width), min(max(line[1], 0), height)
+        for direction, by_class in counts.items():
+            words = [f"{_legible(lettering, names, at)} {count}" for at, count in sorted(by_class.items())]
+            text = f"{direction}: {', '.join(words) or 0}"
+            ink = _fitted(lettering, text, max(round(scale / 32), _SMALLEST_LABEL), width, height)
+            down, across = ink.shape
+            taken.append(_place((x, y, x, y - down), across, down, width, height, taken))
+            left, top, right, bottom = taken[-1]
+            canvas[top:bottom, left:right] = _shades(_TALLY_COLOUR)[ink]
+
+
+def _legible(font: Font, names: Sequence[str], class_id: int) -> str:
+    return names[class_id] if names[class_id] and font.has_glyphs(names[class_id]) else str(class_id)
 
 
 def _side(box: Rectangle) -> float:
