@@ -108,9 +108,9 @@ def _side(box: Rectangle) -> float:
 
 
 def _label_height(box: Rectangle, scale: float) -> int:
-    """A fifth of the box, within limits. Steps of half an octave keep to a few sizes of type."""
-    largest = scale / 32
-    steps = max(math.ceil(2 * math.log2(largest / (_side(box) / 5))), 0)
+    """A fifth of a small box, and ever less of a large one. Half-octave steps keep to a few sizes of type."""
+    largest, wanted = scale / 32, min(_side(box) / 5, 3 * math.sqrt(_side(box)))
+    steps = max(math.ceil(2 * math.log2(largest / wanted)), 0)
     return max(round(largest / 2 ** (steps / 2)), _SMALLEST_LABEL)
 
 

@@ -48,6 +48,11 @@ def test_lettering_and_lines_suit_the_box_in_a_large_picture():
     assert (small[530, :530] != 128).any(axis=1).sum() <= 3 < (large[1500, :1500] != 128).any(axis=1).sum()
 
 
+def test_a_middling_box_in_a_large_picture_is_not_buried():
+    label = drawn([500, 500, 1100, 1100], size=(4000, 3000))[:500, 500]
+    assert 0 < (label != 128).any(axis=1).sum() < 600 / 10
+
+
 def test_the_line_width_can_be_set_and_the_labels_hidden():
     expected = np.full((240, 320, 3), 128, np.uint8)
     expected[100:180, 100:200], expected[107:173, 107:193] = class_colour(0), 128
