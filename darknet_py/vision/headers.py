@@ -7,8 +7,10 @@ import struct
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xff]")
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_BARE_MARKERS = {0x01, *range(0xD0, 0xDA)}  # those with no length after them
+_MOST_JPEG_SEGMENTS = 10_000  # before the frame; a file of nothing else would take seconds to search
 _PNM = re.compile(rb"P[1-6](?:\s|#[^\n]*\n)+(\d{1,12})(?:\s|#[^\n]*\n)+(\d{1,12})")
-_TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_SHORT = 256, 257, 3
+_TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
+_TIFF_TYPES = {3: "H", 4: "I"}
 
 Data = bytes | mmap.mmap
 
@@ -38,7 +40,9 @@ def declared_size(data: Data) -> tuple[int, int] | None:
 
 def _jpeg(data: Data) -> tuple[int, int] | None:
     at = 2
-    while marker := _JPEG_MARKER.search(data, at):
+    for _ in range(_MOST_JPEG_SEGMENTS):
+        if not (marker := _JPEG_MARKER.search(data, at)):
+            break
         at = marker.end()
         if data[at - 1] in _JPEG_FRAMES:
             height, width = struct.unpack_from(">HH", data, at + 3)
@@ -62,8 +66,9 @@ def _tiff(data: Data) -> tuple[int, int]:
     order = "<" if data[:2] == b"II" else ">"
     (directory,) = struct.unpack_from(order + "I", data, 4)
     (count,) = struct.unpack_from(order + "H", data, directory)
-    values = {}
+    values: dict[int, int] = {}
     for at in range(directory + 2, directory + 2 + 12 * count, 12):
         tag, kind = struct.unpack_from(order + "HH", data, at)
-        (values[tag],) = struct.unpack_from(order + ("H" if kind == _TIFF_SHORT else "I"), data, at + 8)
+        if tag in (_TIFF_WIDTH, _TIFF_HEIGHT) and tag not in values:  # libtiff obeys the first
+            (values[tag],) = struct.unpack_from(order + _TIFF_TYPES[kind], data, at + 8)
     return values[_TIFF_WIDTH], values[_TIFF_HEIGHT]

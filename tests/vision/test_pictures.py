@@ -120,6 +120,18 @@ def test_headers_give_the_size(kind, options):
     assert declared_size(encoded(Image.fromarray(RGB), kind, **options)) == (48, 32)
 
 
+def test_a_second_width_in_a_tiff_does_not_hide_the_first():
+    data, rows_per_strip = encoded(Image.fromarray(RGB), "TIFF"), struct.pack("<HHII", 278, 4, 1, 32)
+    assert rows_per_strip in data
+    data = data.replace(rows_per_strip, struct.pack("<HHII", 256, 4, 1, 1))
+    assert declared_size(data) == as_picture(data).shape[1::-1] == (48, 32)
+
+
+def test_the_search_for_a_jpegs_size_is_bounded():
+    data = encoded(Image.fromarray(RGB), "JPEG")
+    assert [declared_size(data[:2] * copies + data) for copies in (100, 100_000)] == [(48, 32), None]
+
+
 def test_a_huge_picture_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
     data = bytearray(encoded(Image.fromarray(RGB), "PNG"))
     struct.pack_into(">II", data, 16, 30000, 30000)
