@@ -11,6 +11,11 @@ from typing import Any, TypeVar, cast
 
 Size = tuple[int, int]  # width, height
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_PACKAGES = {  # what to install for a module, where that is not its name
+    "PIL": "pillow",
+    "yaml": "pyyaml",
+    **dict.fromkeys(("fastapi", "uvicorn", "python_multipart"), "fastapi uvicorn python-multipart"),
+}
 
 
 class DarknetError(Exception):
@@ -69,7 +74,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        package = {"PIL": "pillow", "yaml": "pyyaml"}.get(root := module.partition(".")[0], root)
+        package = _PACKAGES.get(root := module.partition(".")[0], root)
         raise DarknetError(
             f"this needs the '{extra}' extra ({error}); install it with: pip install {package}"
         ) from error

@@ -15,6 +15,7 @@ COMMANDS = {
     "detector demo": "Find objects in a video, stream or camera",
     "detector map": "Measure mean average precision on a labelled set",
     "detector valid": "Write VOC or COCO result files",
+    "serve": "Find objects in pictures sent over HTTP",
     "init": "Prepare to train a detector on a folder of labelled pictures",
     "detector train": "Train a detector",
     "detector calc_anchors": "Find anchors that suit a labelled set",

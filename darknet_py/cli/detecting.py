@@ -78,6 +78,14 @@ def load_detector(cfg: str, weights: str | None, settings: Keywords, options: Ke
     return detector
 
 
+def take_detect_threshold(detector: "Detector", settings: Keywords) -> None:
+    """In C, `detect` has a default of its own."""
+    from ..network import model_of
+
+    if settings["thresh"] is None:
+        detector.thresh = model_of(detector.network).dialect.detect_thresh
+
+
 def hint_at_alexeyab(network: "Network", feature: str) -> None:
     from ..network import model_of
 
@@ -117,8 +125,6 @@ def detect_pictures(
     cluster: str | None,
 ) -> None:
     """`detector test`, or without `data`, `detect`."""
-    from ..network import model_of
-
     if data and not settings["names"]:
         settings["names"] = names_file_of(data)
     if tracker and outputs.resume:
@@ -127,8 +133,8 @@ def detect_pictures(
     # For a cluster, the model is loaded here only to check it; the device is the workers' affair.
     here = reading(options) | {"backend": "reference"} if cluster else options
     detector = load_detector(cfg, weights, settings, here)
-    if data is None and settings["thresh"] is None:
-        detector.thresh = model_of(detector.network).dialect.detect_thresh
+    if data is None:
+        take_detect_threshold(detector, settings)
     describe = functools.partial(_describe, detector, ext_output)
     job.on_result = tile_hinter(detector)
     if tracker:

@@ -1,0 +1,57 @@
+from typing import TYPE_CHECKING
+
+from ..errors import DarknetError
+from . import declare
+from .arguments import Files, Keywords, refuse_surplus, split_model
+from .batch_job import style_options
+from .console import log
+from .detecting import detector_options, load_detector, take_detect_threshold, tile_hinter
+from .listening import host_options, port_option
+
+if TYPE_CHECKING:
+    from ..vision.drawing import Style
+
+_GRACE_SECONDS = 60
+
+
+@declare.command("CFG WEIGHTS")
+@port_option("-port", "Listen on this port", default=5000)
+@host_options
+@detector_options
+@style_options
+@declare.network_options
+def command(
+    files: Files,
+    port: int,
+    host: str,
+    api_key: str | None,
+    settings: Keywords,
+    style: "Style",
+    options: Keywords,
+) -> None:
+    """Find objects in pictures sent over HTTP, as DeepStack does for Frigate and Home Assistant.
+
+    The address that it prints has a page to try pictures on.
+
+    Examples:
+      darknet serve cfg/yolov4-tiny.cfg yolov4-tiny.weights
+      curl -F image=@dog.jpg http://127.0.0.1:5000/v1/vision/detection
+      curl -F image=@dog.jpg -F format=jpg http://127.0.0.1:5000/v1/detect -o drawn.jpg
+    """
+    from ..server.api import detection_app
+    from ..server.hosting import serving
+    from ..server.intake import Limits
+
+    cfg, weights, rest = split_model(files)
+    refuse_surplus(rest, "pictures come from the clients")
+    detector = load_detector(cfg, weights, settings, options)
+    take_detect_threshold(detector, settings)
+    app = detection_app(detector, style, api_key, Limits(), tile_hinter(detector))
+    with serving(app, host, port, _GRACE_SECONDS) as server:
+        try:
+            log.info("listening on %s", server.url)
+            server.wait()
+        except KeyboardInterrupt:  # or any signal to stop, which is how a server should end
+            log.info("stopping, once the requests in hand are answered")
+        else:
+            raise DarknetError("the server has stopped by itself")

@@ -1,0 +1,243 @@
+"""`darknet serve`."""
+
+import asyncio
+import json
+import signal
+import socket
+import struct
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from support import spots
+from support.command_line import darknet, process
+from support.servers import PATIENCE, ask, begin, finish, port_in, served, until
+from support.spots import BLUE, RED
+from support.system import needs_posix
+
+from darknet_py import Detector
+
+DEEPSTACK, OURS = "/v1/vision/detection", "/v1/detect"
+DIM_GREEN = 0, 150, 0
+DIM_CONFIDENCE = (1 / (1 + np.exp(5 - 10 * 150 / 255))) ** 2  # about a half
+PNG = cv2.imencode(".png", spots.picture((0, 0, DIM_GREEN), (3, 2, RED), size=(128, 64)))[1].tobytes()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return spots.write_model(tmp_path_factory.mktemp("model"), side=12)
+
+
+@pytest.fixture(scope="module")
+def port(model):
+    with served(Detector(*model), body_bytes=100_000, pixels=1_000_000) as port:
+        yield port
+
+
+def post_form(port, route, files, **fields):
+    response = pytest.importorskip("requests").post(f"http://127.0.0.1:{port}{route}", fields, files=files)
+    return response.status_code, response.json()
+
+
+class Held(Detector):
+    """Waits to be let go before each picture."""
+
+    def __init__(self, *model):
+        super().__init__(*model)
+        self.go, self.seen = threading.Event(), []
+
+    def __call__(self, image, thresh=None):
+        self.seen.append(thresh)
+        assert self.go.wait(PATIENCE)
+        return super().__call__(image, thresh)
+
+
+def queued(port):
+    return ask(port, "/health")[1]["queued"]
+
+
+@pytest.mark.parametrize("custom_model", ["", "spots"])
+def test_deepstacks_own_client_gets_whole_pixels_inside_the_picture_best_first(port, custom_model):
+    client = pytest.importorskip("deepstack.core").DeepstackObject
+    red = {"label": "red", "x_min": 88, "y_min": 28, "x_max": 128, "y_max": 52}
+    green = {"label": "green", "x_min": 0, "y_min": 0, "x_max": 40, "y_max": 20}
+    red["confidence"], green["confidence"] = map(pytest.approx, (spots.CONFIDENCE, DIM_CONFIDENCE))
+    for least, expected in (0.45, [red, green]), (0.6, [red]):
+        assert (
+            client("127.0.0.1", port, min_confidence=least, custom_model=custom_model).detect(PNG) == expected
+        )
+
+
+def test_frigates_request_has_an_empty_key_and_no_threshold(port):
+    status, said = post_form(port, DEEPSTACK, {"image": PNG}, api_key="")
+    assert (status, said["success"], len(said["predictions"])) == (200, True, 2)
+
+
+def test_our_route_gives_the_record_and_the_drawing_of_detect(port, model):
+    Path("a.png").write_bytes(PNG)
+    (record,) = json.loads(darknet("detect", *model, "a.png", "-out", "-").out)
+    del record["filename"]
+    assert ask(port, OURS, PNG) == post_form(port, OURS, {"image": PNG}) == (200, record)
+    assert len(ask(port, f"{OURS}?thresh=0.6", PNG)[1]["objects"]) == 1
+    for kind in ("png", "jpg"):
+        darknet("detect", *model, "a.png", "-out", f"drawn.{kind}")
+        assert ask(port, f"{OURS}?format={kind}", PNG)[1] == Path(f"drawn.{kind}").read_bytes()
+
+
+def test_a_threshold_of_zero_does_not_report_everything(port, model):
+    assert len(ask(port, f"{OURS}?thresh=0", PNG)[1]["objects"]) == 6 < len(Detector(*model)(PNG, 0))
+
+
+def test_health_has_the_models_facts(port):
+    _, facts = ask(port, "/health")
+    assert (facts["model"], facts["size"], facts["names"]) == ("spots.cfg", [32, 32], spots.NAMES)
+    assert (facts["status"], facts["limits"]["pixels"]) == ("ok", 1_000_000)
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status", "reason"),
+    [
+        (OURS, b"", 400, "not JPEG, PNG"),
+        (OURS, b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 1 +X 1\n\x80\x80\x80\x80", 400, "not JPEG, PNG"),
+        (DEEPSTACK, PNG[:60], 400, "cut short"),
+        (OURS, PNG[:16] + struct.pack(">II", 1001, 1000) + PNG[24:], 413, "1001x1000, over the limit"),
+        (OURS, PNG + bytes(100_000), 413, "limit of 100,000 bytes"),
+        (OURS, (PNG, bytes(100_000)), 413, "limit of 100,000 bytes"),  # in chunks, with no length
+        (f"{DEEPSTACK}?min_confidence=high", PNG, 400, "min_confidence must be a number"),
+        (f"{OURS}?thresh=nan", PNG, 400, "thresh must be from 0 to 1"),
+        (f"{OURS}?format=jpeg", PNG, 400, "did you mean 'jpg'"),
+        ("/v1/vision/face", PNG, 404, "Not Found"),
+        ("/docs", None, 404, "Not Found"),
+        (OURS, None, 405, "Not Allowed"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_a_refusal_is_json_with_a_reason(port, route, body, status, reason):
+    got, said = ask(port, route, body)
+    assert (got, said["success"]) == (status, False)
+    assert reason in said["error"]
+
+
+def test_a_body_that_is_too_long_is_refused_before_it_is_sent(port):
+    assert ask(port, OURS, b"", Content_Length=100_001)[0] == 413
+
+
+def test_a_path_is_never_opened(port):
+    path = str(spots.write_picture("a.png", (0, 0, RED)).absolute())
+    assert ask(port, OURS, path.encode())[0] == 400
+    assert post_form(port, OURS, {"image": (None, path)})[0] == 400
+    assert post_form(port, OURS, {"image": (path, b"")})[0] == 400
+
+
+def test_a_key_guards_pictures_and_facts(model):
+    with served(Detector(*model), "clé") as port:
+        statuses = [post_form(port, DEEPSTACK, {"image": PNG}, api_key=key)[0] for key in ("", "cle", "clé")]
+        assert statuses == [401, 401, 200]
+        assert [ask(port, OURS + query, PNG)[0] for query in ("", "?api_key=cl%C3%A9")] == [401, 200]
+        assert ask(port, "/health") == (200, {"status": "ok"})
+        assert "names" in ask(port, "/health", X_API_Key="clé")[1]
+
+
+def test_a_full_queue_refuses_at_once_and_skips_those_who_have_gone(model):
+    with served(detector := Held(*model), queue=5) as port:
+        staying = [begin(port, OURS, PNG) for _ in range(4)]
+        until(lambda: queued(port) == 4)
+        with closing(begin(port, f"{OURS}?thresh=0.9", PNG)):
+            until(lambda: queued(port) == 5)
+        assert ask(port, OURS, PNG)[0] == 503
+        detector.go.set()
+        assert [finish(each)[0] for each in staying] == [200] * 4
+        until(lambda: queued(port) == 0)
+        assert ask(port, OURS, PNG)[0] == 200
+    assert detector.seen == [None] * 5
+
+
+def test_stalled_uploads_hold_only_their_bytes(model):
+    with served(Detector(*model), queue=1, all_bodies_bytes=10_000) as port:
+        with closing(begin(port, OURS, bytes(9000), Content_Length=9001)):
+            until(lambda: ask(port, OURS, PNG + bytes(1000))[0] == 503)
+            assert ask(port, OURS, PNG)[0] == 200
+        until(lambda: ask(port, OURS, PNG + bytes(1000))[0] == 200)
+
+
+def test_a_stalled_upload_times_out(model):
+    with served(Detector(*model), upload_seconds=0.01) as port:
+        assert ask(port, OURS, PNG, Content_Length=len(PNG) + 1)[0] == 408
+
+
+def test_sixteen_clients_among_troublemakers_get_the_answers_of_detect(port, model, caplog):
+    pytest.importorskip("psutil")
+    from bench_serve import load
+
+    paths = [spots.write_picture(f"{n}.png", (n % 4, n // 4, RED), (3, 3, BLUE)) for n in range(12)]
+    expected = [frame["objects"] for frame in json.loads(darknet("detect", *model, *paths, "-out", "-").out)]
+    pictures = [path.read_bytes() for path in paths]
+    assert asyncio.run(load(port, pictures, expected, 300)) == []
+    assert len(asyncio.run(load(port, pictures, expected[::-1], 12))) == 12
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+def refuses(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@needs_posix("SIGTERM")
+def test_the_command_takes_detects_flags_and_finishes_its_requests_at_sigterm(model, monkeypatch):
+    monkeypatch.setenv("DARKNET_API_KEY", "secret")
+    picture = np.zeros((320, 320, 3), np.uint8)
+    picture[16, 16] = RED  # which only a tile can see
+    body = cv2.imencode(".png", picture)[1].tobytes()
+    with process("serve", *model, "-port", "0", "-tile", "-threads", "1") as child:
+        port = port_in(
+            next(line for line in child.stderr if line.startswith("listening on http://127.0.0.1:"))
+        )
+        in_hand = begin(port, OURS, body[:9], Content_Length=len(body), X_API_Key="secret")
+        assert ask(port, OURS, PNG)[0] == 401
+        child.send_signal(signal.SIGTERM)
+        until(lambda: refuses(port))
+        in_hand.send(body[9:])
+        assert [each["name"] for each in finish(in_hand)[1]["objects"]] == ["red"]
+        assert child.wait(PATIENCE) == 0
+        assert child.stderr.read() == "stopping, once the requests in hand are answered\n"
+
+
+@pytest.mark.parametrize(
+    ("address", "key", "warns"),
+    [("127.0.0.1", None, False), ("0.0.0.0", None, True), ("0.0.0.0", "k", False)],
+)
+def test_an_open_address_without_a_key_gets_a_warning(monkeypatch, caplog, address, key, warns):
+    from darknet_py.server import hosting
+
+    class Disguised(socket.socket):
+        """So that the test opens no port to other machines."""
+
+        def getsockname(self):
+            return address, super().getsockname()[1]
+
+    listener = Disguised(fileno=socket.create_server(("127.0.0.1", 0)).detach())
+    monkeypatch.setattr(hosting, "_listen", lambda host, port: listener)
+    with hosting.serving(hosting.App(key), address, 0, PATIENCE):
+        assert ("open to anyone" in caplog.text) == warns
+
+
+def test_a_port_that_is_taken_is_an_error(model, port):
+    run = darknet("serve", *model, "-port", port)
+    assert run.status == 1
+    assert f"error: cannot listen on 127.0.0.1, port {port}" in run.err
+
+
+def test_without_the_extra_it_says_what_to_install(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("darknet_py.server")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "pip install fastapi uvicorn python-multipart" in darknet("serve", "a.cfg", "a.weights").err

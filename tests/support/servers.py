@@ -1,0 +1,58 @@
+"""Servers on loopback, and a client for them. A test that imports this skips without the serve extra."""
+
+import http.client
+import json
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+
+from darknet_py.vision.drawing import Style
+
+for module in ("fastapi", "uvicorn", "python_multipart"):
+    pytest.importorskip(module)
+
+PATIENCE = 60  # seconds, after which a test has hung
+
+
+@contextmanager
+def served(detector, api_key=None, grace=PATIENCE, **limits):
+    """Yields the port."""
+    from darknet_py.server.api import detection_app
+    from darknet_py.server.hosting import serving
+    from darknet_py.server.intake import Limits
+
+    with serving(
+        detection_app(detector, Style(), api_key, Limits(**limits)), "127.0.0.1", 0, grace
+    ) as server:
+        yield port_in(server.url)
+
+
+def port_in(text):
+    return int(text.rpartition(":")[2])
+
+
+def begin(port, route, body=None, **headers):
+    """A connection on which a POST has been sent, or without a body, a GET."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    connection.request("GET" if body is None else "POST", route, body, headers)
+    return connection
+
+
+def finish(connection):
+    """The status and the body, which is parsed if it is JSON."""
+    with closing(connection), connection.getresponse() as response:
+        is_json = response.getheader("content-type") == "application/json"
+        return response.status, json.load(response) if is_json else response.read()
+
+
+def ask(port, route, body=None, **headers):
+    return finish(begin(port, route, body, **headers))
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
