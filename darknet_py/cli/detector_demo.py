@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 from time import perf_counter
@@ -15,6 +16,8 @@ from .arguments import Files, Keywords, split_data, split_model, starts_with_dat
 from .batch_job import style_options
 from .console import echo, log, output_named
 from .detecting import detector_options, ext_output_option, load_detector, object_lines, tile_hinter
+from .feeds import open_feeds
+from .listening import host_options, port_option
 from .runner import Run
 from .signals import uninterrupted
 from .tracking import print_totals, tracking_options
@@ -40,6 +43,9 @@ if TYPE_CHECKING:
 @declare.flag("-dontdraw_bbox", "Show and save the frames without boxes.")
 @declare.flag("-benchmark", "Open no window, and print only the frame rate.")
 @declare.option("-time_limit_sec S", click.FloatRange(min=0), "Stop after this; 0 for never.", default=0)
+@port_option("-mjpeg_port", "Stream the drawn video on this port")
+@port_option("-json_port", "Stream the records on this port")
+@host_options
 @style_options
 @declare.batch_option
 @declare.network_options
@@ -58,6 +64,10 @@ def command(
     dontdraw_bbox: bool,
     benchmark: bool,
     time_limit_sec: float,
+    mjpeg_port: int | None,
+    json_port: int | None,
+    host: str,
+    api_key: str | None,
     style: "Style",
     batch: int,
 ) -> None:
@@ -70,6 +80,7 @@ def command(
       darknet detector demo obj.data obj.cfg obj.weights in.mp4 -out_filename out.mp4 -dont_show
       darknet detector demo obj.cfg obj.weights street.mp4 -count_line 0,300,640,300
       darknet detector demo obj.data obj.cfg obj.weights rtsp://camera/live -json_file_output found.jsonl
+      darknet detector demo obj.cfg obj.weights -c 0 -dont_show -mjpeg_port 8090 -json_port 8070
     """
     from ..tasks.detections import frame_of
     from ..tasks.pipeline import run_task
@@ -95,6 +106,7 @@ def command(
 
     with Run() as run:
         run.on_result = tile_hinter(detector)
+        picture_feed, record_feed = open_feeds(run, mjpeg_port, json_port, host, api_key)
         video = Video(sources[0] if sources else camera)
         if tracker:
             run.callback(print_totals, tracker, detector.class_names, json_file_output == "-")
@@ -117,8 +129,13 @@ def command(
         started = last = perf_counter()
         for found in run.each(results, video.length, "frame"):
             found = tracker(found) if tracker else found
+            draw = functools.cache(functools.partial((found[:0] if dontdraw_bbox else found).draw, *style))
             if recording or prefix or show:
-                drawn = (found[:0] if dontdraw_bbox else found).draw(*style)
+                drawn = draw()
+            if picture_feed:
+                picture_feed.send(draw)
+            if record_feed:
+                record_feed.send(frame_of(found)._replace(filename=None))
             with uninterrupted():
                 if records:
                     records.write(frame_of(found)._replace(filename=None))

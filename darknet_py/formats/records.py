@@ -105,6 +105,9 @@ class Framing(NamedTuple):
     errors: str = "backslashreplace"
 
 
+JSON_ARRAY = Framing("[\n", ", \n", "\n]")
+
+
 class RecordWriter:
     """Each write carries the closing text, which the next overwrites. So a file parses between any two.
 
@@ -177,7 +180,7 @@ class FrameWriter(RecordWriter):
         self._columns = *_COLUMNS, *extra_columns
         self._last_id = 0
         framings = {".jsonl": Framing(), ".csv": Framing(_csv([self._columns]))}
-        super().__init__(target, framings.get(self._suffix, Framing("[\n", ", \n", "\n]")))
+        super().__init__(target, framings.get(self._suffix, JSON_ARRAY))
 
     def write(self, frame: Frame) -> None:
         """Ids only rise, even where a resumed run goes back for a picture."""

@@ -1,0 +1,101 @@
+"""A running video as AlexeyAB's program sends it: drawn frames as MJPEG, and records as one JSON array."""
+
+import asyncio
+import functools
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import ClassVar
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+
+from ..formats.records import JSON_ARRAY, Frame, frame_json
+from ..vision.pictures import Picture, encode
+from .hosting import App
+
+Part = Callable[[], bytes]  # called only when a viewer is ready for it, and not on the sender's thread
+
+
+class Feed(ABC):
+    """Sending never waits. Viewers read one short history, and a slow one skips what has dropped out."""
+
+    _MEDIA_TYPE: ClassVar[str]
+    _HISTORY: ClassVar[int]
+
+    def __init__(self, api_key: str | None) -> None:
+        self.app = App(api_key)
+        self.app.get("/{any_path:path}")(self._watch)
+        self._loop: asyncio.AbstractEventLoop | None = None  # the server's, known from the first viewer on
+        self._history: deque[Part] = deque(maxlen=self._HISTORY)
+        self._sent = 0
+        self._news = asyncio.Event()
+        self._is_closed = False
+
+    def close(self) -> None:
+        if self._loop:  # then the end must come after the parts that are on their way
+            self._loop.call_soon_threadsafe(self._end)
+        else:
+            self._is_closed = True
+
+    def _send(self, part: Part) -> None:
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._add, functools.cache(part))
+
+    def _add(self, part: Part) -> None:
+        self._history.append(part)
+        self._sent += 1
+        self._news.set()
+
+    def _end(self) -> None:
+        self._is_closed = True
+        self._news.set()
+
+    async def _watch(self, request: Request) -> Response:
+        self.app.check_key(request)
+        self._loop = asyncio.get_running_loop()
+        body = self._body(self._parts(self._sent))
+        return StreamingResponse(body, headers={"Cache-Control": "no-store"}, media_type=self._MEDIA_TYPE)
+
+    async def _parts(self, seen: int) -> AsyncIterator[bytes]:
+        while (behind := min(self._sent - seen, self._HISTORY)) or not self._is_closed:
+            if behind:
+                seen = self._sent - behind + 1
+                yield await asyncio.to_thread(self._history[-behind])
+            else:
+                self._news.clear()
+                await self._news.wait()
+
+    @abstractmethod
+    def _body(self, parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """All that one viewer is sent."""
+
+
+class PictureFeed(Feed):
+    _MEDIA_TYPE, _HISTORY = "multipart/x-mixed-replace; boundary=mjpegstream", 1
+
+    def send(self, draw: Callable[[], Picture]) -> None:
+        self._send(lambda: encode(draw(), ".jpg"))
+
+    async def _body(self, parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        yield b"--mjpegstream\r\n"
+        async for jpeg in parts:  # a browser shows each when the boundary after it has come
+            yield b"Content-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n--mjpegstream\r\n" % (
+                len(jpeg),
+                jpeg,
+            )
+
+
+class RecordFeed(Feed):
+    _MEDIA_TYPE, _HISTORY = "application/json", 1000
+
+    def send(self, frame: Frame) -> None:
+        self._send(lambda: frame_json(frame, one_line=False).encode(errors=JSON_ARRAY.errors))
+
+    async def _body(self, parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        yield JSON_ARRAY.opening.encode()
+        lead = b""
+        async for record in parts:
+            yield lead + record
+            lead = JSON_ARRAY.separator.encode()
+        yield JSON_ARRAY.closing.encode()
