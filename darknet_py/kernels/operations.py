@@ -121,5 +121,5 @@ def quantize_planes(cpu: Target, source: View, target: View) -> Step:
     """From a picture in NCHW."""
     require(can_quantize_planes(cpu, target) and source.shape == target.shape, "these must be one picture")
     require(source.is_dense and source.dtype == FLOAT, "the source must be NCHW")
-    block = rows_per_task(cpu, source)
-    return Step(Kernel.QUANTIZE_PLANES, cpu.isa, ceil_div(target.height, block), target, source, block=block)
+    block, pixels = rows_per_task(cpu, source), target._replace(channels=4)  # it writes the spare byte too
+    return Step(Kernel.QUANTIZE_PLANES, cpu.isa, ceil_div(target.height, block), pixels, source, block=block)

@@ -35,7 +35,7 @@ static void quantize_planes(const struct step *step, dim task, struct worker *wo
             const dim x = least(next, out.width - LANES);
             bits_vec pixels = {0};
             UNROLLED (int c = 0; c < 4; c++)
-                if (c < out.channels) {
+                if (c < step->source.channels) {
                     const float *from = planes + (c * out.height + y) * out.width + x;
                     prefetch_near(address_of(from, 32 * LINE));
                     pixels |= ((bits_vec)quantized(load(from), units) & 255) << 8 * c;
