@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from . import Isa, Target, isas
 from .convolution import VARIANTS, Algorithm, Convolution, Depthwise, Im2colGemm, Stem, Winograd
 from .operations import rows_per_task
+from .pairs import Paired, PairedGemm, PairedStem
 from .views import FLOAT, ceil_div, round_up
 
 Choice = Callable[[Convolution, Target, int], Algorithm]  # as `dense` is
@@ -36,12 +37,15 @@ def depthwise(conv: Convolution, cpu: Target) -> Depthwise:
 
 
 def stem(conv: Convolution, cpu: Target) -> Stem:
+    if isa := _pairing_isa(cpu, conv, PairedStem):
+        return PairedStem(isa, 1, _STEM_ROWS)
     isa = _fitting_isa(cpu, conv)
     return Stem(isa, 1 if conv.target.channels <= isa.lanes else 2, _STEM_ROWS)
 
 
 def im2col_gemm(conv: Convolution, cpu: Target) -> Im2colGemm:
-    isa = _fitting_isa(cpu, conv)
+    pairing = _pairing_isa(cpu, conv, PairedGemm)
+    isa, kind = (pairing, PairedGemm) if pairing else (_fitting_isa(cpu, conv), Im2colGemm)
     needed = ceil_div(conv.target.channels, isa.lanes)
     widths = [vectors for vectors, rows in enumerate(isa.tile_rows, 1) if rows]
     # A wider tile loads less for each multiply-add, unless its last panel is mostly padding.
@@ -52,7 +56,7 @@ def im2col_gemm(conv: Convolution, cpu: Target) -> Im2colGemm:
     for_balance = ceil_div(TASKS_PER_THREAD * cpu.threads, ceil_div(needed, vectors))
     blocks = round_up(max(ceil_div(pixels, fitting), for_balance), cpu.threads)
     streams = conv.source.nbytes + (conv.target.nbytes << 2 * conv.pooled) > cpu.l2_bytes
-    return Im2colGemm(isa, vectors, round_up(ceil_div(pixels, blocks), rows), streams)
+    return kind(isa, vectors, round_up(ceil_div(pixels, blocks), rows), streams)
 
 
 def dense(conv: Convolution, cpu: Target, stored_bytes: int) -> Algorithm:
@@ -84,6 +88,10 @@ def _fitting_isa(cpu: Target, conv: Convolution) -> Isa:
     return narrower[0] if widest.lanes == 16 and conv.target.channels <= 8 else widest
 
 
+def _pairing_isa(cpu: Target, conv: Convolution, kind: type[Paired]) -> Isa | None:
+    return next((isa for isa in (cpu.isa, _fitting_isa(cpu, conv)) if kind.can_pair(conv, isa)), None)
+
+
 def _winograds(conv: Convolution, cpu: Target, room: int) -> Iterator[Winograd]:
     for variant in (variant for variant in VARIANTS if variant.suits(conv)):
         tiles = variant.tiles(conv)
@@ -100,7 +108,8 @@ def _winograds(conv: Convolution, cpu: Target, room: int) -> Iterator[Winograd]:
 
 def _gemm_cost(conv: Convolution, way: Im2colGemm) -> float:
     channels, lanes = conv.source.channels, way.isa.lanes
-    each_tap = channels * way.panels(conv) * way.vectors + _GATHER * ceil_div(channels, lanes)
+    products = channels / 2 if isinstance(way, Paired) else channels * way.panels(conv) * way.vectors
+    each_tap = products + _GATHER * ceil_div(channels, lanes)
     return conv.size[0] * conv.size[1] * conv.taps * each_tap
 
 

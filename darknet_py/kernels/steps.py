@@ -82,6 +82,7 @@ class Step(NamedTuple):
     activation: Activation = LINEAR
     final_slope: float = 1.0
     pooled: bool = False
+    paired: bool = False
     gathers: bool = False
     streams: bool = False
     block: int = 0

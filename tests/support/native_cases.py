@@ -159,6 +159,27 @@ def stems(isa):
         yield Case((channels, 9, 14), [conv(5, size)])
 
 
+def pairs(isa):
+    """Filters that fill half a vector."""
+    half, middle = isa.lanes // 2, conv(10, 3, "groups=10")
+    stem, gemm = (has(kernel, paired=True) for kernel in (Kernel.CONVOLVE_STEM, Kernel.CONVOLVE))
+    sizes = (1, 3, 4), (1, 2, 5), range(2, 20, 2), (1, 3, 5), (1, 2)
+    for channels, height, width, size, stride in mixed(*sizes):
+        layer = conv(half, size, f"stride={stride}")
+        yield Case((channels, height * stride, width * stride), [layer], planned=stem)
+    yield Case((3, 6, 9), [conv(half, 2, "pad=0")], planned=stem)
+    for channels, height, width, size in mixed((2, 6, 8, 10, 34), (1, 3), range(2, 20, 2), (1, 5)):
+        yield Case((channels, height, width), [COPY, conv(half, size)], planned=gemm)
+    for height in (1, 31):
+        block = [conv(half), conv(10, 1), middle, conv(half, 1, activation="mish"), "shortcut from=0"]
+        yield Case((3, height, 6), block, planned=lambda steps: stem(steps) and gemm(steps))
+    # Each of these lacks one thing that pairing needs.
+    yield Case((3, 4, 7), [conv(half), conv(half, 1)])
+    yield Case((3, 4, 8), [conv(half), HALVE, conv(half, 1), HALVE])
+    yield Case((3, 4, 8), [conv(5), conv(half, 1)])
+    yield Case((3, 4, 8), [conv(half), conv(half, 1), "route layers=0,1", conv(3)])
+
+
 def depthwise(isa):
     channels = around(3, isa.lanes // 2 + 1, isa.lanes, 2 * isa.lanes)
     for size, stride in product((3, 5, 7), (1, 2)):
@@ -345,7 +366,7 @@ def outputs(isa):
 
 
 FAMILIES = [
-    *(gemm_tiles, windows, winograd_tiles, winograd_register_tiles, stems, depthwise, groups),
+    *(gemm_tiles, windows, winograd_tiles, winograd_register_tiles, stems, pairs, depthwise, groups),
     *(every_activation, fused_pooling, fused_shortcuts, shortcuts, routes, pooling, pixel_by_pixel),
     *(bands, large_for_the_cache, every_kind_of_layer, outputs),
 ]

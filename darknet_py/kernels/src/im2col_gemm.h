@@ -5,7 +5,7 @@
  * patches into scratch, sized to stay in L2 while the panels pass over it. */
 #pragma once
 
-#include "epilogue.h"
+#include "pairs.h"
 
 /* Accumulators fill three quarters of the registers, and x86-64 has pointers for only 8 rows. */
 #define TILE_ROWS(vectors) \
@@ -39,19 +39,19 @@ SEPARATE void prefetch_tile(const struct product *p, dim first, dim rows, dim wi
 
 /* The outer product of column k of the pixels and one row of the panel. */
 INLINE void multiply_step(vec sums[][MAX_TILE_ROWS], int rows, int vectors, const float *const *a, dim k,
-                          const float *b)
+                          const float *b, bool paired)
 {
     vec weights[MAX_VECTORS];
     UNROLLED (int v = 0; v < vectors; v++) weights[v] = load(b + v * LANES);
     UNROLLED (int r = 0; r < rows; r++) {
-        vec input = splat(a[r][k]);
+        vec input = broadcast(a[r] + (k << paired), paired);
         UNROLLED (int v = 0; v < vectors; v++) sums[v][r] += input * weights[v];
     }
 }
 
-INLINE void multiply_block(const struct product *p, int rows, int vectors)
+INLINE void multiply_block(const struct product *p, int rows, int vectors, bool paired)
 {
-    const dim depth = p->depth, width = vectors * LANES;
+    const dim depth = p->depth >> paired, width = vectors * LANES;
     const struct epilogue epilogue = p->epilogue;
     const int unrolling = vectors == 1 ? 4 : LINE / LANES; /* a narrow tile cannot hide the loop's own work */
     const dim share = ceil_div(unrolling * width * 4, ceil_div(p->pixels, rows)); /* of the next panel, in bytes */
@@ -75,32 +75,37 @@ INLINE void multiply_block(const struct product *p, int rows, int vectors)
         uintptr_t near = address_of(a[0], rows * p->a_stride); /* the next tile's pixels */
         dim k = 0;
         for (; k + unrolling <= depth; k += unrolling) {
-            UNROLLED (int u = 0; u < unrolling; u++, b += width) multiply_step(sums, rows, vectors, a, k + u, b);
+            UNROLLED (int u = 0; u < unrolling; u++, b += width)
+                multiply_step(sums, rows, vectors, a, k + u, b, paired);
             prefetch_far(far += far_step);
             if (vectors > 1)
                 prefetch_near(near += near_step);
         }
         for (; k < depth; k++, b += width)
-            multiply_step(sums, rows, vectors, a, k, b);
+            multiply_step(sums, rows, vectors, a, k, b, paired);
 
+        const float *other = p->other ? p->other + first * p->other_stride : NULL;
+        float *target = p->target + first * p->target_stride;
         UNROLLED (int v = 0; v < vectors; v++)
-            if (v * LANES < p->filters)
-                finish_pixels(sums[v], rows, pixels, p->filters - v * LANES, epilogue,
-                              p->other ? p->other + first * p->other_stride + v * LANES : NULL, p->other_stride,
-                              p->target + first * p->target_stride + v * LANES, p->target_stride);
+            if (paired)
+                finish_pairs(sums[v], rows, pixels, epilogue, other, target);
+            else if (v * LANES < p->filters)
+                finish_pixels(sums[v], rows, pixels, p->filters - v * LANES, epilogue, other ? other + v * LANES : NULL,
+                              p->other_stride, target + v * LANES, p->target_stride);
     }
 }
 
-#define DEFINE_MULTIPLY(vectors) \
-    SEPARATE void multiply_##vectors(const struct product *p) \
+#define DEFINE_MULTIPLY(name, vectors, paired) \
+    SEPARATE void multiply_##name(const struct product *p) \
     { \
         if (TILE_ROWS(vectors) > 0) \
-            multiply_block(p, TILE_ROWS(vectors), vectors); \
+            multiply_block(p, TILE_ROWS(vectors), vectors, paired); \
     }
-DEFINE_MULTIPLY(1)
-DEFINE_MULTIPLY(2)
-DEFINE_MULTIPLY(3)
-DEFINE_MULTIPLY(4)
+DEFINE_MULTIPLY(pairs, 1, true)
+DEFINE_MULTIPLY(1, 1, false)
+DEFINE_MULTIPLY(2, 2, false)
+DEFINE_MULTIPLY(3, 3, false)
+DEFINE_MULTIPLY(4, 4, false)
 
 /* im2col: a row of [tap][channel] for each pixel. Each copy is in whole vectors, so it may spill
  * into the place of the next, and the last into a spare vector. */
@@ -156,6 +161,6 @@ static void convolve(const struct step *step, dim task, struct worker *worker)
         product.a_stride = step->source.pixel_stride;
     }
     worker->held_block = block;
-    multiply_by_vectors[step->vectors](&product);
+    (step->paired ? multiply_pairs : multiply_by_vectors[step->vectors])(&product);
     lap(worker, GEMM);
 }

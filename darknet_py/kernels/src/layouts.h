@@ -3,12 +3,6 @@
 
 #include "epilogue.h"
 
-#if defined(__clang__)
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int_vec){__VA_ARGS__})
-#endif
-
 /* Lane indices that interleave two vectors, from lane i of each onwards. */
 #define ZIP_4(i) i, i + LANES, i + 1, i + 1 + LANES
 #define ZIP_8(i) ZIP_4(i), ZIP_4(i + 2)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "bytes.h"
+#include "pairs.h"
 
 #define STEM_COLUMNS(vectors) (REGISTERS == 32 ? ((vectors) == 1 ? 8 : 6) : ((vectors) == 1 ? 6 : 2))
 enum { MAX_STEM_COLUMNS = 8, MAX_STEM_DEPTH = 4 * 11 * 11 };
@@ -60,7 +61,7 @@ INLINE void finish_stem(vec *x, int count, dim pixels, dim channels, struct epil
 }
 
 INLINE void convolve_band(const struct step *step, const struct worker *worker, const struct band *band,
-                          dim filter, int vectors, int stride)
+                          dim filter, int vectors, int stride, bool paired)
 {
     const int columns = STEM_COLUMNS(vectors);
     const struct view out = step->target;
@@ -69,7 +70,7 @@ INLINE void convolve_band(const struct step *step, const struct worker *worker, 
     dim taps[MAX_STEM_DEPTH], depth = 0; /* where each lies, from the corner of its window */
     for (dim c = 0; c < step->source.channels; c++)
         for (dim dy = 0; dy < step->rows.size; dy++)
-            for (dim dx = 0; dx < step->columns.size; dx++)
+            for (dim dx = 0; dx < step->columns.size; dx += 1 + paired)
                 taps[depth++] = c * band->plane_size + dy * pitch + dx;
     const float *panel = origin(worker, &step->weights) + filter * depth;
     const float *biases = origin(worker, &step->biases) + filter;
@@ -84,16 +85,23 @@ INLINE void convolve_band(const struct step *step, const struct worker *worker, 
 
             const float *corner = band->values + (row * pitch + x) * stride, *b = panel;
             for (dim k = 0; k < depth; k++, b += vectors * LANES)
-                UNROLLED (int r = 0; r < 2; r++)
+                UNROLLED (int r = 0; r < 2; r++) {
+                    const float *a = (const float *)opaque(address_of(corner, taps[k] + r * pitch * stride));
                     UNROLLED (int i = 0; i < columns; i++) {
-                        vec input = splat(corner[taps[k] + (r * pitch + i) * stride]);
+                        vec input = broadcast(a + i * stride, paired);
                         UNROLLED (int v = 0; v < vectors; v++) sums[v][r][i] += input * load(b + v * LANES);
                     }
+                }
 
             const dim y = band->top + row;
             UNROLLED (int v = 0; v < vectors; v++) {
                 const dim left = out.channels - filter - v * LANES;
-                if (left > 0 && step->pooled) {
+                if (paired) {
+                    UNROLLED (int r = 0; r < 2; r++)
+                        if (row + r < band->rows)
+                            finish_pairs(sums[v][r], columns, width - x, epilogue, NULL,
+                                         (float *)target + pixel_offset(&out, y + r, x));
+                } else if (left > 0 && step->pooled) {
                     vec pooled[MAX_STEM_COLUMNS / 2];
                     pool_pairs(pooled, sums[v][0], sums[v][1], columns / 2);
                     finish_stem(pooled, columns / 2, (width - x) / 2, left, epilogue, units, &out, target,
@@ -108,25 +116,29 @@ INLINE void convolve_band(const struct step *step, const struct worker *worker, 
         }
 }
 
-#define DEFINE_CONVOLVE_BAND(vectors, stride) \
-    SEPARATE void convolve_band_##vectors##_##stride(const struct step *step, const struct worker *worker, \
-                                                     const struct band *band, dim filter) \
+#define DEFINE_CONVOLVE_BAND(name, vectors, stride, paired) \
+    SEPARATE void convolve_band_##name##_##stride(const struct step *step, const struct worker *worker, \
+                                                  const struct band *band, dim filter) \
     { \
-        convolve_band(step, worker, band, filter, vectors, stride); \
+        convolve_band(step, worker, band, filter, vectors, stride, paired); \
     }
-DEFINE_CONVOLVE_BAND(1, 1)
-DEFINE_CONVOLVE_BAND(1, 2)
-DEFINE_CONVOLVE_BAND(2, 1)
-DEFINE_CONVOLVE_BAND(2, 2)
+DEFINE_CONVOLVE_BAND(pairs, 1, 1, true)
+DEFINE_CONVOLVE_BAND(pairs, 1, 2, true)
+DEFINE_CONVOLVE_BAND(1, 1, 1, false)
+DEFINE_CONVOLVE_BAND(1, 1, 2, false)
+DEFINE_CONVOLVE_BAND(2, 2, 1, false)
+DEFINE_CONVOLVE_BAND(2, 2, 2, false)
 
 static void convolve_stem(const struct step *step, dim task, struct worker *worker)
 {
-    static void (*const by_vectors_and_stride[2][2])(const struct step *, const struct worker *,
-                                                     const struct band *, dim) = {
-        {convolve_band_1_1, convolve_band_1_2}, {convolve_band_2_1, convolve_band_2_2}};
+    static void (*const by_width_and_stride[3][2])(const struct step *, const struct worker *,
+                                                   const struct band *, dim) = {
+        {convolve_band_pairs_1, convolve_band_pairs_2},
+        {convolve_band_1_1, convolve_band_1_2},
+        {convolve_band_2_1, convolve_band_2_2}};
     const struct band band = gather_band(step, task, worker);
     lap(worker, IM2COL);
     for (dim filter = 0; filter < step->target.channels; filter += step->vectors * LANES)
-        by_vectors_and_stride[step->vectors - 1][step->rows.stride - 1](step, worker, &band, filter);
+        by_width_and_stride[step->paired ? 0 : step->vectors][step->rows.stride - 1](step, worker, &band, filter);
     lap(worker, GEMM);
 }

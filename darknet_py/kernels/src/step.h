@@ -83,6 +83,7 @@ struct step {
     struct activation activation;
     double final_slope; /* 1 for none */
     dim pooled;         /* keep only the maximum of each 2x2 block */
+    dim paired;         /* each filter has two lanes: see pairs.h */
     dim gathers;        /* patches, by im2col; otherwise the source is already the matrix */
     dim streams;        /* through tensors that are too large for L2, so it prefetches them */
     dim block;          /* the pixels, rows or tiles in one task */

@@ -32,6 +32,12 @@ EXPANDED_PRAGMA(GCC target(TARGET))
 #define UNROLLED _Pragma("GCC unroll 32") for
 #endif
 
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int_vec){__VA_ARGS__})
+#endif
+
 enum { LINE = 16 }; /* floats in a cache line */
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
