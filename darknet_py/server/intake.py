@@ -1,11 +1,13 @@
 """From a request to a turn at the detector, within limits that keep one client from harming the rest."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from fastapi import Request, Response
+from python_multipart.exceptions import FormParserError
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
@@ -13,6 +15,9 @@ from starlette.requests import ClientDisconnect
 from ..errors import DarknetError
 from ..vision.headers import declared_size
 from .hosting import App
+
+# A damaged form is for its sender to hear of, and not for the server's log.
+logging.getLogger("python_multipart").addHandler(logging.NullHandler())
 
 _WORKERS = 3  # while one has the network, the others decode and draw
 
@@ -48,8 +53,8 @@ class Intake:
             return await self._in_turn(request, plan(fields), picture)
         except DarknetError as error:
             raise HTTPException(400, str(error)) from None
-        except MultiPartException as error:
-            raise HTTPException(400, f"the form is damaged: {error.message}") from None
+        except (MultiPartException, FormParserError) as error:  # older Starlettes let the second through
+            raise HTTPException(400, f"the form is damaged: {error}") from None
         except asyncio.TimeoutError:
             raise HTTPException(408, f"the body took over {self._limits.upload_seconds:g} seconds") from None
         except ClientDisconnect:

@@ -127,6 +127,15 @@ def test_a_refusal_is_json_with_a_reason(port, route, body, status, reason):
     assert reason in said["error"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "reason"), [("form-data", "Missing boundary"), ("form-data; boundary=a", "")]
+)
+def test_a_damaged_form_is_refused(port, kind, reason):
+    status, said = ask(port, OURS, PNG, Content_Type=f"multipart/{kind}")
+    assert status == 400
+    assert said["error"].startswith(f"the form is damaged: {reason}")
+
+
 def test_a_body_that_is_too_long_is_refused_before_it_is_sent(port):
     assert ask(port, OURS, b"", Content_Length=100_001)[0] == 413
 
