@@ -19,10 +19,12 @@ from .detections import Detections
 log = logging.getLogger(__name__)
 
 _PATIENCE = 60  # for an object that is out of sight, in 30ths of a second, or in frames that have no time
-_REACH = 0.2  # of a box's size, added all round when matching, for objects that move fast
+_REACH = 0.3  # of a box's size, added all round when matching, for objects that move fast
 _ONE_OBJECT = 0.8  # the IoU above which a truck and a car are one pickup
 _CORE = 0.2  # of a box, across a line. All of it must pass, so that jitter on the line counts for nothing.
 _FORGOTTEN_FRAMES = 1000  # after which a line forgets a lost object's side; longer than the tracker waits
+# Times the library's variances for x, y, width and height. Less loses ids behind poles, and more at turns.
+_DOUBT = np.array([100, 100, 10_000, 10_000])
 
 
 class Tracker:
@@ -36,6 +38,7 @@ class Tracker:
             lost_track_buffer=_PATIENCE,
             track_activation_threshold=0,
             high_conf_det_threshold=0,
+            state_estimator_class=_steady_estimator(),
             iou=trackers.BIoU(_REACH),
         )
         self._counters = [_Counter(self._supervision, line) for line in lines]
@@ -76,6 +79,30 @@ class Tracker:
         for row, theirs in zip(tracked.data.get("row", ()), tracked.tracker_id, strict=True):
             ids[row] = next(newborn) if theirs < 0 else known[theirs]
         return ids
+
+
+def _steady_estimator() -> type:
+    """The library's Kalman filter, made slow to believe a change.
+
+    A box is cut short as its object goes behind something. Taken at its word, it would slow down and shrink
+    to nothing while out of sight, and not be found on the other side.
+    """
+    by_centre_and_size: Any = import_extra(
+        "trackers.utils.state_representations", "track"
+    ).XCYCWHStateEstimator
+
+    class Steady(by_centre_and_size):
+        def __init__(self, box: NDArray[np.floating]) -> None:
+            super().__init__(box)
+            self.set_kf_covariances(
+                measurement_noise=self.kf.measurement_noise * _DOUBT,
+                state_covariance=self.kf.state_covariance * np.tile(_DOUBT, 2),
+            )
+
+        def clamp_velocity(self, frame_step: float = 1.0) -> None:
+            self.kf.state[6:] = 0  # the rates of the width and the height
+
+    return Steady
 
 
 class _Counter:

@@ -90,10 +90,10 @@ def test_the_id_is_the_last_column(model, command):
     assert {row[-1] for row in rows} == set(re.findall(r"% #(\d+)", run.out)) == set("12345")
 
 
-def frame(*rows, y=50):
-    """A row is a class and the x of a box 20 pixels across, in a picture of 100."""
+def frame(*rows, y=50, width=20):
+    """A row is a class and the x of a box 20 pixels tall, in a picture of 100."""
     return Detections(
-        xywhn=np.array([[x / 100, y / 100, 0.2, 0.2] for _, x in rows], np.float32).reshape(-1, 4),
+        xywhn=np.array([[x / 100, y / 100, width / 100, 0.2] for _, x in rows], np.float32).reshape(-1, 4),
         confidence=np.linspace(0.3, 0.1, len(rows), dtype=np.float32),
         class_id=np.array([class_id for class_id, _ in rows], np.intp),
         class_names=["truck", "car"],
@@ -107,6 +107,23 @@ def test_an_object_of_two_classes_that_wavers_on_the_line_counts_once():
     for x in (40, 45, 49, 51, 49, 51, 49, 51, 55, 60):
         assert tracker(frame((0, x), (1, x + 1))).track_id.tolist() == [1, 1]
     assert tracker.tallies()[0].counts == {"right": {0: 1}, "left": {}}
+
+
+@pytest.mark.parametrize("speed", [1, 2, 4])
+def test_an_id_survives_a_pole_that_cuts_its_box_short_and_then_hides_it(speed):
+    tracker, ids = Tracker([(50, 0, 50, 100)]), []
+    for x in range(-40, 140, speed):
+        left, right = (x - 10, min(x + 10, 38)) if x < 50 else (max(x - 10, 62), x + 10)
+        rows = [(0, (left + right) / 2)] * (right - left >= 10)  # a detector needs half of it
+        ids += tracker(frame(*rows, width=right - left)).track_id.tolist() or [None]
+    assert set(ids) == {1, None}
+    assert tracker.tallies()[0].counts == {"right": {0: 1}, "left": {}}
+
+
+def test_an_id_survives_a_sharp_turn():
+    tracker = Tracker([(50, 0, 50, 100)])
+    assert {tracker(frame((0, 90 - abs(x)))).track_id[0] for x in range(-90, 90, 3)} == {1}
+    assert tracker.tallies()[0].counts == {"right": {0: 1}, "left": {0: 1}}
 
 
 def test_a_walk_round_the_end_is_no_crossing_but_the_way_back_through_is():
