@@ -10,6 +10,9 @@ OPENCV4 := .venv-opencv4
 PEERS := .venv-bench
 BUILDER := .venv-wheels
 
+# Whole files, in order, since some share slow fixtures and the slowest comes early.
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
 PACKAGE_SOURCES := setup.cfg setup.py pyproject.toml $(wildcard darknet_py/kernels/src/*)
 
 .PHONY: demo yolov3 test lint bench wheels check-wheels install clean
@@ -21,7 +24,7 @@ yolov3: install yolov3.weights
 	$(BIN)/darknet detect cfg/yolov3.cfg yolov3.weights data/dog.jpg
 
 test: $(VENV)/.test-tools $(OPENCV4)/.installed
-	DARKNET_OPENCV4_PYTHON="$(CURDIR)/$(OPENCV4)/bin/python" $(BIN)/python -m pytest $(ARGS)
+	DARKNET_OPENCV4_PYTHON="$(CURDIR)/$(OPENCV4)/bin/python" $(BIN)/python -m pytest $(IN_PARALLEL) $(ARGS)
 
 lint: $(VENV)/.test-tools
 	$(BIN)/ruff check .

@@ -22,6 +22,10 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would the commands that tests start and interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Otherwise torch's and NumPy's idle threads spin on the cores that other tests are using.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -93,6 +97,8 @@ def default_settings(monkeypatch):
 
 def pytest_sessionfinish(session):
     """CI installs all that the tests need, so there a skip is a failure, unless it wants a GPU."""
+    if hasattr(session.config, "workerinput"):  # xdist's main process sees every worker's skips
+        return
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     skipped = reporter.stats.get("skipped", [])  # the report of a whole module has no keywords
     forbidden = [report for report in skipped if "gpu" not in getattr(report, "keywords", ())]
