@@ -36,7 +36,8 @@ def started(*command):
     """A Driver, whose instruction sets meanwhile stand in for this machine's."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, **pipes) as process, pytest.MonkeyPatch.context() as patch:
-        features, rows = process.stdout.readline().decode().split(), json.loads(process.stdout.readline())
+        features = [*process.stdout.readline().decode().split(), "stand-in"]
+        rows = json.loads(process.stdout.readline())
         table = [tuple(tuple(cell) if isinstance(cell, list) else cell for cell in row) for row in rows]
         patch.setattr(kernels, "_native", SimpleNamespace(isas=lambda: table, cpu_features=lambda: features))
         kernels.isas.cache_clear()
