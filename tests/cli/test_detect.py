@@ -237,8 +237,8 @@ def test_labels_lie_inside_the_picture_and_follow_outdir_with_their_names():
     spots.write_model(".", side=16)  # so the corner cell's box runs from -1/8 to 3/8
     detect("set/a.png", "-save_labels", "-outdir", "out")
     assert files_in("out") == ["a.png", "a.txt", "classes.txt"]
-    assert Path("out/a.txt").read_text() == "0 0.1875 0.1875 0.3750 0.3750\n"
-    assert Path("out/classes.txt").read_text() == "red\ngreen\nblue\n"
+    assert Path("out/a.txt").read_bytes() == b"0 0.1875 0.1875 0.3750 0.3750\n"
+    assert Path("out/classes.txt").read_bytes() == b"red\ngreen\nblue\n"
 
 
 def test_a_folder_run_says_what_it_left_out():

@@ -12,7 +12,7 @@ import pytest
 from support import spots
 from support.command_line import darknet, process
 from support.spots import BLUE, GREEN, RED, write_picture
-from support.system import link, needs_posix
+from support.system import WINDOWS, link, needs_posix
 
 from darknet_py.cli.signals import Stopped, stopping_on_signals, uninterrupted
 
@@ -151,6 +151,15 @@ def test_a_dash_sends_json_and_nothing_else_to_standard_output(line):
     before = contents()
     assert len(json.loads(run(f"{line} -out -").out)) >= 3
     assert contents() == before
+
+
+def test_an_output_that_is_open_elsewhere_is_replaced_or_windows_says_why_not():
+    Path("out.png").write_text("mine")
+    with open("out.png"):
+        done = run(f"detect {MODEL} set/a.png -out out.png", status=1 if WINDOWS else 0)
+    assert ("open in another program" in done.err) == WINDOWS
+    assert (Path("out.png").read_bytes() == b"mine") == WINDOWS
+    assert not list(Path().glob(".*"))
 
 
 def test_a_full_disk_stops_the_run_and_the_records_vouch_for_what_is_there(monkeypatch):
