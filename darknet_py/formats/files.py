@@ -63,7 +63,9 @@ def _hint(path: PathLike, error: OSError) -> str:
 def read_text(path: PathLike, max_bytes: int, errors: str = "strict") -> str:
     """A UTF-8 file's text, without its byte-order mark. `errors` is as for `bytes.decode`."""
     with wrap_os_errors(path), open(path, "rb") as file:
-        data = file.read(max_bytes + 1)
+        # A read first allocates all that it is asked for, which a small board may not have.
+        size = os.fstat(file.fileno()).st_size or max_bytes  # 0 for a pipe
+        data = file.read(min(size, max_bytes) + 1)
     spare(path)
     if b"\0" in data:
         raise not_text(path)

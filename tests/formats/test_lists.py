@@ -1,5 +1,6 @@
 """The .data file, lists of pictures, folders and globs."""
 
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,16 @@ def test_a_list_as_people_save_it():
     paths = [write(f"set/pictures/{name}.jpg") for name in ("a b", "é", "c")]
     write("set/list.txt", '\ufeffset\\pictures\\a b.jpg\r\n\r\npictures/é.jpg \r\n"set/pictures/c.jpg"')
     assert read_list("set/list.txt") == paths
+
+
+def test_a_short_list_asks_for_little_memory():
+    write("list.txt", "a.jpg")
+    tracemalloc.start()
+    try:
+        assert read_list("list.txt") == ["a.jpg"]
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_folders_and_globs_give_only_pictures():
