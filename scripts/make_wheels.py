@@ -14,6 +14,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
 OLDEST_PYTHON = "3.10"
+SECONDS = 600  # for one download or build
 
 
 class Platform(NamedTuple):
@@ -36,12 +37,12 @@ PLATFORMS = {
 def install_python(platform: Platform, version: str, prefix: Path, *options: str) -> None:
     command = ["micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--platform", platform.conda]
     command += ["--override-channels", "--channel", "conda-forge", *options, f"python={version}"]
-    subprocess.run(command, check=True, timeout=600)
+    subprocess.run(command, check=True, timeout=SECONDS)
 
 
 def build(source: Path, *options: str, **variables: str) -> None:
     command = [sys.executable, "-m", "build", "--quiet", "--no-isolation", "--outdir", DIST, *options, source]
-    subprocess.run(command, env=os.environ | variables, check=True)
+    subprocess.run(command, env=os.environ | variables, check=True, timeout=SECONDS)
 
 
 def build_wheel(platform: Platform, archive: Path) -> None:

@@ -14,7 +14,7 @@ from darknet_py import __version__
 
 MODEL, PICTURE = ["cfg/qr.cfg", "data/qr.weights"], "data/qr.jpg"
 # The compiled ones are versions that the emulators are known to run.
-PACKAGES = ["click", "tqdm", "gguf", "numpy==2.4.6", "opencv-python-headless==5.1.0.95"]
+PACKAGES = ["click", "tqdm", "gguf<0.20", "numpy==2.4.6", "opencv-python-headless==5.1.0.95"]
 
 PORTABLE = "portable portable_int8"
 X86 = f"{PORTABLE} avx2 avx2_int8 avx_vnni avx512 avx512_vnni avx512_bf16 amx_int8 amx_bf16"
