@@ -23,6 +23,12 @@ class History:
     losses: list[Point] = field(default_factory=list)  # running means
     maps: list[Point] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        """JSON has no tuples."""
+        self.losses, self.maps = (
+            [(int(at), float(y)) for at, y in each] for each in (self.losses, self.maps)
+        )
+
 
 class Backup:
     def __init__(self, data: DataFile, cfg: str) -> None:

@@ -109,6 +109,15 @@ def test_a_stopped_run_is_saved_and_the_same_command_ends_as_if_it_never_was(
     assert FINAL.read_bytes() == resumed
 
 
+def test_the_best_weights_and_the_chart_outlast_a_restart(monkeypatch):
+    scores = iter([0.8, 0.3])
+    monkeypatch.setattr("darknet_py.training.run.evaluate", lambda *_, **__: {"map": next(scores)})
+    darknet(*write_job(max_batches=1), "-map")
+    monkeypatch.setattr("darknet_py.training.run.draw_chart", draw_chart)
+    assert darknet(*write_job(max_batches=2), "-map").status == 0
+    assert (header("backup/job_best.weights")[3], header(FINAL)[3]) == (4, 8)
+
+
 def test_which_commands_resume(monkeypatch):
     command = write_job()
     darknet(*command)
