@@ -8,11 +8,15 @@ from .backup import History
 
 
 def draw_chart(path: Path, history: History, max_batches: int, title: str) -> None:
+    ticker = import_extra("matplotlib.ticker", "train")
     figure = import_extra("matplotlib.figure", "train").Figure(figsize=(9, 5), layout="constrained")
     axes = figure.subplots()
     axes.set(xlabel="iteration", xlim=(0, max_batches), yscale="log")
     axes.set_ylabel("average loss", color="C0")
-    axes.grid(which="both", color="0.92")
+    axes.yaxis.set_minor_locator(ticker.NullLocator())
+    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5, 7)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.grid(color="0.92")
     if history.losses:
         axes.plot(*zip(*history.losses, strict=True), color="C0")
         title += ": loss {1:.3g} at iteration {0}".format(*history.losses[-1])
