@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @declare.option("-outdir DIR", declare.PATH, "Where the files go.", required=True)
 @declare.size_option
 @declare.option("-batch N", click.IntRange(1, 4096), "Pictures in each iteration.", default=8)
-@declare.option("-steps N", click.IntRange(1, 10**9), "Iterations. Default: 15 epochs, and at least 500.")
+@declare.option("-steps N", click.IntRange(1, 10**9), "Iterations. Default: 10 epochs, and at least 400.")
 @declare.names_option
 @declare.option("-seed N", click.IntRange(min=0), "For the split and the new layers.", default=0)
 @declare.flag("-overwrite", "Replace the files of an earlier `init`.")

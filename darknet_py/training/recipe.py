@@ -14,28 +14,38 @@ from .anchors import find_anchors
 from .datasets import Labelled
 from .start import yolo_heads
 
-_EPOCHS, _LEAST_STEPS = 15, 500  # enough to fine-tune published weights
+_EPOCHS, _LEAST_STEPS = 10, 400  # enough to fine-tune published weights
 
-# For a cfg that does not have them, such as one that was written only to be run.
-_NET_DEFAULTS = {
-    "learning_rate": 0.002,
-    "momentum": 0.9,
-    "decay": 0.0005,
-    "hue": 0.05,
-    "saturation": 1.3,
-    "exposure": 1.3,
-}
-_HEAD_DEFAULTS = {"jitter": 0.1, "ignore_thresh": 0.7}
+# The published cfgs are for long runs of large batches on COCO. Darknet sums its deltas, so a rate of theirs
+# suits only pictures with as many objects; Adam's does not depend on that. The IoU losses pull as hard at
+# a good box as at a poor one, and need a long run to settle.
+_NET: Edits = {"adam": 1, "learning_rate": 0.0005}
+_HEAD: Edits = {"iou_loss": "mse", "iou_normalizer": 3}
+_FEEDER: Edits = {"learning_rate": 3}  # times the network's: the layer before a head has the most to learn
 
-_LONG_RUN = 2000  # iterations. A shorter one would spend too many at `random`'s largest size.
+# For a cfg that does not have them. Anchors from one set are often much alike, and without `iou_thresh`
+# they would divide each object's confidence among them.
+_NET_DEFAULTS: Edits = {"decay": 0.0005}
+_HEAD_DEFAULTS: Edits = {"ignore_thresh": 0.7, "iou_thresh": 0.4}
+
+# A short run has no time to learn from much variety.
+_LONG_RUN = 2000  # iterations
+_GENTLE_NET: Edits = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2, "mosaic": 0}
+_GENTLE_HEAD: Edits = {"jitter": 0.1, "resize": 1, "random": 0}
+
+# Early, since batch norm's rolling statistics trail the weights by a hundred iterations.
+_SLOWER = {0.5: 0.5, 0.7: 0.4, 0.9: 0.25}  # how far through the run, and by what the rate is then multiplied
+
+_MOST_REPEATS = 10  # of a rare class's boxes
 _PASS_BYTES = 6 << 30
 _COPIES = 3  # of each layer's output that training keeps: before batch norm, after it, and a gradient
 
 
 def fitted_cfg(model: Model, train: Sequence[Labelled], classes: int, batch: int, steps: int | None) -> str:
     steps = steps or max(100 * math.ceil(_EPOCHS * len(train) / batch / 100), _LEAST_STEPS)
-    net = _missing(model.sections[0], _NET_DEFAULTS) | _schedule(model, batch, steps)
-    edits = [(model.sections[0], net), *_head_edits(model, train, classes, steps)]
+    net = model.sections[0]
+    net_edits = _NET | _missing(net, _NET_DEFAULTS) | _gentler(net, _GENTLE_NET, steps)
+    edits = [(net, net_edits | _schedule(model, batch, steps)), *_head_edits(model, train, classes, steps)]
     return f"# Fitted to a set of {classes} classes by `darknet init`, from:\n" + edited(
         model.cfg_text, edits
     )
@@ -57,8 +67,8 @@ def _schedule(model: Model, batch: int, steps: int) -> Edits:
         "max_batches": steps,
         "burn_in": min(steps // 10, 1000),
         "policy": "steps",
-        "steps": _listed(math.ceil(share * steps) for share in (0.8, 0.9)),
-        "scales": ".1,.1",
+        "steps": _listed(math.ceil(share * steps) for share in _SLOWER),
+        "scales": _listed(_SLOWER.values()),
     }
 
 
@@ -68,8 +78,11 @@ def _head_edits(
     """The finest grid gets the smallest anchors. Each goes to one head, so that no box goes unlearned."""
     heads = sorted(yolo_heads(model), key=lambda head: -math.prod(head.input_shape[1:]))
     sizes = np.concatenate([each.truths.boxes[:, 2:] * _fitted_size(model, each) for each in train])
+    class_id = np.concatenate([each.truths.class_id for each in train])
+    counts = np.bincount(class_id, minlength=classes)
+    # Every class counts alike in mAP, so the commonest must not take all the anchors.
+    sizes = sizes.repeat(np.minimum(counts.max() // counts[class_id], _MOST_REPEATS), axis=0)
     anchors = find_anchors(sizes, sum(len(head.mask) for head in heads)).round().clip(1).astype(int)
-    counts = np.bincount(np.concatenate([each.truths.class_id for each in train]), minlength=classes)
     most_boxes, first = max(len(each.truths.boxes) for each in train), 0
     for head in heads:
         section, feeder, count = head.section, model.layers[head.sources[0]], len(head.mask)
@@ -85,12 +98,10 @@ def _head_edits(
         }
         if "counters_per_class" in section:
             edits["counters_per_class"] = _listed(counts)
-        if "random" in section and steps < _LONG_RUN:
-            edits["random"] = 0
         if most_boxes > section.integer("max", 200):
             edits["max"] = most_boxes
-        yield section, edits
-        yield feeder.section, {"filters": count * (5 + classes)}
+        yield section, edits | _HEAD | _gentler(section, _GENTLE_HEAD, steps)
+        yield feeder.section, _FEEDER | {"filters": count * (5 + classes)}
 
 
 def _fitted_size(model: Model, labelled: Labelled) -> tuple[int, int]:
@@ -102,5 +113,12 @@ def _missing(section: Section, defaults: Edits) -> Edits:
     return {key: value for key, value in defaults.items() if key not in section}
 
 
-def _listed(numbers: Iterable[int]) -> str:
+def _gentler(section: Section, limits: Edits, steps: int) -> Edits:
+    """No value rises, so a cfg that has turned one off keeps it so."""
+    if steps >= _LONG_RUN:
+        return _missing(section, limits)
+    return {key: limit for key, limit in limits.items() if section.number(key, math.inf) > limit}
+
+
+def _listed(numbers: Iterable[float]) -> str:
     return ",".join(map(str, numbers))

@@ -82,13 +82,17 @@ def _stored_layers(model: Model, source: Archive | WeightsFile | None) -> tuple[
 
 
 def fresh_reader(model: Model, seed: int) -> Reader:
-    """Parameters as the C program starts them, but for the objectness."""
+    """Parameters as the C program starts them, but each head at first predicts its anchors, all empty.
+
+    Random weights there would add noise to every box, which a short run has no time to unlearn.
+    """
     heads = {head.sources[0]: head for head in yolo_heads(model)}
 
     def read(layer: Layer) -> Parameters:
         rng = np.random.default_rng([seed, layer.index])
         parameters = {spec.name: _fresh(spec, layer, rng) for spec in layer.specs}
         if (head := heads.get(layer.index)) and isinstance(layer, Convolutional):
+            parameters["weights"].fill(0)
             parameters["biases"][head.objectness_entry :: head.entries] = _FIRST_OBJECTNESS
         return parameters
 

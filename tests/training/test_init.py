@@ -12,6 +12,7 @@ from support import ROOT
 from support.command_line import darknet
 from support.training import HEIGHT, NAMES, WIDTH, arrays, cfg_text, label_line, write_scene
 
+from darknet_py import Detector
 from darknet_py.export.weights import save_weights
 from darknet_py.formats.cfg import parse_cfg
 from darknet_py.formats.data import read_data
@@ -193,15 +194,35 @@ def test_the_cfg_and_the_weights_fit_the_set():
         "batch": "6",
         "max_batches": "200",
         "burn_in": "20",
-        "steps": "160,180",
+        "steps": "100,140,180",
     }
-    assert net.items() >= (wanted | {"learning_rate": "0.01"}).items()
+    assert net.items() >= (wanted | {"adam": "1", "learning_rate": "0.0005"}).items()
     assert (feeder["filters"], head["classes"], "# a remark" in text) == ("14", "2", True)
     anchors = np.int32(head["anchors"].split(",")).reshape(2, 2)
     assert ((anchors >= (27, 18)) & (anchors <= (42, 29))).all()  # the rectangles' range, at that size
 
     old, new = arrays("old.weights", "old.cfg"), arrays("run/start.weights", "run/obj.cfg")
     assert {index for index, name in old if np.array_equal(old[index, name], new[index, name])} == {0, 1, 2}
+
+
+def test_a_new_head_predicts_its_anchors_with_little_in_them():
+    beside()
+    init()
+    found = Detector("run/obj.cfg", "run/start.weights", thresh=0.001, nms=0)("set/0.png")
+    [head] = open_model("run/obj.cfg", "run/start.weights").heads
+    sizes = np.unique(found.xywhn[:, 2:].round(4), axis=0)
+    np.testing.assert_allclose(sizes, np.unique(head.anchors, axis=0), atol=1e-4)
+    np.testing.assert_allclose(found.confidence, 0.5 * 0.011, atol=1e-4)  # of a class, and of any object
+
+
+@pytest.mark.parametrize(("steps", "jitter"), [(1999, "0.1"), (2000, ".3")])
+def test_a_short_run_gets_gentler_augmentation(steps, jitter):
+    beside()
+    write("old.cfg", cfg_text("jitter=.3\niou_thresh=.2", classes=5, hue=0))
+    init("-steps", steps)
+    net, *_, head = parse_cfg(Path("run/obj.cfg").read_text(), "")
+    assert (net.text("hue"), net.text("exposure")) == ("0", "1.2")
+    assert (head.text("jitter"), head.text("iou_thresh")) == (jitter, ".2")
 
 
 def test_every_anchor_has_a_head_and_the_smallest_have_the_finest():
