@@ -33,6 +33,8 @@ def open_start(
 ) -> tuple[Model, set[int]]:
     """The model, and the layers whose parameters come from the file."""
     model, source = describe_model(cfg, weights, dialect=dialect, size=size)
+    if model.int8_layers:
+        raise DarknetError(f"{model.weights_path} is int8; train the weights that it was quantized from")
     if model.dialect_inferred and set(clues(model.sections)) != {PJREDDIE}:
         built = build_model(model.sections, ALEXEYAB, size)  # whose weights we write, whoever wrote these
         model.layers, model.dialect, model.letter_box = built.layers, built.dialect, built.letter_box

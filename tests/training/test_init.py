@@ -337,6 +337,12 @@ def test_a_set_that_cannot_be_used(dataset, message):
     assert (run.status, message in run.err, Path("run").exists()) == (1, True, False)
 
 
+def test_an_int8_model_is_refused():
+    beside()
+    assert darknet("quantize", "old.cfg", "old.weights", "set", "-out", "old.gguf").status == 0
+    assert "old.gguf is int8; train the weights" in init(model=("old.cfg", "old.gguf")).err
+
+
 def test_calc_anchors_finds_the_clusters():
     sizes = np.repeat([[0.1, 0.2], [0.6, 0.5], [0.3, 0.1]], 4, axis=0) * np.tile([0.9, 1.1], 6)[:, None]
     write(
