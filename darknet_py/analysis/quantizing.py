@@ -18,6 +18,7 @@ from ..network import Network, backend_starter, load_network
 from ..ops import Tensor
 from ..tasks.average_precision import Matches
 from ..tasks.detector import BenchmarkDetector
+from ..vision.nms import FloodError
 from . import sensitivity
 from .calibration import Calibration
 from .dumps import network_input
@@ -92,10 +93,14 @@ class Quantizer:
         )
         totals = {"pictures": 0, "expected": 0, "same": 0, "added": 0}
         for picture in pictures:
-            expected = true(picture)
+            try:
+                expected, found = true(picture), ours(picture)
+            except FloodError:
+                log.warning("%s has too many detections to compare, as if the model were untrained", picture)
+                continue
             truths = Truths(expected.class_id, expected.xywhn)
             matches = Matches(len(names), [truths], AGREEMENT_IOU, true.thresh)
-            matches.add(ours(picture), truths)
+            matches.add(found, truths)
             counts = matches.counts()
             for key, count in zip(totals, (1, len(expected), counts["tp"], counts["fp"]), strict=True):
                 totals[key] += int(count)

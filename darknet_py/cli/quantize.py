@@ -141,7 +141,7 @@ def _text(report: dict[str, Any]) -> str:
 
 def _agreement(counts: dict[str, int]) -> str:
     if not counts["pictures"]:
-        return "not measured, since there were too few pictures to hold any aside"
+        return "not measured, since too few pictures could be held aside and compared"
     if "added" in counts:
         found = "finds {same} of float32's {expected} detections and adds {added}, on {pictures} pictures"
     else:

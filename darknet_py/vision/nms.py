@@ -14,6 +14,10 @@ _BLOCK = 64
 _MOST_CLAIMS, _MOST_PAIRS = 250_000, 600_000_000
 
 
+class FloodError(DarknetError):
+    """More scores pass the threshold than can be suppressed and reported in seconds."""
+
+
 def refuse_a_flood(scores: NDArray[np.float32]) -> None:
     """Raise where suppressing and reporting these [boxes, classes] would take minutes."""
     if scores.size > _MOST_CLAIMS or len(scores) * scores.size > _MOST_PAIRS:
@@ -23,7 +27,9 @@ def refuse_a_flood(scores: NDArray[np.float32]) -> None:
 
 def refuse_too_many(claims: int, pairs: int = 0) -> None:
     if claims > _MOST_CLAIMS or pairs > _MOST_PAIRS:
-        raise DarknetError(f"{claims:,} scores pass the threshold, which is too many; raise -thresh")
+        raise FloodError(
+            f"{claims:,} scores pass the threshold, which is too many; raise -thresh, or use trained weights"
+        )
 
 
 def suppress(

@@ -10,7 +10,7 @@ from support import DATA, spots
 from support.command_line import darknet
 from support.every_layer import FEED_FORWARD, write_cfg, write_weights
 from support.int8_models import quantized, write_pictures
-from support.small_yolo import write_model
+from support.small_yolo import LAYERS, write_model
 from support.tiny_models import write_colour_classifier
 
 from darknet_py import Classifier, DarknetError, Detector, convert, kernels, load_network
@@ -56,8 +56,20 @@ def test_the_demo_finds_the_same_codes_in_int8(qr, backend):
 def test_one_picture_is_warned_of_and_measures_no_agreement(qr):
     _, run = qr
     assert "warning: " in run.err and "give a few dozen" in run.err
-    assert "too few pictures to hold any aside" in run.out
+    assert "too few pictures could be held aside" in run.out
     assert "times as fast as float32" in run.out
+
+
+def test_an_untrained_model_that_finds_boxes_everywhere_is_quantized_all_the_same(tmp_path, caplog):
+    # Each of 409,600 scores is a product of two sigmoids of positive numbers, so is past AlexeyAB's 0.25.
+    layers = ["convolutional filters=14 size=1 activation=logistic", f"{LAYERS[-1]} scale_x_y=1.05"]
+    cfg, weights, picture = write_model(tmp_path, layers, "width=320 height=320 channels=3")
+    with pytest.raises(DarknetError, match="too many"):
+        Detector(cfg, weights)(picture)
+    out, report = quantized(cfg, weights)
+    assert report["agreement"]["pictures"] == 0
+    assert caplog.text.count("too many detections to compare") == 2
+    assert model_of(load_network(out)).int8_layers
 
 
 def test_a_trained_model_keeps_its_detections_and_shrinks(shared, tmp_path):
