@@ -90,7 +90,8 @@ class BatchJob(PictureRun):
         self._outputs = outputs
         self._check_flags()
         self._style = _style(outputs.font, outputs.line_width, outputs.hide_labels)
-        several = self.paths is not None and self.paths != list(arguments[:1])  # even a folder of one
+        # Even a folder of one counts as several. A Path is the same with either of Windows' slashes.
+        several = self.paths is not None and [*map(Path, self.paths)] != [*map(Path, arguments[:1])]
         unasked = None if several or outputs.outdir or self.has_video else "predictions.jpg"
         self._drawn = outputs.drawn or unasked
         if self._drawn and (outputs.drawn or not self.piped):

@@ -122,6 +122,7 @@ def test_names_and_classes():
     ("args", "written"),
     [
         ("set/a.png", ["predictions.jpg"]),
+        (os.path.join(".", "set", "a.png"), ["predictions.jpg"]),
         ("set/a.png -out mine", ["mine.jpg"]),
         ("set/a.png -out mine.png", ["mine.png"]),
         ("set/a.png -out mine.csv", ["mine.csv", "predictions.jpg"]),
@@ -244,7 +245,7 @@ def test_labels_lie_inside_the_picture_and_follow_outdir_with_their_names():
 def test_a_folder_run_says_what_it_left_out():
     for name in ("d.HEIC", "e.mp4", "a.txt"):
         Path("set", name).touch()
-    assert re.search(r"warning: left out.*: set/d.HEIC, set/e.mp4\n", detect("set").err)
+    assert re.search(r"warning: left out.*: set[/\\]d.HEIC, set[/\\]e.mp4\n", detect("set").err)
 
 
 def test_a_list_is_the_same_on_standard_input_as_by_name():
