@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -58,9 +59,9 @@ class Project:
             write_bytes(link.with_suffix(".txt"), labels_text(class_id.tolist(), corners(boxes)).encode())
             with wrap_os_errors(link, "write"):
                 link.unlink(missing_ok=True)
-                try:
+                with suppress(OSError):
                     link.symlink_to(picture.resolve())
-                except OSError:  # Windows and cloud drives refuse links
+                if not os.path.lexists(link):  # Windows and cloud drives refuse links, and wine ignores them
                     shutil.copyfile(picture, link)
             yield link
 

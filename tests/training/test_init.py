@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -307,6 +308,14 @@ def test_names_may_be_given_or_missing():
     write("my.names", "rouge\nбелый\nunseen")
     assert "no box in train, which cannot be learned: unseen" in init("-names", "my.names", "-overwrite").err
     assert Path("run/obj.names").read_text("utf-8") == "rouge\nбелый\nunseen\n"
+
+
+@pytest.mark.parametrize("fault", [PermissionError, None])
+def test_pictures_are_copied_where_links_are_refused_or_ignored(fault):
+    listed()
+    with mock.patch.object(Path, "symlink_to", side_effect=fault):
+        assert init().status == 0
+    assert (checked_split("train"), checked_split("valid")) == (7, 3)
 
 
 def test_it_replaces_nothing_unasked_and_never_the_set():
