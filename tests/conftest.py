@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.system import WINDOWS
 
 from darknet_py import kernels
 
@@ -48,7 +49,7 @@ def tool():
 @pytest.fixture(scope="session")
 def libdarknet():
     """Debian's build of pjreddie's library."""
-    if not LIBDARKNET.exists():
+    if WINDOWS or not LIBDARKNET.exists():  # wine sees Linux's files
         pytest.skip("needs Debian's darknet package")
     # It was linked with -Ofast, so loading it would flush denormals to zero in every later test.
     libm, environment = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(256)

@@ -5,7 +5,6 @@ import errno
 import json
 import os
 import signal
-import stat
 from pathlib import Path
 
 import pytest
@@ -74,9 +73,10 @@ def test_every_command_keeps_the_rule(line, name):
     assert contents() == before
 
     out.chmod(0o600)
+    mode = out.stat().st_mode  # of which Windows keeps only whether it can be written
     run(f"{line} {name}")
     assert out.read_bytes() != b"mine"
-    assert stat.S_IMODE(out.stat().st_mode) == 0o600
+    assert out.stat().st_mode == mode
     assert not list(Path().glob(".*"))
 
 

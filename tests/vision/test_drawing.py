@@ -1,4 +1,4 @@
-import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,13 +6,13 @@ import pytest
 from darknet_py import DarknetError
 from darknet_py.vision.drawing import Style, class_colour, draw_boxes
 
-DEJAVU = "/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf"
+DEJAVU = Path("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf")
 
 
 @pytest.fixture
 def font():
     pytest.importorskip("PIL")
-    return DEJAVU if os.path.exists(DEJAVU) else pytest.skip("needs fonts-dejavu-core")
+    return DEJAVU if DEJAVU.exists() else pytest.skip("needs fonts-dejavu-core")
 
 
 def drawn(box, name="dog", size=(320, 240), **style):
