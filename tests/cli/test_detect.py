@@ -310,7 +310,8 @@ def test_results_are_not_kept_in_memory():
         finally:
             tracemalloc.stop()
 
-    assert peak(600) < peak(100) + 30 * spots.picture().nbytes
+    # Imports, and the 2 MB by which Python's table of interned strings grows, each fall in one run.
+    assert min(peak(600), peak(600), peak(600)) < peak(100) + 30 * spots.picture().nbytes
 
 
 def test_the_flags_for_lines_and_labels_reach_the_drawing():
