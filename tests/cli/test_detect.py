@@ -248,8 +248,10 @@ def test_a_folder_run_says_what_it_left_out():
     assert re.search(r"warning: left out.*: set[/\\]d.HEIC, set[/\\]e.mp4\n", detect("set").err)
 
 
-def test_a_list_is_the_same_on_standard_input_as_by_name():
-    Path("set/list.txt").write_bytes('\ufeffa.png\r"b.png"\r\n\n set\\c.png '.encode())
+@pytest.mark.parametrize("folder_name", ["set/", pytest.param("", marks=needs_posix("/dev/stdin"))])
+def test_a_list_is_the_same_on_standard_input_as_by_name(folder_name):
+    lines = f'\ufeff{folder_name}a.png\r"{folder_name}b.png"\r\n\n set\\c.png '
+    Path("set/list.txt").write_bytes(lines.encode())
     detect("set/list.txt", "-out", "named.json")
     with open("set/list.txt") as file, process("detect", *MODEL, "-out", "found.json", stdin=file) as child:
         child.communicate()

@@ -101,6 +101,9 @@ def test_workers_need_not_see_the_model(client, monkeypatch):
 def test_a_local_cluster_listens_only_on_loopback_and_ends_with_the_run(monkeypatch):
     me, hosts, started = psutil.Process(), set(), []
     before = set(me.children(recursive=True))
+    with socket.create_server(("127.0.0.1", 0)):
+        if not me.net_connections():
+            pytest.skip("needs a list of the process's sockets, which wine does not give")
 
     def look(done):
         if done == 1:
