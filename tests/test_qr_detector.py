@@ -1,6 +1,7 @@
 """The demo's detector, at its default threshold, on pictures that its training script did not draw."""
 
 import re
+import struct
 import subprocess
 import sys
 
@@ -65,10 +66,11 @@ def test_the_demo_finds_the_samples_three_codes(tmp_path):
     assert (ROOT / MODEL[1]).stat().st_size < 1_000_000
 
 
-def test_the_training_script_writes_the_bundled_cfg_and_weights_that_fit_it(tmp_path):
+def test_the_training_script_writes_weights_that_fit_the_bundled_cfg(tmp_path):
     pytest.importorskip("torch")
-    script = [sys.executable, ROOT / "scripts/train_qr.py", ROOT / "data", "--out", tmp_path]
-    subprocess.run([*script, "--minutes", "0.03"], check=True, capture_output=True)
-    for name in ("cfg/qr.cfg", "cfg/qr.names"):
-        assert (tmp_path / name).read_text() == (ROOT / name).read_text()
-    assert Detector(*(tmp_path / name for name in MODEL)).class_names[0] == "QR code"
+    script = [sys.executable, ROOT / "scripts/train_qr.py", ROOT / "data", tmp_path]
+    subprocess.run([*script, "--scenes", "16", "--steps", "10"], check=True, capture_output=True)
+    weights = (tmp_path / "qr_final.weights").read_bytes()
+    *_, pictures_seen = struct.unpack_from("<3iq", weights)
+    assert pictures_seen == 16  # by the second run's one step
+    assert len(weights) == (ROOT / MODEL[1]).stat().st_size

@@ -1,1 +1,1 @@
-"""The demo's QR-code detector: its generated scenes and its network."""
+"""Generated scenes for the demo's QR-code detector."""

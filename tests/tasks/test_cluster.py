@@ -102,8 +102,8 @@ def test_a_local_cluster_listens_only_on_loopback_and_ends_with_the_run(monkeypa
     me, hosts, started = psutil.Process(), set(), []
     before = set(me.children(recursive=True))
     with socket.create_server(("127.0.0.1", 0)):
-        if not me.net_connections():
-            pytest.skip("needs a list of the process's sockets, which wine does not give")
+        if not any(each.status == psutil.CONN_LISTEN for each in me.net_connections()):
+            pytest.skip("needs a list of the listening sockets, which wine does not give")
 
     def look(done):
         if done == 1:
