@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from . import Isa, Target, isas
 from .choice import TASKS_PER_THREAD
 from .convolution import Algorithm, Convolution
-from .narrow_convolution import CHUNK, F4, BandGemm, ByteStem, IntegerWinograd
+from .narrow_convolution import CHUNK, BandGemm, ByteStem, IntegerWinograd
 from .views import View, ceil_div, round_up
 
 # Costs are in the time of one float multiply-add, as in choice.py. Those of AVX2 were measured on an AMD
@@ -60,8 +60,8 @@ def _ways(conv: Convolution, cpu: Target, isa: Isa) -> Iterator[tuple[Algorithm,
     copied = gemm.bands * gemm.band_bytes(unpooled) / (4 * isa.lanes)
     yield gemm, positions * operands / (_SPEEDS[isa.name][0] * isa.lanes) + _COPY * copied
 
-    if isa.winograd_rows and F4.suits(conv):
-        tiles = F4.tiles(conv)
+    if IntegerWinograd.suits(conv, isa):
+        tiles = IntegerWinograd.tiles(conv)
         whole = IntegerWinograd(isa, 1).scratch(conv)
         room = max(cpu.l2_bytes * 3 // 4 - whole.weights, cpu.l2_bytes // 4)
         blocks = min(ceil_div(whole.inputs + whole.products, room), ceil_div(tiles, _LEAST_TILES))
@@ -70,10 +70,11 @@ def _ways(conv: Convolution, cpu: Target, isa: Isa) -> Iterator[tuple[Algorithm,
 
 
 def _winograd_cost(conv: Convolution, way: IntegerWinograd, threads: int) -> float:
-    tiles, depth, panels = F4.tiles(conv), way.depth(conv.source.channels), way.panels(conv)
+    tiles, depth, panels = way.tiles(conv), way.depth(conv.source.channels), way.panels(conv)
     products = tiles * depth * 2 * panels / _SPEEDS[way.isa.name][1]
     weights = way.blocks * depth * panels * _WEIGHT_TRANSFORM
     copies = max(1, min(threads / way.blocks, panels))  # threads that share a block each transform its inputs
     inputs = copies * tiles * ceil_div(depth, way.panel) * _INPUT_TRANSFORM
     outputs = ceil_div(depth, CHUNK) * tiles * 2 * panels * _OUTPUT_TRANSFORM
-    return F4.points**2 * (products + weights + inputs + outputs)
+    each = way.positions(conv)
+    return each.inputs * (products + inputs) + each.weights * weights + each.products * outputs

@@ -1,6 +1,6 @@
 """The int8 and bfloat16 algorithms: src/band_gemm.h, src/byte_stem.h and src/integer_winograd.h."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from .program import Floats
 from .steps import Kernel, Scratch, require, require_vectors
 from .views import FLOAT, LINE_BYTES, ceil_div, round_up
 
-F4 = VARIANTS[0]
 CHUNK = 128  # channels whose Winograd weights are transformed at a time
 _MOST_WINDOW_ROWS = 11
 
@@ -150,6 +149,14 @@ class ByteStem(NarrowAlgorithm):
         return {"tasks": ceil_div(height, self._BLOCK), "block": self._BLOCK, "scratch": scratch}
 
 
+class Positions(NamedTuple):
+    """How many of each a tile has once they are transformed, as in src/integer_transforms.h."""
+
+    inputs: int
+    products: int
+    weights: int
+
+
 class IntegerWinograd(NarrowAlgorithm):
     kernel = Kernel.CONVOLVE_INTEGER_WINOGRAD
     can_pool = True
@@ -158,8 +165,21 @@ class IntegerWinograd(NarrowAlgorithm):
     def __init__(self, isa: Isa, blocks: int) -> None:
         self.isa, self.blocks = isa, blocks
 
+    @staticmethod
+    def suits(conv: Convolution, isa: Isa) -> bool:
+        is_f4 = any(variant.outputs == 4 and variant.suits(conv) for variant in VARIANTS)
+        return is_f4 and bool(isa.winograd_rows) and isa.precision == "int8"
+
+    @staticmethod
+    def tiles(conv: Convolution) -> int:
+        return VARIANTS[0].tiles(conv)
+
+    @staticmethod
+    def positions(conv: Convolution) -> Positions:
+        return Positions(36, 36, 36) if conv.rows.stride == 1 else Positions(81, 25, 36)
+
     def describe(self, conv: Convolution) -> str:
-        return "int8 winograd F(4)"
+        return "int8 winograd F(4)" + " at stride 2" * (conv.rows.stride == 2)
 
     def depth(self, channels: int) -> int:
         return round_up(channels, self.isa.packing.depth_bytes // 2)
@@ -175,17 +195,21 @@ class IntegerWinograd(NarrowAlgorithm):
             arranged[..., member] = pairs[:, :, :, member].transpose(0, 2, 3, 1)
 
     def scratch(self, conv: Convolution) -> Scratch:
-        tiles, depth = ceil_div(F4.tiles(conv), self.blocks), self.depth(conv.source.channels)
+        tiles, depth = ceil_div(self.tiles(conv), self.blocks), self.depth(conv.source.channels)
         tile_bytes, sums_bytes = 2 * min(round_up(depth, self.panel), CHUNK), 4 * self.panel
-        inputs = ceil_div(depth, CHUNK) * _positions(tiles * tile_bytes)
-        products = _positions(tiles * sums_bytes) + round_up(tiles * 16 * sums_bytes, LINE_BYTES)
-        return Scratch(inputs, products, _positions(2 * min(depth, CHUNK) * self.panel))
+        inputs, products, weights = self.positions(conv)
+        return Scratch(
+            ceil_div(depth, CHUNK) * inputs * _pitch(tiles * tile_bytes),
+            products * _pitch(tiles * sums_bytes) + round_up(tiles * 16 * sums_bytes, LINE_BYTES),
+            weights * _pitch(2 * min(depth, CHUNK) * self.panel),
+        )
 
     def _schedule(self, conv: Convolution) -> dict[str, Any]:
-        can_run = self.isa.winograd_rows and self.isa.precision == "int8" and F4.suits(conv)
-        require(can_run and 1 <= self.blocks <= F4.tiles(conv), "Winograd cannot do this")
+        require(
+            self.suits(conv, self.isa) and 1 <= self.blocks <= self.tiles(conv), "Winograd cannot do this"
+        )
         return {"tasks": self.blocks * self.panels(conv), "scratch": self.scratch(conv)}
 
 
-def _positions(nbytes: int) -> int:
-    return F4.points**2 * (ceil_div(nbytes, LINE_BYTES) | 1) * LINE_BYTES
+def _pitch(nbytes: int) -> int:
+    return (ceil_div(nbytes, LINE_BYTES) | 1) * LINE_BYTES

@@ -1,5 +1,7 @@
 """The int8 and bfloat16 kernels that this machine runs. test_native_builds.py runs the others."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from support.narrow_harness import FAMILIES, algorithms, compare, compare_all
@@ -35,6 +37,7 @@ def test_the_largest_sums_neither_saturate_nor_wrap(isa, weight, zero_point):
         return model
 
     x = np.full((1, 1024, 6, 6), 255 - 2 * zero_point, np.float32)
-    for algorithm in algorithms(isa):
-        case = Case(x.shape[1:], [conv(2, 3, "batch_normalize=0", "linear")], algorithm=algorithm)
+    for algorithm, stride in product(algorithms(isa), (1, 2)):
+        layer = conv(2, 3, f"batch_normalize=0 stride={stride}", "linear")
+        case = Case(x.shape[1:], [layer], algorithm=algorithm)
         compare(case, isa, 1, make_model=extreme, x=x)

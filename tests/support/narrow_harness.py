@@ -11,7 +11,6 @@ from darknet_py.graph.evaluator import Evaluator
 from darknet_py.graph.passes import fold_batch_norm
 from darknet_py.graph.precision import in_bfloat16, int8_convolutions, quantize
 from darknet_py.kernels import Target, choice
-from darknet_py.kernels.convolution import VARIANTS
 from darknet_py.kernels.narrow_convolution import BandGemm, IntegerWinograd
 from darknet_py.kernels.steps import Kernel
 from darknet_py.layers.base import INPUT
@@ -86,7 +85,9 @@ def in_bands(count):
 
 def in_winograd_blocks(count):
     def choose(conv, isa):
-        return VARIANTS[0].suits(conv) and IntegerWinograd(isa, min(count, VARIANTS[0].tiles(conv)))
+        return IntegerWinograd.suits(conv, isa) and IntegerWinograd(
+            isa, min(count, IntegerWinograd.tiles(conv))
+        )
 
     return choose
 
@@ -114,13 +115,15 @@ def windows(isa):
 
 def winograd_tiles(isa):
     if isa.winograd_rows:
-        planned, sides = has(Kernel.CONVOLVE_INTEGER_WINOGRAD), [*range(1, 8), 12, 13, 14]
+        planned = has(Kernel.CONVOLVE_INTEGER_WINOGRAD)
         channels, filters = around(1, 8, 2 * isa.lanes, 128, 256), around(1, isa.lanes, 2 * isa.lanes)
-        for *shape, count, blocks, padding in mixed(
-            channels, sides, sides, filters, (1, 2, 99), (0, 1, 1, 2)
-        ):
-            layer = conv(count, 3, f"pad=0 padding={max(padding, min(shape[1:]) < 3):d}")
-            yield Case(tuple(shape), [layer], None, in_winograd_blocks(blocks), planned)
+        for stride, sides in enumerate([[*range(1, 8), 12, 13, 14], [*range(1, 11), *range(23, 29)]], 1):
+            for *shape, count, blocks, padding in mixed(
+                channels, sides, sides, filters, (1, 2, 99), (0, 1, 1, 2)
+            ):
+                layer = conv(count, 3, f"stride={stride} pad=0 padding={max(padding, min(shape[1:]) < 3):d}")
+                yield Case(tuple(shape), [layer], None, in_winograd_blocks(blocks), planned)
+        yield Case((5, 20, 28), [conv(9, 3, "stride=2"), HALVE], None, in_winograd_blocks(2), planned)
         for tiles in range(1, 2 * isa.winograd_rows + 2):
             yield Case((9, 2, 4 * tiles), [conv(3)], None, in_winograd_blocks(1), planned)
 

@@ -34,13 +34,12 @@ INLINE void start_tile(struct tile_product *p, sum_row *sums)
 {
     (void)sums;
     const dim stride = p->stride, row = sizeof(sum_row);
-    const char *b = p->weights;
     _tile_zero(0);
     _tile_zero(1);
     _tile_zero(2);
     _tile_zero(3);
-    for (dim run = 0; run < p->runs; run++) {
-        const char *a = p->inputs + p->run_offsets[run], *const end = a + p->run_bytes;
+    for (const struct run *run = p->runs; run < p->runs_end; run++) {
+        const char *a = p->inputs + run->inputs, *b = p->weights + run->weights, *const end = a + p->run_bytes;
         for (; a < end; a += DEPTH_BYTES, b += 16 * row) {
             _tile_loadd(4, a, stride);
             _tile_loadd(6, b, row);

@@ -76,17 +76,17 @@ static void convolve_band_gemm(const struct step *step, dim task, struct worker 
         lap(worker, IM2COL);
     }
 
-    dim run_offsets[MAX_WINDOW_ROWS];
-    for (dim dy = 0; dy < rows.size; dy++)
-        run_offsets[dy] = (dy % rows.stride * plane_rows + dy / rows.stride) * line * stride;
     const dim run_bytes = ceil_div(columns.size * step->source.channels * OPERAND_BYTES, DEPTH_BYTES) * DEPTH_BYTES;
+    struct run runs[MAX_WINDOW_ROWS];
+    for (dim dy = 0; dy < rows.size; dy++)
+        runs[dy] = (struct run){(dy % rows.stride * plane_rows + dy / rows.stride) * line * stride, dy * run_bytes * PANEL};
     const dim panel_bytes = rows.size * run_bytes * PANEL, positions = (height - 1) * line + width;
     const char *weights = start_of(worker, &step->weights);
     struct tile_product product = {
         .weights = weights + panel * panel_bytes,
         .stride = stride,
-        .run_offsets = run_offsets,
-        .runs = rows.size,
+        .runs = runs,
+        .runs_end = runs + rows.size,
         .run_bytes = run_bytes,
         .ahead = (uintptr_t)(weights + (panel + 1) % panels * panel_bytes),
         .ahead_step = step->streams ? ceil_div(DEPTH_BYTES * PANEL, ceil_div(positions, TILE_ROWS)) : 0,

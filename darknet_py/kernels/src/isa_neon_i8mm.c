@@ -18,10 +18,10 @@
 INLINE void start_tile(struct tile_product *p, sum_row *sums)
 {
     bits_vec blocks[TILE_ROWS / 2][PANEL / 2] = {{{0}}};
-    const int8_t *b = (const int8_t *)p->weights;
-    for (dim run = 0; run < p->runs; run++)
-        for (dim k = 0; k < p->run_bytes; k += GROUP_BYTES, b += PANEL * GROUP_BYTES) {
-            const int8_t *a = (const int8_t *)p->inputs + p->run_offsets[run] + k;
+    for (const struct run *run = p->runs; run < p->runs_end; run++)
+        for (dim k = 0; k < p->run_bytes; k += GROUP_BYTES) {
+            const int8_t *a = (const int8_t *)p->inputs + run->inputs + k;
+            const int8_t *b = (const int8_t *)p->weights + run->weights + k * PANEL;
             prefetch_far(p->ahead += (uintptr_t)p->ahead_step / (DEPTH_BYTES / GROUP_BYTES));
             UNROLLED (int r = 0; r < TILE_ROWS / 2; r++, a += 2 * p->stride) {
                 const int8x16_t rows = vcombine_s8(vld1_s8(a), vld1_s8(a + p->stride));

@@ -32,13 +32,17 @@ enum { OPERAND_BYTES = 2, OPERAND_OFFSET = SIGNED };
 enum { PANEL = 2 * LANES };
 typedef bits_vec sum_row[2]; /* one pixel's sums for a panel */
 
-/* A pixel's depth is in `runs` pieces, each a whole number of DEPTH_BYTES, and the weights are
- * [run][run_bytes / GROUP_BYTES][PANEL][GROUP_BYTES]. */
+/* A piece of a pixel's depth, a whole number of DEPTH_BYTES long, whose weights are
+ * [run_bytes / GROUP_BYTES][PANEL][GROUP_BYTES]. */
+struct run {
+    dim inputs, weights; /* bytes from the product's */
+};
+
 struct tile_product {
     const char *inputs, *weights;
     dim stride; /* bytes from one pixel to the next */
-    const dim *run_offsets;
-    dim runs, run_bytes;
+    const struct run *runs, *runs_end;
+    dim run_bytes;
     uintptr_t ahead; /* memory that a later product will want */
     dim ahead_step;  /* and how many of its bytes to fetch on each turn */
 };
@@ -68,11 +72,10 @@ INLINE void multiply_rows(struct tile_product *p, int rows, bool pairs, sum_row 
 {
     sum_row sums[TILE_ROWS];
     UNROLLED (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (bits_vec){0};
-    const char *b = p->weights;
     uintptr_t ahead = p->ahead;
-    for (dim run = 0; run < p->runs; run++) {
-        const char *a[TILE_ROWS];
-        UNROLLED (int r = 0; r < rows; r++) a[r] = p->inputs + p->run_offsets[run] + r * p->stride;
+    for (const struct run *run = p->runs; run < p->runs_end; run++) {
+        const char *a[TILE_ROWS], *b = p->weights + run->weights;
+        UNROLLED (int r = 0; r < rows; r++) a[r] = p->inputs + run->inputs + r * p->stride;
         for (dim k = 0; k < p->run_bytes; k += DEPTH_BYTES) {
             prefetch_far(ahead += (uintptr_t)p->ahead_step);
             UNROLLED (int u = 0; u < DEPTH_BYTES; u += GROUP_BYTES, b += sizeof(sum_row)) {
