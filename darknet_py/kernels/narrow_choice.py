@@ -55,7 +55,8 @@ def _ways(conv: Convolution, cpu: Target, isa: Isa) -> Iterator[tuple[Algorithm,
     bands = max(ceil_div(footprint, cpu.l2_bytes // 3), for_balance)
     gemm.bands = min(round_up(bands, cpu.threads) if bands > 1 else 1, height)
     gemm.streams = gemm.weights_size(conv) > cpu.l2_bytes // 4
-    positions = gemm.bands * round_up(ceil_div(height, gemm.bands) * gemm.line(unpooled), isa.tile_rows[1])
+    heights = [(height + band) // gemm.bands for band in range(gemm.bands)]
+    positions = sum(round_up(rows * gemm.line(unpooled), isa.tile_rows[1]) for rows in heights)
     operands = gemm.weights_size(conv) // isa.packing.operand_bytes
     copied = gemm.bands * gemm.band_bytes(unpooled) / (4 * isa.lanes)
     yield gemm, positions * operands / (_SPEEDS[isa.name][0] * isa.lanes) + _COPY * copied
