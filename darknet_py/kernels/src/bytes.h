@@ -5,12 +5,14 @@
 
 struct units {
     float scale, inverse;
+    float lowest, highest; /* in steps from zero */
     int32_t zero_point;
 };
 
 INLINE struct units units_of(struct quantization q)
 {
-    return (struct units){(float)q.scale, 1 / (float)q.scale, (int32_t)q.zero_point};
+    const float scale = (float)q.scale, zero = (float)q.zero_point;
+    return (struct units){scale, 1 / scale, -zero, 255 - zero, (int32_t)q.zero_point};
 }
 
 /* A product, rounded before anything is added to it, so that every processor gets the same bits. */
@@ -28,7 +30,7 @@ INLINE vec load_dequantized(const uint8_t *from, struct units units)
 INLINE int_vec quantized(vec x, struct units units)
 {
     const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
-    const vec steps = clamp(x * units.inverse, (float)-units.zero_point, (float)(255 - units.zero_point));
+    const vec steps = clamp(x * units.inverse, units.lowest, units.highest);
     return (int_vec)((bits_vec)(steps + rounder) - (0x4B400000u - (uint32_t)units.zero_point));
 }
 

@@ -76,16 +76,19 @@ INLINE void finish_row(const struct finish *f, vec *values, int count, dim pixel
                 values[i] = leaky(values[i] + load_residual(f, other + i / 2 * f->other_pixel, i % 2),
                                   f->epilogue.final_slope);
     }
-    char *target = f->target + y * f->target_row + x * f->target_pixel;
+    /* Copied, since for all that the compiler knows a store might change them. */
+    const struct units units = f->target_units;
+    const dim pixel = f->target_pixel;
+    char *target = f->target + y * f->target_row + x * pixel;
     if (f->stores_bytes) {
         UNROLLED (int i = 0; i < 2 * count; i++)
             if (i / 2 < pixels && i % 2 * LANES < channels)
-                store_quantized((uint8_t *)target + i / 2 * f->target_pixel + i % 2 * LANES, values[i],
-                                channels - i % 2 * LANES, f->target_units);
+                store_quantized((uint8_t *)target + i / 2 * pixel + i % 2 * LANES, values[i],
+                                channels - i % 2 * LANES, units);
     } else {
         UNROLLED (int i = 0; i < 2 * count; i++)
             if (i / 2 < pixels && i % 2 * LANES < channels)
-                store_channels((float *)(target + i / 2 * f->target_pixel) + i % 2 * LANES, values[i],
+                store_channels((float *)(target + i / 2 * pixel) + i % 2 * LANES, values[i],
                                channels - i % 2 * LANES);
     }
 }
@@ -98,9 +101,8 @@ INLINE void finish_some(const struct finish *f, const sum_row *sums, int count, 
 }
 
 /* Finish `pixels` rows of sums, which are those of the target from (y, x) onwards. */
-SEPARATE void finish_sums(const struct finish *settings, const sum_row *sums, dim pixels, dim y, dim x)
+SEPARATE void finish_sums(const struct finish *f, const sum_row *sums, dim pixels, dim y, dim x)
 {
-    const struct finish *restrict f = settings;
     dim done = 0;
     if (f->channels >= PANEL) {
         for (; done + FINISHED_PIXELS <= pixels; done += FINISHED_PIXELS)
