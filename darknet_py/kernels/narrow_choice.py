@@ -31,7 +31,7 @@ _INPUT_TRANSFORM = 8
 _WEIGHT_TRANSFORM = 2.5
 _OUTPUT_TRANSFORM = 6
 
-_LEAST_TILES = 36  # in a block, to repay transforming the weights for it
+_LEAST_TILES = 64  # in a block, to repay transforming the weights for it, even if it then spills from L2
 
 
 def byte_stem(conv: Convolution, cpu: Target) -> ByteStem | None:

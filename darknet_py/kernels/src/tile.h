@@ -79,7 +79,8 @@ INLINE void multiply_rows(struct tile_product *p, int rows, bool pairs, sum_row 
         for (dim k = 0; k < p->run_bytes; k += DEPTH_BYTES) {
             prefetch_far(ahead += (uintptr_t)p->ahead_step);
             UNROLLED (int u = 0; u < DEPTH_BYTES; u += GROUP_BYTES, b += sizeof(sum_row)) {
-                const bits_vec low = load_bits(b), high = load_bits(b + sizeof low);
+                bits_vec low = load_bits(b), high = load_bits(b + sizeof low);
+                __asm__("" : IN_A_REGISTER(low), IN_A_REGISTER(high)); /* or gcc loads them for each row */
                 UNROLLED (int r = 0; r < rows; r++) {
                     uint32_t group;
                     memcpy(&group, a[r] + k + u, sizeof group);
