@@ -27,7 +27,11 @@ def can_fuse(steps: Sequence[Step], cpu: Target) -> bool:
     separate = all(view.buffer is not last.target.buffer for view in read_around if view)
     cached_weights = sum(step.weights.nbytes for step in steps if step.weights) <= cpu.l2_bytes // 2
     tall = last.target.height >= _LEAST_ROWS * cpu.threads
-    return len(steps) > 1 and all([linked, separate, cached_weights, tall, *map(_runs_on_rows, steps)])
+    one_window = (
+        sum(not is_pointwise(step) for step in steps[1:]) <= 1
+    )  # whose rows are kept for the next band
+    conditions = linked, separate, cached_weights, tall, one_window
+    return len(steps) > 1 and all([*conditions, *map(_runs_on_rows, steps)])
 
 
 def _runs_on_rows(step: Step) -> bool:
