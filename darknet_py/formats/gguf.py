@@ -1,7 +1,7 @@
 """The GGUF container: typed metadata, then named tensors. The `gguf` package knows the layout."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,13 @@ class TensorInfo(NamedTuple):
             )
 
     def read(self) -> NDArray[Any]:
-        return self.file.read(self.start, math.prod(self.shape), _DTYPES[self.type]).reshape(self.shape)
+        return read_tensors([self])[0]
+
+
+def read_tensors(tensors: Sequence[TensorInfo]) -> list[NDArray[Any]]:
+    """Some of one file's."""
+    arrays = tensors[0].file.read_each((x.start, math.prod(x.shape), _DTYPES[x.type]) for x in tensors)
+    return [array.reshape(tensor.shape) for array, tensor in zip(arrays, tensors, strict=True)]
 
 
 class GgufFile:

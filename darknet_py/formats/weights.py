@@ -66,14 +66,21 @@ class WeightsFile:
 
     def read(self, offset: int, count: int, dtype: str = "<f4") -> NDArray[Any]:
         """Floats of any width become float32."""
-        values = _returnable(count, dtype)
+        return self.read_each([(offset, count, dtype)])[0]
+
+    def read_each(self, runs: Iterable[tuple[int, int, str]]) -> list[NDArray[Any]]:
+        """Several reads for one opening of the file, which costs more than a small read does."""
+        arrays = []
         with wrap_os_errors(self.path), open(self._absolute, "rb") as file:
             status = os.fstat(file.fileno())
-            file.seek(offset)
             unchanged = (status.st_size, status.st_mtime_ns) == self._identity
-            if not unchanged or file.readinto(values.data) != values.nbytes:
-                raise DarknetError(f"{self.path} has changed since it was opened; load the network again")
-        return values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
+            for offset, count, dtype in runs:
+                values = _returnable(count, dtype)
+                file.seek(offset)
+                if not unchanged or file.readinto(values.data) != values.nbytes:
+                    raise DarknetError(f"{self.path} has changed since it was opened; load the network again")
+                arrays.append(values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values)
+        return arrays
 
 
 def _returnable(count: int, dtype: str) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from ..dialects import DIALECTS, PJREDDIE
 from ..errors import DarknetError
 from ..formats.cfg import MAX_CFG_BYTES, parse_cfg, read_cfg_text
 from ..formats.files import BUNDLED, PathLike
-from ..formats.gguf import MAX_DIMENSIONS, MAX_HEADER_VALUES, GgufFile, TensorInfo, write_gguf
+from ..formats.gguf import MAX_DIMENSIONS, MAX_HEADER_VALUES, GgufFile, TensorInfo, read_tensors, write_gguf
 from ..formats.weights import Header
 from ..layers.base import INPUT, Layer, Parameter, Parameters
 from ..layers.convolutional import Convolutional
@@ -128,7 +128,9 @@ def _reader(file: GgufFile, model: Model) -> Callable[[Layer], Parameters]:
     places = _places(file, model)
 
     def read(layer: Layer) -> Parameters:
-        parameters = {x.name: places[layer.index, x.name].read().reshape(x.shape) for x in layer.stored_specs}
+        specs = layer.stored_specs
+        arrays = read_tensors([places[layer.index, spec.name] for spec in specs])
+        parameters = {spec.name: array.reshape(spec.shape) for spec, array in zip(specs, arrays, strict=True)}
         check_values(layer, parameters, str(file.path))
         return parameters
 

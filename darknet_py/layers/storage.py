@@ -41,10 +41,10 @@ def file_reader(model: Model, file: WeightsFile, header: Header) -> Callable[[La
         starts.setdefault(extent.layer.index, extent.start)
 
     def read(layer: Layer) -> Parameters:
-        counts = [spec.stored for spec in layer.specs]
-        pieces = np.split(file.read(starts[layer.index], sum(counts)), np.cumsum(counts[:-1], dtype=int))
-        pairs = zip(layer.specs, pieces, strict=True)
-        parameters = {spec.name: from_stored(layer, spec, values, header) for spec, values in pairs}
+        parameters, rest = {}, file.read(starts[layer.index], sum(spec.stored for spec in layer.specs))
+        for spec in layer.specs:
+            parameters[spec.name] = from_stored(layer, spec, rest[: spec.stored], header)
+            rest = rest[spec.stored :]
         check_values(layer, parameters, str(file.path))
         return parameters
 
