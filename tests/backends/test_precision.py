@@ -1,7 +1,8 @@
-"""`precision="bf16"`, and what the backends say when they cannot do as asked."""
+"""Which layers run in fewer bits, and what the backends say when they cannot do as asked."""
 
 import logging
 import pickle
+import platform
 
 import numpy as np
 import pytest
@@ -9,6 +10,10 @@ from support.native_cases import conv
 from support.networks import cfg_text, uniform
 
 from darknet_py import DarknetError, kernels, load_network
+from darknet_py.backends.native import narrowing, plan_model
+from darknet_py.importers.loading import describe_model
+from darknet_py.layers.base import INPUT
+from darknet_py.quantization import Quantization
 
 needs_kernels = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 
@@ -54,3 +59,15 @@ def test_the_reference_backend_says_that_it_has_none(cfg, caplog):
 def test_other_precisions_are_refused(cfg, precision):
     with pytest.raises(DarknetError, match=r"must be f32 or bf16.*darknet quantize"):
         load_network(cfg, seed=0, precision=precision)
+
+
+@needs_kernels
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86-64 has the AVX2 kernels")
+def test_on_avx2_yolov3_stays_in_bytes_from_its_stem_to_its_heads():
+    """One float layer of stride 2 would double the arena, since the tensors beside it are the largest."""
+    model, _ = describe_model("cfg/yolov3.cfg")
+    convolutions = [layer.index for layer in model.layers if layer.can_be_int8]
+    model.declare_int8(convolutions, dict.fromkeys(range(INPUT, len(model.layers)), Quantization(0.1, 9)))
+    cpu = kernels.Target(frozenset({"avx2", "fma"}), 2, 512 << 10)
+    notes = plan_model(model, model.default_outputs, cpu, narrow=narrowing(model, cpu)).plan.notes
+    assert [index for index in convolutions if not notes[index][0].startswith("int8")] == [0]
