@@ -23,7 +23,7 @@ _ANY_LAYER = _Keys(
     "clip dont_update burnin_update train_only_bn",
 )
 _YOLO = _Keys(
-    "max jitter ignore_thresh truth_thresh random map",
+    "max jitter ignore_thresh truth_thresh random map nms_threshold",  # compat obeys the last, OpenCV's
     alexeyab="""beta_nms cls_normalizer counters_per_class delta_normalizer dets_for_show dets_for_track
         embedding_layer focal_loss iou_loss iou_normalizer iou_thresh iou_thresh_kind label_smooth_eps
         max_delta new_coords nms_kind obj_normalizer objectness_smooth resize scale_x_y show_details

@@ -127,6 +127,7 @@ def test_a_doubtful_line_is_read_as_in_c_with_a_warning(tmp_path, caplog, old, n
         (CLEAN + "new_coords=1", ":21: new_coords=1 needs activation=logistic before it, not linear"),
         (edited("linear", "logistic"), ":15: without new_coords=1, the layer before needs activation=linear"),
         (edited("linear", "logistic") + "new_coords=1", None),
+        (CLEAN + "nms_threshold=.3", None),
         (CLEAN + "[conv]\nfilters=7\nactivation=linear\n[yolo]\nclasses=2", ":25: classes=2 here, but 1 in"),
     ],
 )
