@@ -78,8 +78,10 @@ static void convolve_band_gemm(const struct step *step, dim task, struct worker 
 
     const dim run_bytes = ceil_div(columns.size * step->source.channels * OPERAND_BYTES, DEPTH_BYTES) * DEPTH_BYTES;
     struct run runs[MAX_WINDOW_ROWS];
-    for (dim dy = 0; dy < rows.size; dy++)
-        runs[dy] = (struct run){(dy % rows.stride * plane_rows + dy / rows.stride) * line * stride, dy * run_bytes * PANEL};
+    for (dim dy = 0; dy < rows.size; dy++) {
+        const dim band_row = dy % rows.stride * plane_rows + dy / rows.stride;
+        runs[dy] = (struct run){band_row * line * stride, dy * run_bytes * PANEL};
+    }
     const dim panel_bytes = rows.size * run_bytes * PANEL, positions = (height - 1) * line + width;
     const char *weights = start_of(worker, &step->weights);
     struct tile_product product = {

@@ -58,13 +58,14 @@ INLINE void store_shorts(char *to, short_vec x) { memcpy(to, &x, sizeof x); }
 
 INLINE void transform_weights(int stride, const int8_t *raw, dim pairs, char *weights, dim pitch)
 {
+    const dim tap = 2 * PANEL; /* bytes */
     for (dim pair = 0; pair < pairs; pair++)
         for (dim half = 0; half < 2; half++) {
-            const int8_t *g = raw + pair * 9 * 2 * PANEL + half * SHORTS;
+            const int8_t *g = raw + pair * 9 * tap + half * SHORTS;
             short_vec columns[3][WEIGHTS], u[WEIGHTS];
             UNROLLED (int j = 0; j < 3; j++)
-                weight_transform(stride, load_shorts(g + j * 2 * PANEL, true), load_shorts(g + (3 + j) * 2 * PANEL, true),
-                                 load_shorts(g + (6 + j) * 2 * PANEL, true), columns[j]);
+                weight_transform(stride, load_shorts(g + j * tap, true), load_shorts(g + (3 + j) * tap, true),
+                                 load_shorts(g + (6 + j) * tap, true), columns[j]);
             char *to = weights + (2 * pair + half) * (dim)sizeof(short_vec);
             UNROLLED (int i = 0; i < WEIGHTS; i++) {
                 weight_transform(stride, columns[0][i], columns[1][i], columns[2][i], u);
@@ -122,7 +123,8 @@ SEPARATE void multiply_position(struct tile_product *p, const struct tile_block 
 {
     const dim down = ceil_div(block->height, OUTPUTS), across = ceil_div(block->width, OUTPUTS);
     const dim first = least(most((no_last_column ? down - 1 : 0) - block->first, 0), block->count);
-    const dim end = most(least(down * across - (no_last_row ? across : no_last_column) - block->first, block->count), first);
+    const dim needed = down * across - (no_last_row ? across : no_last_column);
+    const dim end = most(least(needed - block->first, block->count), first);
     for (dim tile = 0; tile < first; tile++)
         products[tile][0] = products[tile][1] = (bits_vec){0};
     for (dim tile = end; tile < block->count; tile++)
@@ -220,7 +222,8 @@ INLINE void convolve_block(int stride, const struct step *step, dim task, struct
     const dim tiles = ceil_div(height, OUTPUTS) * ceil_div(width, OUTPUTS), blocks = step->tasks / panels;
     const dim first = tiles * index / blocks, count = tiles * (index + 1) / blocks - first;
     const dim tile_bytes = 2 * least(ceil_div(channels, SHORTS) * SHORTS, CHUNK);
-    const dim input_positions = inputs_of(stride) * inputs_of(stride), positions = points_of(stride) * points_of(stride);
+    const dim input_positions = inputs_of(stride) * inputs_of(stride);
+    const dim positions = points_of(stride) * points_of(stride);
     const struct tile_block block = {first, count, height, width, tile_bytes, position_bytes(count * tile_bytes),
                                      position_bytes(count * (dim)sizeof(sum_row))};
     if (worker->held_block != index) {
@@ -238,7 +241,7 @@ INLINE void convolve_block(int stride, const struct step *step, dim task, struct
         transform_weights(stride, raw, depth / 2, weights, weights_pitch);
         lap(worker, WINOGRAD_WEIGHTS);
 
-        /* Meanwhile the next chunk's raw weights are fetched: 9 bytes for every `input_positions` products. */
+        /* Meanwhile the next chunk's raw weights are fetched: 9 bytes for every `input_positions` weights used. */
         struct tile_product product = {
             .inputs = (char *)worker->scratch + channel / CHUNK * input_positions * block.inputs_pitch,
             .weights = weights,

@@ -80,7 +80,7 @@ INLINE void multiply_rows(struct tile_product *p, int rows, bool pairs, sum_row 
             prefetch_far(ahead += (uintptr_t)p->ahead_step);
             UNROLLED (int u = 0; u < DEPTH_BYTES; u += GROUP_BYTES, b += sizeof(sum_row)) {
                 bits_vec low = load_bits(b), high = load_bits(b + sizeof low);
-                __asm__("" : IN_A_REGISTER(low), IN_A_REGISTER(high)); /* or gcc loads them for each row */
+                __asm__("" : IN_A_REGISTER(low), IN_A_REGISTER(high)); /* or gcc reloads them */
                 UNROLLED (int r = 0; r < rows; r++) {
                     uint32_t group;
                     memcpy(&group, a[r] + k + u, sizeof group);
