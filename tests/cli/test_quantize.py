@@ -168,7 +168,7 @@ def test_the_commands_that_look_inside_take_the_file(small, tmp_path):
 
 @pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 def test_the_plan_names_the_integer_kernels(tmp_path):
-    wide = "convolutional filters=128 size=3 stride=2 pad=1 activation=leaky"
+    wide = "convolutional filters=128 size=5 stride=2 pad=1 activation=leaky"  # too large for Winograd
     out, _ = quantized(*write_model(tmp_path, [wide, wide, "avgpool"], "width=96 height=96 channels=3")[:2])
     isa = kernels.isas(None, "int8")[0].name
     is_quicker = isa not in ("portable_int8", "neon_int8")
