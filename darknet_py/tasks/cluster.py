@@ -25,6 +25,7 @@ from .sources import Sources
 log = logging.getLogger(__name__)
 
 distributed: Any = import_extra("distributed", "cluster")
+dask: Any = import_extra("dask", "cluster")
 
 _CHUNK = 8  # pictures in a task: enough to hide Dask's millisecond or so of scheduling
 _CHUNKS_PER_WORKER = 3  # in flight
@@ -54,16 +55,24 @@ def connected(address: str) -> Iterator[Any]:
         yield stack.enter_context(client)
 
 
-def _local_cluster() -> Any:
-    # Even with no dashboard the scheduler serves a few HTTP routes, by default on every interface.
-    return distributed.LocalCluster(
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL,
-        # Ctrl-C reaches every process of the terminal's job, and only this one should answer it.
-        preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
-    )
+@contextmanager
+def _local_cluster(**settings: Any) -> Iterator[Any]:
+    with (
+        # Dask retires a worker for good if it is away at the 15th second after any of its deaths,
+        # and the run would wait for ever once the last had gone.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "365 days"}),
+        distributed.LocalCluster(
+            host="127.0.0.1",
+            dashboard_address=None,
+            # Even with no dashboard the scheduler serves a few HTTP routes, by default on every interface.
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+            # Ctrl-C reaches every process of the terminal's job, and only this one should answer it.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+            **settings,
+        ) as workers,
+    ):
+        yield workers
 
 
 class _Model(distributed.WorkerPlugin):

@@ -18,6 +18,7 @@ from support.system import needs_posix
 from darknet_py.cli import batch_job
 
 distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
 psutil = pytest.importorskip("psutil")  # which comes with Dask
 
 from darknet_py.tasks import cluster  # noqa: E402
@@ -28,9 +29,7 @@ LINE = "detect", "spots.cfg", "spots.weights"
 @pytest.fixture(scope="module")
 def client():
     """Its workers start in another directory than the commands do."""
-    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": "CRITICAL"}
-    settings |= {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with distributed.LocalCluster(**settings) as workers, workers.get_client() as client:
+    with cluster._local_cluster(n_workers=2, threads_per_worker=1) as workers, workers.get_client() as client:
         yield client
 
 
@@ -117,6 +116,16 @@ def test_a_local_cluster_listens_only_on_loopback_and_ends_with_the_run(monkeypa
     assert hosts == {"127.0.0.1"}
     assert started
     assert not [each for each in started if each.is_running() and "spawn_main" in " ".join(each.cmdline())]
+
+
+def test_a_local_cluster_keeps_workers_that_are_slow_to_come_back():
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"})
+    with impatient, cluster.connected("local") as client:
+        victims = client.run(os.getpid).values()
+        for victim in victims:
+            psutil.Process(victim).kill()
+        assert client.submit(os.getpid, pure=False).result(timeout=60) not in victims
+        assert len(client.cluster.workers) == len(victims)
 
 
 @needs_posix("signals")
