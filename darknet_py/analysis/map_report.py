@@ -1,9 +1,8 @@
 """The page that `detector map -report` writes: one file, with no script and nothing to fetch."""
 
 import base64
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,15 +11,13 @@ from ..tasks.average_precision import CONFIDENCES, Matches
 from ..vision.boxes import corners
 from ..vision.pictures import as_picture, encode
 from ..vision.resize import scaled_to_fit
+from .map_tables import Report, best_threshold, class_table, matrix, pair_table, recounted
 from .markup import Markup, tag
-from .mistakes import NOTHING, Case, Mistakes
-
-Report = dict[str, Any]  # as `evaluate` gives it
+from .mistakes import Case, Mistakes
 
 _COLOURS = "#1f77b4 #ff7f0e #2ca02c #d62728 #9467bd #8c564b #e377c2 #bcbd22 #17becf".split()  # noqa: SIM905
 _PLOT = 440, 280  # the area inside a chart's axes
 _THUMBNAIL = 640, 640
-_MOST_CONFUSED = 30  # classes in the matrix
 _MOST_DRAWN = 300  # boxes of each kind in a picture
 _STYLE = Markup("""
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
@@ -29,12 +26,20 @@ dl, ul { display: flex; flex-wrap: wrap; gap: .3em 2.4em; padding: 0; list-style
 dt { color: #666 } dd { margin: 0; font-size: 1.7em; font-weight: 600 }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); gap: 1.4em }
 figure { margin: 0 } svg { display: block; width: 100%; max-height: 80vh; font-size: 13px }
-.wide { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-td, th { padding: .25em .7em; text-align: right; border-bottom: 1px solid #e4e4e4 }
-th { max-width: 16em; overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
-th:first-child { text-align: left }
-.matrix td { text-align: center; padding: .25em .4em; min-width: 1.6em; border: 1px solid #e4e4e4 }
-.matrix thead th + th { writing-mode: vertical-rl; max-height: 12em; padding: .5em .3em }
+.scrolling { overflow: auto; max-height: 85vh; width: fit-content; max-width: 100% }
+table { border-spacing: 0; font-variant-numeric: tabular-nums }
+td, th { padding: .25em .6em; text-align: right; border-bottom: 1px solid #e4e4e4 }
+td, th { background: linear-gradient(var(--shade, #fff) 0 0) #fff }
+th { max-width: min(16em, 30vw); overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
+th:first-child, #pairs tr > :nth-child(2) { text-align: left }
+#classes thead th { white-space: normal; vertical-align: bottom }
+thead { position: sticky; top: 0; z-index: 2 } th:first-child { position: sticky; left: 0; z-index: 1 }
+:is(#classes, #matrix) tbody tr:last-child { position: sticky; bottom: 0; z-index: 2; font-weight: 600 }
+:is(#classes, #matrix) tbody tr:last-child > * { border-top: 1px solid #888 }
+#matrix td { text-align: center; padding: .25em .4em; min-width: 1.6em; border-left: 1px solid #e4e4e4 }
+#matrix thead th + th { writing-mode: vertical-rl; max-height: min(12em, 25vh); padding: .5em .3em }
+#matrix tr > :last-child { position: sticky; right: 0; border-left: 1px solid #888 }
+@media print { .scrolling { max-height: none } }
 .true { color: #0a8a3c } .false { color: #e01b24 } .missed { color: #1560e8 }
 g rect { fill: none; stroke: currentColor; stroke-width: 2.5; pointer-events: all }
 .true rect { stroke-width: 1 } .missed rect { stroke-dasharray: 7 4 }
@@ -48,34 +53,66 @@ class _Line(NamedTuple):
     values: np.ndarray
 
 
-def report_page(title: str, report: Report, matches: Matches, mistakes: Mistakes) -> str:
-    at_thresh = f"At a confidence above {report['thresh']:g}, which -thresh sets."
+def report_page(title: str, printed: Report, matches: Matches, mistakes: Mistakes) -> str:
+    report = recounted(printed, matches)
+    at_thresh = f"at a confidence above {report['thresh']:g}"
     body = [
         tag("h1", title),
         tag("p", f"{mistakes.pictures} pictures, with {report['truths']} labelled objects."),
+        _unreadable(mistakes),
         _summary(report),
         tag("h2", "Curves"),
         _curves(report, matches),
         tag("h2", "Classes"),
-        tag("p", f"The counts, precision and recall are at a confidence above {report['thresh']:g}."),
-        tag("div", _class_table(report), class_="wide"),
+        tag("p", f"The counts, precision, recall and F1 are {at_thresh}, which -thresh sets."),
+        _difference(report, printed),
+        class_table(report),
+        tag("h2", "Confused pairs"),
+        tag("p", f"Objects that were found as another class, {at_thresh}. Each is also missed and false."),
+        pair_table(report, mistakes),
         tag("h2", "Confusion matrix"),
-        tag("p", f"{at_thresh} A row is what was labelled, and a column what was found."),
-        _matrix(report, mistakes.confusion),
+        tag("p", f"A row is what was labelled, and a column what was found, {at_thresh}."),
+        matrix(report, mistakes),
         tag("h2", "Worst pictures"),
-        _worst(mistakes.worst),
+        _worst(mistakes),
     ]
     viewport = tag("meta", name="viewport", content="width=device-width")
     head = tag("head", tag("meta", charset="utf-8"), viewport, tag("title", title), tag("style", _STYLE))
     return "<!doctype html>\n" + tag("html", head, tag("body", body), lang="en")
 
 
+def _unreadable(mistakes: Mistakes) -> list[Markup]:
+    if not mistakes.unreadable:
+        return []
+    pictures = (
+        tag("li", tag("bdi", path), f": {len(truths.boxes)} missed") for path, truths in mistakes.unreadable
+    )
+    return [
+        tag("p", "These pictures could not be read, so their objects count as missed:", class_="false"),
+        tag("ol", pictures, id="unreadable", class_="scrolling"),
+    ]
+
+
+def _difference(report: Report, printed: Report) -> list[Markup]:
+    """A note, if the command has printed other counts than the page shows."""
+    if report["classes"] == printed["classes"]:
+        return []
+    note = (
+        "The command prints other counts, as the C program does: TP = {tp}, FP = {fp}, FN = {fn} and "
+        "F1 = {f1:.2f}. There an object goes to the first box in Darknet's list, even one below the "
+        "threshold, and a box on a difficult object is false. On this page, as in mAP, an object goes to its "
+        "most confident box."
+    )
+    return [tag("p", note.format(**printed), id="difference")]
+
+
 def _summary(report: Report) -> Markup:
+    thresh, f1 = best_threshold(report)
     figures = {
         f"mAP@{report['iou_thresh']:g}": f"{report['map']:.2%}",
         "mAP@.5:.95": f"{report['map_50_95']:.2%}",
-        "Best threshold": f"{report['best_thresh']:.2f}",
-        "F1 there": f"{report['best_f1']:.3f}",
+        "Best threshold": thresh,
+        "F1 there": f1,
     }
     return tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items()))
 
@@ -90,11 +127,10 @@ def _curves(report: Report, matches: Matches) -> list[Markup]:
         precisions.append(_Line(row["name"], colour, curves[row["class_id"]].at(recalls)))
         scores.append(_Line(row["name"], colour, f1_by_class[row["class_id"]]))
     mean = sum((line.values for line in precisions), 0 * recalls) / max(len(rows), 1)
+    best = report["best_thresh"] if report["best_f1"] else None
     charts = [
         _chart("recall", "precision", recalls, _Line("all", "#000", mean), precisions),
-        _chart(
-            "confidence threshold", "F1", CONFIDENCES, _Line("all", "#000", f1), scores, report["best_thresh"]
-        ),
+        _chart("confidence threshold", "F1", CONFIDENCES, _Line("all", "#000", f1), scores, best),
     ]
     named = [("all", "#000"), *(line[:2] for line in scores[: len(_COLOURS)])]
     legend = (tag("li", tag("b", "━ ", style=f"color: {colour}"), tag("bdi", name)) for name, colour in named)
@@ -128,59 +164,14 @@ def _chart(
     return tag("svg", shapes, viewBox=f"-52 -10 {width + 64} {height + 56}", aria_label=f"{up} by {across}")
 
 
-def _class_table(report: Report) -> Markup:
-    columns = {
-        "Objects": "{truths}",
-        f"AP@{report['iou_thresh']:g}": "{ap:.1%}",
-        "AP@.5:.95": "{ap_50_95:.1%}",
-        "Found": "{tp}",
-        "False": "{fp}",
-        "Missed": "{fn}",
-        "Precision": "{precision:.2f}",
-        "Recall": "{recall:.2f}",
-        "Best threshold": "{best_thresh:.2f}",
-        "F1 there": "{best_f1:.2f}",
-    }
-    rows = [
-        (row["name"], [tag("td", cell.format(**row)) for cell in columns.values()])
-        for row in report["classes"]
-    ]
-    return _table(["Class", *columns], rows)
-
-
-def _matrix(report: Report, confusion: Counter[tuple[int, int]]) -> list[Markup]:
-    """A cell is the darker, the more of its row it holds."""
-    names = {row["class_id"]: row["name"] for row in report["classes"]} | {NOTHING: "(nothing)"}
-    totals: Counter[int] = Counter()
-    errors: Counter[int] = Counter()
-    for (true, found), count in confusion.items():
-        totals[true] += count
-        errors.update(dict.fromkeys({true, found} - {NOTHING}, count * (true != found)))
-    shown = [*sorted(class_id for class_id, _ in errors.most_common(_MOST_CONFUSED)), NOTHING]
-
-    def cell(true: int, found: int) -> Markup:
-        count, colour = confusion[true, found], "10 138 60" if true == found else "224 27 36"
-        shade = f"background: rgb({colour} / {0.1 + 0.5 * count / totals[true]:.2f})" if count else ""
-        return tag("td", count or "", style=shade, title=f"{names[true]} found as {names[found]}")
-
-    rows = [(names[true], [cell(true, found) for found in shown]) for true in shown]
-    note = [tag("p", f"These are the {_MOST_CONFUSED} classes with the most mistakes.")]
-    table = _table(["", *map(names.__getitem__, shown)], rows)
-    return [*note * (len(errors) > _MOST_CONFUSED), tag("div", table, class_="wide matrix")]
-
-
-def _table(headings: Sequence[str], rows: Sequence[tuple[str, list[Markup]]]) -> Markup:
-    head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
-    return tag("table", head, tag("tbody", (tag("tr", tag("th", name), cells) for name, cells in rows)))
-
-
-def _worst(cases: Sequence[Case]) -> list[Markup]:
-    if not cases:
-        return [tag("p", "No picture has a mistake.")]
+def _worst(mistakes: Mistakes) -> list[Markup]:
+    if not mistakes.worst:
+        pictures = "picture that could be read" if mistakes.unreadable else "picture"
+        return [tag("p", f"No {pictures} has a mistake.")]
     kinds = {"missed": "┅ missed", "false": "━ false", "true": "─ found"}
     legend = tag("ul", (tag("li", words, class_=kind) for kind, words in kinds.items()))
     advice = tag("p", "A confident false box is often an object that nobody labelled.")
-    return [advice, legend, tag("div", map(_figure, cases), class_="grid")]
+    return [advice, legend, tag("div", map(_figure, mistakes.worst), class_="grid")]
 
 
 def _figure(case: Case) -> Markup:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.labels import Truths
-from ..tasks.average_precision import first_claims, nearest_truths
+from ..tasks.average_precision import claims_of, judge
 from ..tasks.detections import Detections
 from ..vision.boxes import iou
 
@@ -33,22 +33,35 @@ class Mistakes:
         self.pictures = 0
         self.confusion: Counter[tuple[int, int]] = Counter()  # by the true class, and then the one found
         self.worst: list[Case] = []
+        self.unreadable: list[tuple[str, Truths]] = []
 
     def add(self, found: Detections, truths: Truths, difficult: Truths) -> None:
         found = found[found.confidence > self.thresh]
         found = replace(found[np.argsort(-found.confidence, kind="stable")], image=None)
-        nearest, overlaps = nearest_truths(found, truths)
-        is_close = overlaps > self.iou_thresh
-        is_true = first_claims(nearest, is_close)
-        missed = truths.only(np.delete(np.arange(len(truths.boxes)), nearest[is_true]))
-        counts = is_close | (nearest_truths(found, difficult)[1] <= self.iou_thresh)
-        case = Case(found[counts], is_true[counts], missed)
+        claims = claims_of(found, truths, difficult)
+        is_true, is_false = judge(claims, self.iou_thresh)
+        missed = truths.only(np.delete(np.arange(len(truths.boxes)), claims["truth"][is_true]))
+        case = Case(found[is_true | is_false], is_true[is_true | is_false], missed)
 
         self.pictures += 1
         self.confusion.update((class_id, class_id) for class_id in found.class_id[is_true].tolist())
-        self._confuse(case.found[~case.is_true], missed)
+        self._confuse(found[is_false], missed)
         if case.mistakes:
             self.worst = sorted([*self.worst, case], key=lambda each: -each.mistakes)[:_MOST_PICTURES]
+
+    def add_unreadable(self, path: str, truths: Truths) -> None:
+        self.pictures += 1
+        self.unreadable.append((path, truths))
+        self.confusion.update((class_id, NOTHING) for class_id in truths.class_id.tolist())
+
+    def confused_pairs(self) -> list[tuple[int, int, int]]:
+        """The true class, the other that it was found as, and how often. The commonest come first."""
+        pairs = [
+            (true, found, count)
+            for (true, found), count in sorted(self.confusion.items())
+            if true != found and NOTHING not in (true, found)
+        ]
+        return sorted(pairs, key=lambda pair: -pair[2])
 
     def _confuse(self, false: Detections, missed: Truths) -> None:
         """A false box on a missed object of another class is one confusion, and not two mistakes."""

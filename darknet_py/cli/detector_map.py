@@ -92,20 +92,23 @@ def command(
         if as_json:
             print_json(report)
         else:
-            print(
-                _text(report) + iou_range * _RANGE_LINE.format(report["map_50_95"], 100 * report["map_50_95"])
-            )
+            print(_text(report, iou_range))
         if plot:
             plot_curves(plot, report, metric.matches.curves(), title)
         if page:
+            for path, truths in metric.unread():
+                mistakes.add_unreadable(path, truths)
             text = report_page(title, report, metric.matches, mistakes)
             write_bytes(page, text.encode(errors="backslashreplace"))
             log.info("report: %s", page)
 
 
-def _text(report: dict[str, Any]) -> str:
+def _text(report: dict[str, Any], iou_range: bool) -> str:
     points = report["points"]
     method = f"{points} Recall-points" if points else "Area-Under-Curve for each unique Recall"
     percents = {f"{key}_percent": 100 * report[key] for key in ("average_iou", "iou_thresh", "map")}
     class_lines = "".join(_CLASS_LINE.format(**row) for row in report["classes"])
-    return _TEXT.format(**report, **percents, method=method, class_lines=class_lines)
+    text = _TEXT.format(**report, **percents, method=method, class_lines=class_lines)
+    if iou_range:
+        text += _RANGE_LINE.format(report["map_50_95"], 100 * report["map_50_95"])
+    return text

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..formats.labels import NO_TRUTHS, Truths
 from ..vision.boxes import iou
@@ -54,16 +54,18 @@ class Matches:
         self._truths_seen = 0
 
     def add(self, found: Detections, truths: Truths, difficult: Truths = NO_TRUTHS) -> None:
-        class_ids, (nearest, overlaps) = found.class_id, nearest_truths(found, truths)
+        claims = claims_of(found, truths, difficult)
+        class_ids, overlaps = found.class_id, claims["overlap"]
 
-        # The counts go by list order, in which even a weak claim takes a truth from a later strong one.
-        sure, first = found.confidence > self.thresh, first_claims(nearest, overlaps > self.iou_thresh)
+        # The C program's counts go by list order, in which a weak claim takes a truth from a later, sure one.
+        sure = found.confidence > self.thresh
+        first = _first_claims(claims["truth"], overlaps > self.iou_thresh)
         np.add.at(self._tp, class_ids[sure & first], 1)
         np.add.at(self._fp, class_ids[sure & ~first], 1)
         np.add.at(self._iou_sums, class_ids[sure & first], overlaps[sure & first])
 
-        columns = class_ids, found.confidence, self._truths_seen + nearest, overlaps
-        self._claims.append(np.rec.fromarrays([*columns, nearest_truths(found, difficult)[1]], _CLAIM))
+        claims["truth"] += self._truths_seen
+        self._claims.append(claims)
         self._truths_seen += len(truths.boxes)
 
     @property
@@ -71,20 +73,20 @@ class Matches:
         return sum(len(hits) for _, hits in self._verdicts(self.iou_thresh))
 
     def counts(self, class_id: int | None = None) -> dict[str, float]:
-        """The detections above `thresh` against the truths, for one class or for all."""
+        """What the C program prints for `thresh`, for one class or for all."""
         chosen = slice(None) if class_id is None else class_id
         columns = self._tp, self._fp, self._truths, self._iou_sums
         tp, fp, truths, iou_sum = (column[chosen].sum().item() for column in columns)
-        return {
-            "truths": truths,
-            "tp": tp,
-            "fp": fp,
-            "fn": truths - tp,
-            "precision": tp / max(tp + fp, 1),
-            "recall": tp / max(truths, 1),
-            "f1": 2 * tp / max(tp + fp + truths, 1),
-            "average_iou": iou_sum / max(tp + fp, 1),  # a false positive counts as zero
-        }
+        return rates(tp, fp, truths) | {"average_iou": iou_sum / max(tp + fp, 1)}  # a false one counts as 0
+
+    def positives(self, thresholds: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The true and the false above each threshold, [classes, thresholds], matched as for the curves."""
+        limits = np.asarray(thresholds, np.float32)  # as a detector compares them
+        kept, true = np.zeros((2, self.classes, len(limits)), np.intp)
+        for class_id, (confidences, hits) in enumerate(self._verdicts(self.iou_thresh)):
+            kept[class_id] = np.searchsorted(-confidences, -limits)
+            true[class_id] = np.append(0, hits.cumsum())[kept[class_id]]
+        return true, kept - true
 
     def curves(self, iou_thresh: float | None = None) -> list[Curve]:
         """One for each class."""
@@ -93,11 +95,8 @@ class Matches:
 
     def f1_curves(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """F1 at each of `CONFIDENCES`: a row for each class, and then for all the boxes together."""
-        kept, true = np.zeros((2, self.classes, len(CONFIDENCES)), np.intp)
-        for class_id, (confidences, hits) in enumerate(self._verdicts(self.iou_thresh)):
-            kept[class_id] = np.searchsorted(-confidences, -CONFIDENCES)
-            true[class_id] = np.append(0, hits.cumsum())[kept[class_id]]
-        totals = kept + self._truths[:, None]
+        true, false = self.positives(CONFIDENCES)
+        totals = true + false + self._truths[:, None]
         return 2 * true / totals.clip(1), 2 * true.sum(axis=0) / totals.sum(axis=0).clip(1)
 
     def _verdicts(self, iou_thresh: float) -> list[tuple[NDArray[np.float32], NDArray[np.bool_]]]:
@@ -106,13 +105,41 @@ class Matches:
             claims = np.concatenate(self._claims)
             self._claims = [claims[np.lexsort((-claims["confidence"], claims["class_id"]))]]
         (claims,) = self._claims
-        claims = claims[(claims["overlap"] > iou_thresh) | (claims["difficult_overlap"] <= iou_thresh)]
-        hits = first_claims(claims["truth"], claims["overlap"] > iou_thresh)
+        is_true, is_false = judge(claims, iou_thresh)
+        claims, hits = claims[is_true | is_false], is_true[is_true | is_false]
         ends = np.bincount(claims["class_id"], minlength=self.classes).cumsum()[:-1]
         return list(zip(np.split(claims["confidence"], ends), np.split(hits, ends), strict=True))
 
 
-def nearest_truths(found: Detections, truths: Truths) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+def rates(tp: int, fp: int, truths: int) -> dict[str, float]:
+    return {
+        "truths": truths,
+        "tp": tp,
+        "fp": fp,
+        "fn": truths - tp,
+        "precision": tp / max(tp + fp, 1),
+        "recall": tp / max(truths, 1),
+        "f1": 2 * tp / max(tp + fp + truths, 1),
+    }
+
+
+def claims_of(found: Detections, truths: Truths, difficult: Truths) -> NDArray[np.void]:
+    """A `_CLAIM` for each of one picture's detections."""
+    columns = found.class_id, found.confidence, *_nearest_truths(found, truths)
+    return np.rec.fromarrays([*columns, _nearest_truths(found, difficult)[1]], _CLAIM)
+
+
+def judge(claims: NDArray[np.void], iou_thresh: float) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which claims are true positives and which are false, given each class's by falling confidence.
+
+    A hit on a difficult object is neither.
+    """
+    is_close = claims["overlap"] > iou_thresh
+    is_true = _first_claims(claims["truth"], is_close)
+    return is_true, ~is_true & (is_close | (claims["difficult_overlap"] <= iou_thresh))
+
+
+def _nearest_truths(found: Detections, truths: Truths) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """The truth of its class that each detection overlaps most, taken or not, and by how much."""
     nearest, overlaps = np.zeros(len(found), np.intp), np.zeros(len(found), np.float32)
     for class_id in np.unique(truths.class_id):
@@ -122,7 +149,7 @@ def nearest_truths(found: Detections, truths: Truths) -> tuple[NDArray[np.intp],
     return nearest, overlaps
 
 
-def first_claims(truths: NDArray[np.integer], is_close: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _first_claims(truths: NDArray[np.integer], is_close: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Of the detections that are close enough to their truth, the first for each."""
     first, close = np.zeros(len(truths), bool), np.flatnonzero(is_close)
     first[close[np.unique(truths[close], return_index=True)[1]]] = True

@@ -121,6 +121,7 @@ class MeanAveragePrecision:
                 f"but needs one for each of the {len(self._truths)} pictures in `valid`"
             )
         self.matches = Matches(count, self._truths, iou_thresh, thresh)
+        self._unread = dict(enumerate(valid.pictures))
 
     def case(self, number: int, found: Detections) -> tuple[Detections, Truths, Truths]:
         """A picture's detections, truths and difficult truths, of the classes that are measured."""
@@ -128,6 +129,11 @@ class MeanAveragePrecision:
 
     def add(self, number: int, found: Detections) -> None:
         self.matches.add(*self.case(number, found))
+        del self._unread[number]
+
+    def unread(self) -> list[tuple[str, Truths]]:
+        """The pictures that `add` has not been given, with their truths, which count as missed."""
+        return [(path, self._truths[number]) for number, path in self._unread.items()]
 
     def report(self) -> dict[str, Any]:
         matches, (f1_by_class, f1) = self.matches, self.matches.f1_curves()
