@@ -9,6 +9,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
+from .addresses import is_stream, public_name, without_passwords
+
 Size = tuple[int, int]  # width, height
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _PACKAGES = {  # what to install for a module, where that is not its name
@@ -20,6 +22,10 @@ _PACKAGES = {  # what to install for a module, where that is not its name
 
 class DarknetError(Exception):
     """A fault in a file or a setting. The message names the file, the place and the remedy."""
+
+    def __init__(self, *args: object) -> None:
+        # Any text that a message quotes may turn out to be a camera's address.
+        super().__init__(*(without_passwords(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class DiskFullError(DarknetError):
@@ -95,6 +101,12 @@ def checked_call(function: _Function) -> _Function:
     return cast(_Function, call)
 
 
+def refuse_stream(path: str) -> None:
+    """Raise before an address is used as a path, which would spread its password to messages and names."""
+    if is_stream(path):
+        raise DarknetError(f"{public_name(path)} is an address, but a file or a folder is needed here")
+
+
 def is_whole(value: object, low: int, high: float = math.inf) -> bool:
     """Whether an argument is an integer, Python's or NumPy's, from `low` to `high`."""
     return isinstance(value, numbers.Integral) and low <= int(value) <= high
@@ -111,6 +123,12 @@ def checked_size(size: object, name: str = "size") -> Size | None:
 def checked_fraction(name: str, value: object) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise DarknetError(f"{name} must be from 0 to 1, not {value!r}")
+    return float(value)
+
+
+def checked_seconds(name: str, value: object) -> float:
+    if not (isinstance(value, numbers.Real) and float(value) >= 0):
+        raise DarknetError(f"{name} must be a number of seconds, 0 or more, not {value!r}")
     return float(value)
 
 

@@ -6,7 +6,7 @@ from importlib.util import resolve_name
 from support import ROOT
 
 ROOMS = """cli compat server training analysis tasks export vision network importers backends layers graph
-    ops formats kernels dialects quantization window liveness timing errors""".split()  # noqa: SIM905
+    ops formats kernels dialects quantization window liveness timing errors addresses""".split()  # noqa: SIM905
 
 
 def imports():

@@ -16,6 +16,7 @@ from contextlib import suppress
 
 import click
 
+from ..addresses import public_name, without_passwords
 from ..errors import DarknetError
 from ..formats.files import sparing_inputs
 from .commands import command_first, root
@@ -31,14 +32,15 @@ def main(args: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Class and file names come in any script, and Windows would give a pipe a code page.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    args = list(sys.argv[1:] if args is None else args)
     try:
         with logging_to_stderr(), stopping_on_signals(), sparing_inputs():
-            status = _run(list(sys.argv[1:] if args is None else args))
+            status = _run(args)
         sys.stdout.flush()
         return status
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "darknet"
-        return _fail(f"{error.format_message()}\nSee '{path} --help'.", 2)
+        return _fail(f"{_with_public_names(error.format_message(), args)}\nSee '{path} --help'.", 2)
     except (DarknetError, click.ClickException) as error:
         return _fail(str(error))
     except (KeyboardInterrupt, click.Abort) as stop:
@@ -71,8 +73,17 @@ def _run(args: list[str]) -> int:
     return 0 if args else 2
 
 
+def _with_public_names(message: str, args: Sequence[str]) -> str:
+    """click quotes the argument at fault, and only the line shows where an address with spaces ends."""
+    values = [arg.partition("=")[2] if arg.startswith("-") else arg for arg in args]
+    for value in sorted(values, key=len, reverse=True):
+        if (name := public_name(value)) != value:
+            message = message.replace(repr(value)[1:-1], name).replace(value, name)
+    return message
+
+
 def _fail(message: str, status: int = 1) -> int:
-    click.echo(f"error: {message}", err=True)
+    click.echo(f"error: {without_passwords(message)}", err=True)
     return status
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from ..addresses import is_stream
+from ..errors import refuse_stream
 from ..formats.files import spare
 from ..formats.lists import is_picture_name
 from ..importers import is_archive
@@ -22,15 +24,22 @@ def split_model(files: Files, needs_weights: bool = True) -> tuple[str, str | No
     if not files:
         raise click.UsageError("missing the model: give a .pth or .gguf file, or CFG and WEIGHTS")
     cfg, *rest = files
+    refuse_stream(cfg)
     spare(cfg)
     if is_archive(cfg):
         return cfg, None, rest
-    if rest and not is_picture_name(rest[0]) and (os.path.isfile(rest[0]) or not rest[0].isdigit()):
+    if rest and _may_be_weights(rest[0]):
         spare(rest[0])
         return cfg, rest[0], rest[1:]
     if needs_weights:
         raise click.UsageError(f"missing the WEIGHTS file after {cfg}")
     return cfg, None, rest
+
+
+def _may_be_weights(argument: str) -> bool:
+    if is_picture_name(argument) or is_stream(argument):
+        return False
+    return os.path.isfile(argument) or not argument.isdigit()
 
 
 def starts_with_data(files: Files) -> bool:
@@ -41,6 +50,7 @@ def split_data(files: Files) -> tuple[str, str, str | None, list[str]]:
     """As `split_model`, after a .data file: (data, cfg, weights, the rest)."""
     if not starts_with_data(files):
         raise click.UsageError("missing the .data file, which comes before the model")
+    refuse_stream(files[0])
     spare(files[0])
     return files[0], *split_model(files[1:])
 

@@ -83,10 +83,10 @@ output_options = declare.gathered(
 class BatchJob(PictureRun):
     """Made before the model is loaded, so that a wrong line fails at once; `run` does the work."""
 
-    def __init__(self, arguments: Sequence[str], outputs: Outputs) -> None:
+    def __init__(self, arguments: Sequence[str], outputs: Outputs, reconnect: float) -> None:
         from ..tasks import saving
 
-        super().__init__(arguments, may_prompt=outputs.out != "-")
+        super().__init__(arguments, reconnect, may_prompt=outputs.out != "-")
         self._outputs = outputs
         self._check_flags()
         self._style = _style(outputs.font, outputs.line_width, outputs.hide_labels)
@@ -176,7 +176,7 @@ class BatchJob(PictureRun):
         return done
 
     def _save(self, found: "Detections") -> None:
-        from ..tasks.saving import save_crops, save_drawn
+        from ..tasks.saving import save_crops, save_drawn, video_file_name
 
         path, drawn = found.path or "picture", None
         if found.time is not None and (self._outdir or self._outputs.drawn):
@@ -184,7 +184,9 @@ class BatchJob(PictureRun):
         elif self._outdir:
             self._background.submit(save_drawn, found, drawn := self._outdir.for_drawing(path), self._style)
         if self._crops and len(found):
-            stem = Path(path).stem + f"_{found.frame_id:08d}" * (found.time is not None)
+            stem = Path(path).stem
+            if found.time is not None:
+                stem = f"{Path(video_file_name(path)).stem}_{found.frame_id:08d}"
             self._background.submit(save_crops, found, self._crops.for_crops(stem, found.names))
         if self._labels:
             self._labels.save(found, drawn)

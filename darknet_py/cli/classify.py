@@ -18,6 +18,7 @@ classify_options = declare.stacked(
     declare.names_option,
     declare.flag("-json", "Print one line of JSON for each picture.", "as_json"),
     declare.batch_option,
+    declare.reconnect_option,
     declare.network_options,
 )
 
@@ -49,8 +50,10 @@ def _imagenet_names(network: "Network") -> str | None:
     return _IMAGENET_DATA if suits and not has_own and os.path.isfile(_IMAGENET_DATA) else None
 
 
-def classify_pictures(classifier: "Classifier", arguments: Sequence[str], as_json: bool, batch: int) -> None:
-    with PictureRun(arguments, may_prompt=not as_json) as run:
+def classify_pictures(
+    classifier: "Classifier", arguments: Sequence[str], as_json: bool, batch: int, reconnect: float
+) -> None:
+    with PictureRun(arguments, reconnect, may_prompt=not as_json) as run:
         for best in run.results(on_this_machine(classifier, batch)):
             echo(best.to_json() if as_json else _text(classifier, best))
 

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from ..addresses import without_passwords
+
 if TYPE_CHECKING:
     from ..network import Network
 
@@ -21,7 +23,7 @@ log = logging.getLogger("darknet_py")
 class _Labelled(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return label + record.getMessage()
+        return label + without_passwords(record.getMessage())
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
+from ..addresses import RECONNECT_SECONDS
 from ..dialects import DIALECTS
-from ..errors import Size
+from ..errors import Size, refuse_stream
 from .console import log
 
 Command = Callable[..., Any]
@@ -20,17 +21,27 @@ _INPUTS = """An INPUT is a picture, a folder, a glob, a .txt list of paths, a vi
 With none, paths are asked for on standard input; `-` reads them without the prompt."""
 
 
-class _Fraction(click.FloatRange):
+class _Number(click.FloatRange):
     name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if math.isnan(number := super().convert(value, param, ctx)):
-            self.fail(f"{value} is not a number from 0 to 1", param, ctx)
+            self.fail(f"{value} is not a number", param, ctx)
         return number
 
 
-FRACTION = _Fraction(0, 1)
-PATH = click.Path(readable=False)  # completes in the shell; the code that opens it reports faults
+class _Path(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (ctx and ctx.resilient_parsing):
+            refuse_stream(value)
+        return super().convert(value, param, ctx)
+
+
+FRACTION = _Number(0, 1)
+SECONDS = _Number(min=0)
+# These complete in the shell; the code that opens one reports its faults.
+PATH = _Path(readable=False)
+_PATH_OR_STREAM = click.Path(readable=False)
 
 
 def _size(text: str) -> Size:
@@ -56,7 +67,8 @@ def command(usage: str = "") -> Callable[[Command], click.Command]:
     def decorate(function: Command) -> click.Command:
         text, heading, examples = (inspect.getdoc(function) or "").partition("Examples:")
         if usage:
-            click.argument("files", nargs=-1, type=PATH, metavar=usage)(function)
+            kind = _PATH_OR_STREAM if "[INPUT]" in usage or "[VIDEO]" in usage else PATH
+            click.argument("files", nargs=-1, type=kind, metavar=usage)(function)
         return click.command(help=text + _INPUTS * ("[INPUT]" in usage), epilog=f"\b\n{heading}{examples}")(
             function
         )
@@ -127,6 +139,12 @@ json_option = flag("-json", "Print the report as JSON.", "as_json")
 top_option = option("-t N", click.IntRange(min=0), "How many classes count.", "-top", "top")
 names_option = option("-names FILE", PATH, "Class names, one a line.")
 batch_option = option("-batch N", click.IntRange(1, 1024), "Pictures in each forward pass.", default=1)
+reconnect_option = option(
+    "-reconnect SECONDS",
+    SECONDS,
+    "How long to keep trying a stream or camera that drops; inf for ever.",
+    default=RECONNECT_SECONDS,
+)
 letter_box_option = flag(
     "-letter_box",
     "Pad pictures to the network's shape; do not stretch them.",

@@ -60,6 +60,7 @@ picture_options = declare.stacked(
     output_options,
     dont_show_option,
     declare.batch_option,
+    declare.reconnect_option,
     declare.option("-cluster ADDRESS|local", str, "Spread the pictures over Dask workers."),
     declare.network_options,
 )
@@ -122,6 +123,7 @@ def detect_pictures(
     ext_output: bool,
     dont_show: bool,
     batch: int,
+    reconnect: float,
     cluster: str | None,
 ) -> None:
     """`detector test`, or without `data`, `detect`."""
@@ -129,7 +131,7 @@ def detect_pictures(
         settings["names"] = names_file_of(data)
     if tracker and outputs.resume:
         raise click.UsageError("-resume cannot take up the tracks of an earlier run")
-    job = BatchJob(arguments, outputs)
+    job = BatchJob(arguments, outputs, reconnect)
     # For a cluster, the model is loaded here only to check it; the device is the workers' affair.
     here = reading(options) | {"backend": "reference"} if cluster else options
     detector = load_detector(cfg, weights, settings, here)

@@ -1,5 +1,6 @@
 import functools
 import os
+import threading
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, NoReturn
@@ -42,7 +43,8 @@ if TYPE_CHECKING:
 @declare.flag("-dont_show", "Open no window.")
 @declare.flag("-dontdraw_bbox", "Show and save the frames without boxes.")
 @declare.flag("-benchmark", "Open no window, and print only the frame rate.")
-@declare.option("-time_limit_sec S", click.FloatRange(min=0), "Stop after this; 0 for never.", default=0)
+@declare.option("-time_limit_sec S", declare.SECONDS, "Stop after this; 0 for never.", default=0)
+@declare.reconnect_option
 @port_option("-mjpeg_port", "Stream the drawn video on this port")
 @port_option("-json_port", "Stream the records on this port")
 @host_options
@@ -64,6 +66,7 @@ def command(
     dontdraw_bbox: bool,
     benchmark: bool,
     time_limit_sec: float,
+    reconnect: float,
     mjpeg_port: int | None,
     json_port: int | None,
     host: str,
@@ -107,7 +110,9 @@ def command(
     with Run() as run:
         run.on_result = tile_hinter(detector)
         picture_feed, record_feed = open_feeds(run, mjpeg_port, json_port, host, api_key)
-        video = Video(sources[0] if sources else camera)
+        wants_window = not (dont_show or prefix or benchmark)
+        has_window = wants_window and display.has_display()  # it is slow, so no stream is left waiting for it
+        video = Video(sources[0] if sources else camera, reconnect)
         if tracker:
             run.callback(print_totals, tracker, detector.class_names, json_file_output == "-")
         columns = ["time", *["track_id"] * bool(tracker)]
@@ -117,16 +122,19 @@ def command(
         )
         background = run.closing(Background(_raise, threads=1))  # one keeps the order
         show = None
-        if not (dont_show or prefix or benchmark):
-            if display.has_display():
-                show = run.enter_context(display.window("Demo"))
-            else:
-                log.info("no display (or a headless OpenCV), so no window; -out_filename saves the video")
+        if has_window:
+            show = run.enter_context(display.window("Demo"))
+        elif wants_window:
+            log.info("no display (or a headless OpenCV), so no window; -out_filename saves the video")
 
         # A live picture should not lag, but a recording should miss nothing.
         frames = frames_of(video, newest_only=video.live and not (recording or records or prefix))
         results = stamped(lambda pictures: run_task(detector, pictures, batch), frames)
         started = last = perf_counter()
+        if 0 < time_limit_sec < threading.TIMEOUT_MAX:  # a source that is away gives the loop no turn
+            timer = threading.Timer(time_limit_sec, video.stop)
+            run.callback(timer.cancel)
+            timer.start()
         for found in run.each(results, video.length, "frame"):
             found = tracker(found) if tracker else found
             draw = functools.cache(functools.partial((found[:0] if dontdraw_bbox else found).draw, *style))

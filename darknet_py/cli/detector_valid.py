@@ -11,7 +11,9 @@ from .signals import uninterrupted
 
 @declare.command("DATA CFG WEIGHTS")
 @declare.option(
-    "-out STEM", str, "What the files' names start with; - for standard output.  [default: the format's]"
+    "-out STEM",
+    declare.PATH,
+    "What the files' names start with; - for standard output.  [default: the format's]",
 )
 @declare.letter_box_option
 @declare.names_option

@@ -13,7 +13,7 @@ import click
 
 from ..errors import DarknetError, DiskFullError
 from ..formats.files import spare
-from ..formats.lists import LABEL_NAMES, expand, is_picture_name, is_video_name, label_path, listed_paths
+from ..formats.lists import LABEL_NAMES, expand, is_picture_name, label_path, listed_paths
 from .arguments import Files, refuse_surplus, split_data
 from .console import log, progress
 from .signals import uninterrupted
@@ -84,11 +84,14 @@ class Run(ExitStack):
 class PictureRun(Run):
     """Over pictures, folders, globs, lists and videos. With none, or `-`, paths come from standard input."""
 
-    def __init__(self, arguments: Sequence[str], may_prompt: bool = True) -> None:
+    def __init__(self, arguments: Sequence[str], reconnect: float, may_prompt: bool = True) -> None:
+        from ..tasks.sources import is_video
+
         super().__init__()
+        self._reconnect = reconnect
         self.paths = None if list(arguments) in ([], ["-"]) else gathered_pictures(arguments)
         spare(*self.paths or ())
-        self.has_video = any(map(is_video_name, self.paths or ()))
+        self.has_video = any(map(is_video, self.paths or ()))
         self._typed = self.paths is None and sys.stdin is not None and sys.stdin.isatty()
         self.piped = self.paths is None and not self._typed
         self._prompt = "Enter Image Path: " * (may_prompt and not arguments)
@@ -96,7 +99,7 @@ class PictureRun(Run):
 
     def results(self, workers: Workers[Result], done: Iterable[str] = ()) -> Iterator[Result]:
         """`done` are pictures that an earlier run has dealt with."""
-        from ..tasks.sources import numbered, stamped
+        from ..tasks.sources import InputAfterLiveError, numbered, stamped
 
         skipping = Counter(map(os.path.abspath, done))
         total = None if self.paths is None or self.has_video else max(len(self.paths) - skipping.total(), 0)
@@ -104,8 +107,12 @@ class PictureRun(Run):
         bar = (total or 0) > 1 or self.has_video or (self.piped and not prompts_a_person)
         self.after_each = lambda: print(self._prompt, end="", flush=True)
         self.after_each()
-        items = _without(skipping, numbered(self.paths or _stdin_paths(self._needs_input)))
-        yield from self.each(stamped(lambda sources: workers(sources, self.ready), items), total, bar=bar)
+        paths = self.paths or _stdin_paths(self._needs_input)
+        items = _without(skipping, numbered(paths, self.ready, self._reconnect))
+        try:
+            yield from self.each(stamped(lambda sources: workers(sources, self.ready), items), total, bar=bar)
+        except InputAfterLiveError as error:
+            raise click.UsageError(str(error), click.get_current_context()) from None
         if prompts_a_person:
             print()
 

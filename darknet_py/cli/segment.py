@@ -30,9 +30,16 @@ if TYPE_CHECKING:
 @ext_output_option
 @output_options
 @dont_show_option
+@declare.reconnect_option
 @declare.network_options
 def command(
-    files: Files, ext_output: bool, dont_show: bool, outputs: Outputs, options: Keywords, **settings: Any
+    files: Files,
+    ext_output: bool,
+    dont_show: bool,
+    reconnect: float,
+    outputs: Outputs,
+    options: Keywords,
+    **settings: Any,
 ) -> None:
     """Find objects and their masks with a SOLOv2 model.
 
@@ -50,7 +57,7 @@ def command(
     if settings["nms"] is not None and settings["mask_nms"] != "greedy":
         raise click.UsageError("-nms is the overlap for greedy suppression; add -mask_nms greedy")
     cfg, weights, arguments = split_model(files)
-    job = BatchJob(arguments, outputs)
+    job = BatchJob(arguments, outputs, reconnect)
     size = options.pop("size")  # the segmenter's, and not the network's
     segmenter = Segmenter(load_and_report(cfg, weights, **options), size=size, **settings)
     job.run(on_this_machine(segmenter), functools.partial(_describe, ext_output), extra_columns=["area"])

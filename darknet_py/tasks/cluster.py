@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ..addresses import public_name
 from ..errors import DarknetError, import_extra
 from ..formats.files import locate, wrap_os_errors
 from ..network import model_of
@@ -49,9 +50,11 @@ def connected(address: str) -> Iterator[Any]:
                 distributed.comm.resolve_address(address)  # a Client with a malformed one hangs at exit
             client = distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
+            name = public_name(address)
+            reason = f" ({error})" if name == address else ""  # Dask's reason quotes pieces of the address
             raise DarknetError(
-                f"cannot reach a Dask scheduler at {address} ({error}); give tcp://HOST:PORT, or 'local'"
-            ) from error
+                f"cannot reach a Dask scheduler at {name}{reason}; give one like tcp://host:8786, or 'local'"
+            ) from None
         yield stack.enter_context(client)
 
 

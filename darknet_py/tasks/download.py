@@ -3,10 +3,11 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator
-from http.client import HTTPException
+from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from urllib.request import Request, urlopen
 
+from ..addresses import public_name
 from ..errors import DarknetError
 from ..formats.files import atomic_write, wrap_os_errors
 from ..formats.published import Published
@@ -38,7 +39,7 @@ def download(
 
     faults = []
     for url in published.urls:
-        log.info("Downloading %s", url)
+        log.info("Downloading %s", public_name(url))
         received = 0
         try:
             with atomic_write(path) as temporary, temporary.open("wb") as file:
@@ -47,7 +48,7 @@ def download(
                     progress(len(chunk))
             return
         except _AddressError as fault:
-            faults.append(f"{url}: {fault}")
+            faults.append(f"{public_name(url)}: {fault}")
             progress(-received)
     raise DarknetError(
         f"cannot download {'; '.join(faults)}\nTry again, or name another copy with -url; nothing was saved."
@@ -74,6 +75,8 @@ def _checked_chunks(published: Published, url: str, timeout: float) -> Iterator[
                     raise _AddressError(f"it sent more than the file's {published.size} bytes")
                 digest.update(chunk)
                 yield chunk
+    except InvalidURL:  # whose text may be a piece of a password
+        raise _AddressError("it has a space, a bad port, or a password before its host") from None
     except (OSError, HTTPException, ValueError) as error:
         reason = getattr(error, "reason", error)
         if isinstance(reason, TimeoutError):

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Generic, NamedTuple
@@ -16,11 +16,10 @@ from ..errors import DarknetError, checked_call, is_whole
 from ..network import Network
 from ..vision.pictures import Encoded, Picture, Source, as_picture, bytes_to_read, path_of
 from ..vision.resize import fit_picture
-from .sources import Result, Sources, expanded, numbered, stamped
+from .sources import Ready, Result, Sources, expanded, numbered, stamped
 
 Outcomes = Generator[Result | DarknetError, None, None]
 OnError = Callable[[DarknetError], object]
-Ready = Callable[[], bool]  # whether the next source can be had without waiting
 
 _MOST_READERS = 8
 _MOST_AHEAD, _MOST_BYTES_AHEAD = 16, 256 << 20  # pictures that wait for the network, beyond one batch
@@ -64,7 +63,8 @@ class PictureTask(ABC, Generic[Result]):
         if isinstance(sources, str | Encoded | np.ndarray) or not isinstance(sources, Iterable):
             stacked = isinstance(sources, np.ndarray) and sources.ndim == 4
             sources = list(sources) if stacked else [sources]  # type: ignore[arg-type]
-        outcomes = stamped(lambda each: run_task(self, each, batch), numbered(expanded(sources)))
+        items = numbered(expanded(sources), ready=lambda: isinstance(sources, Collection))
+        outcomes = stamped(lambda each: run_task(self, each, batch), items)
         for _, result in successes(outcomes, on_error):
             yield result
 

@@ -71,6 +71,11 @@ class Background:
             self.wait()
 
 
+def video_file_name(source: str) -> str:
+    """A stream's name may hold characters that a file's cannot."""
+    return _UNSAFE_IN_A_NAME.sub("_", Path(source).name)
+
+
 class Folder:
     """Names the files for each picture after it, adding -2, -3 ... where that name is taken."""
 
@@ -82,7 +87,7 @@ class Folder:
         return self._for(source, _KEPT_SUFFIXES, ".jpg")
 
     def for_video(self, source: str) -> Path:
-        return self._for(_UNSAFE_IN_A_NAME.sub("_", Path(source).name), tuple(CODECS), ".mp4")
+        return self._for(video_file_name(source), tuple(CODECS), ".mp4")
 
     def for_crops(self, stem: str, names: Sequence[str]) -> list[Path]:
         """Row N of a picture becomes CLASS/PICTURE_N.jpg."""

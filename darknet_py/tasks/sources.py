@@ -1,19 +1,29 @@
 """From what a user names to one run of numbered pictures, among which are the frames of videos."""
 
 import dataclasses
+import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple, TypeVar
 
+from ..addresses import RECONNECT_SECONDS, is_stream
 from ..errors import DarknetError
 from ..formats.lists import expand, is_video_name
+from ..vision.capture import is_camera
 from ..vision.pictures import Source, path_of
 from ..vision.video import Video
 from .results import PictureResult
 
+log = logging.getLogger(__name__)
+
 Result = TypeVar("Result", bound=PictureResult)
 Sources = Iterable[Source | DarknetError]  # an error stands for one that could not be listed
+Ready = Callable[[], bool]  # whether the next source can be had without waiting
+
+
+class InputAfterLiveError(DarknetError):
+    """Inputs are read in turn, and a live one never ends."""
 
 
 class Item(NamedTuple):
@@ -21,6 +31,11 @@ class Item(NamedTuple):
     frame_id: int
     video: str | None = None
     time: float | None = None
+
+
+def is_video(path: str) -> bool:
+    """Whether it gives frames: a video file, a stream, a pipeline or a camera's device."""
+    return is_video_name(path) or is_stream(path) or is_camera(path)
 
 
 def expanded(sources: Iterable[Source]) -> Iterator[Source | DarknetError]:
@@ -32,20 +47,37 @@ def expanded(sources: Iterable[Source]) -> Iterator[Source | DarknetError]:
             yield error
 
 
-def numbered(sources: Sources) -> Generator[Item, None, None]:
+def numbered(
+    sources: Sources, ready: Ready, reconnect: float = RECONNECT_SECONDS
+) -> Generator[Item, None, None]:
     """With each video replaced by its frames. Whatever fails keeps its number."""
-    last = 0
-    for source in sources:
-        if not isinstance(source, DarknetError) and (path := path_of(source)) and is_video_name(path):
+    last, remaining = 0, iter(sources)
+    for source in remaining:
+        if not isinstance(source, DarknetError) and (path := path_of(source)) and is_video(path):
             try:
-                with closing(frames_of(Video(path), after=last)) as frames:
+                video = Video(path, reconnect)
+                if video.live:
+                    _check_nothing_follows(video, remaining, ready)
+                with closing(frames_of(video, after=last)) as frames:
                     for item in frames:
                         last = item.frame_id
                         yield item
                 continue
+            except InputAfterLiveError:
+                raise
             except DarknetError as error:
                 source = error
         yield Item(source, last := last + 1)
+
+
+def _check_nothing_follows(video: Video, remaining: Iterator[object], ready: Ready) -> None:
+    if not ready():
+        log.warning("%s is live, so no later input is read unless it is lost", video.name)
+    elif next(remaining, None) is not None:
+        raise InputAfterLiveError(
+            f"{video.name} is live and never ends, so the input after it would not be read; "
+            "give each live source a run of its own"
+        )
 
 
 def frames_of(video: Video, after: int = 0, newest_only: bool = False) -> Generator[Item, None, None]:

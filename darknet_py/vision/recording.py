@@ -14,8 +14,8 @@ import numpy as np
 
 from ..errors import DarknetError, DiskFullError, Size, import_extra
 from ..formats.files import PathLike, atomic_write, refuse_to_replace, wrap_os_errors
+from .capture import USUAL_FPS, for_ffmpeg
 from .pictures import Picture
-from .video import USUAL_FPS, for_ffmpeg
 
 log = logging.getLogger(__name__)
 

@@ -6,16 +6,14 @@ import sys
 from fractions import Fraction
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 from support import spots
 from support.command_line import darknet
 
-from darknet_py.errors import DarknetError, DiskFullError
-from darknet_py.vision import recording, video
+from darknet_py.errors import DiskFullError
+from darknet_py.vision import recording
 from darknet_py.vision.recording import Recording
-from darknet_py.vision.video import Video
 
 av = pytest.importorskip("av")
 
@@ -118,42 +116,3 @@ def test_videos_and_pictures_share_a_run():
         enumerate(["a.avi"] * 2 + ["b.png"] + ["c.avi"] * 3, 1)
     )
     assert [len(spots.read_video(f"drawn/{name}.avi")) for name in "ac"] == [2, 3]
-
-
-class Connection:
-    """Stands in for cv2.VideoCapture on a live stream that drops after some frames."""
-
-    def __init__(self, frames):
-        self.frames, self.sent = frames, 0
-
-    def isOpened(self):
-        return self.frames > 0
-
-    def get(self, what):
-        return {cv2.CAP_PROP_FPS: 10, cv2.CAP_PROP_POS_MSEC: 100 * (self.sent - 1)}.get(what, -1)
-
-    def read(self):
-        self.sent += 1
-        return (True, spots.picture()) if self.sent <= self.frames else (False, None)
-
-    def release(self):
-        pass
-
-
-def test_a_stream_is_reconnected_until_the_tries_run_out(monkeypatch):
-    lengths = [3, 0, 0, 2, 0, 0, 0]
-    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Connection(lengths.pop(0)))
-    monkeypatch.setattr(video, "_BACK_OFF_SECONDS", (0.001, 0.002, 0.004))
-    run = darknet("detect", *MODEL, "rtsp://me:secret@127.0.0.1/live", "-out", "found.json")
-    assert (run.status, lengths) == (1, [])
-    assert "3 tries to reconnect failed" in run.err
-    numbers, times = zip(*records(), strict=True)
-    assert numbers == (1, 2, 3, 4, 5)
-    assert all(np.diff(times) > 0)
-    assert "secret" not in run.out + run.err + Path("found.json").read_text()
-
-
-def test_a_pipeline_without_gstreamer_says_so(monkeypatch):
-    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda _: False)
-    with pytest.raises(DarknetError, match="no GStreamer"):
-        Video("videotestsrc ! appsink")

@@ -1,0 +1,109 @@
+"""Streams' addresses and GStreamer pipelines: telling them from paths, and naming them without passwords.
+
+Cameras take a password in the user-info, the query or the path, under any key. So a name keeps only what is
+known to be harmless.
+"""
+
+import os
+import re
+
+RECONNECT_SECONDS = 600  # for a source that drops. A recorder's reboot or update takes several minutes.
+
+_HIDDEN = "***"
+
+_SCHEME = re.compile(r"[a-zA-Z][\w+]+://")
+_AUTHORITY = re.compile(r"[^/?#]*")
+_HOST_AND_PORT = re.compile(r"(\[[\w:.%]+\]|[\w.-]*)(:\d*)?")
+# Unlike a bare word, these are not plausible as a user's name or a piece of a password.
+_UNMISTAKABLE_HOST = re.compile(
+    r"(?:^|(?<=@))(?:\d+(?:\.\d+){3}|\[[\da-f:]+\]|localhost|(?:[a-z\d-]+\.)+[a-z]{2,})(?::\d+)?(?=[/?#]|$)"
+)
+# Where a path stops being plain: /live?pwd=x, /user=me_password=x, /0/me:x/main, /password/x
+_PARAMETERS = re.compile(
+    r"[?#;]|(?<=/)(?:[^/?#;]*(?:[=:@]|%3[adf])|(?:pass(?:word|wd)?|pwd|token|key|auth|secret)/)",
+    re.IGNORECASE,
+)
+# The parameters that choose among a device's pictures, and so tell its streams apart.
+_SELECTOR = re.compile(
+    r"(?<![^?&;_/])"
+    r"(?:action|cam|camera|ch|channel|chn|endtime|file|fps|id|monitor|profile|resolution|src|starttime|stream"
+    r"|subtype)=[\w.-]+?(?=$|[&;?#]|_[a-z]+=)",
+    re.IGNORECASE,
+)
+
+_ADDRESS_IN_TEXT = re.compile(
+    r"""
+    (?<![a-z\d+]) (?P<scheme>
+        [a-z][a-z\d+]+://
+        | (?:rtsp|rtmp|http)s?(?::[/\\]+|//)              # mistyped, or tidied as a path is
+        | (?<![\w/\\:.-])(?=[a-z][\w.-]+:[^\s/\\]\S*@\d+\.\d)  # left out
+    )
+    (?P<rest>
+        (?:[^\s/]*:(?!\d+[/\s])(?:(?!://).)*@)?           # a password may hold spaces
+        \S*?
+    )
+    (?=['"):;,.]*(?:\s|$))                                # the sentence's own punctuation
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_PASSWORD_IN_TEXT = re.compile(
+    r"""((?:\bpass|pass(?:word|wd|phrase)|pwd|-pw|token)=)(?:"[^"]*"|'[^']*'|\S+?(?=['"):;,.]*(?:\s|$)))""",
+    re.IGNORECASE,
+)
+
+
+def is_address(text: str) -> bool:
+    return bool(_SCHEME.match(text))
+
+
+def is_pipeline(text: str) -> bool:
+    return "!" in text and "appsink" in text and not is_address(text) and not os.path.exists(text)
+
+
+def is_stream(text: str) -> bool:
+    return is_address(text) or is_pipeline(text)
+
+
+def public_name(source: str) -> str:
+    """What to call a source in messages, records and file names. A file's path is its name."""
+    if scheme := _SCHEME.match(source):
+        return scheme[0] + _public_location(source[scheme.end() :])
+    if is_pipeline(source):
+        element = re.match(r"\s*(\w+)[\s!]", source)
+        return f"{element[1] if element else '...'} ! ... ! appsink"
+    return source
+
+
+def without_passwords(message: str) -> str:
+    """With each address in it cut down to its public name. `public_name` is surer, where it can be used."""
+    message = _ADDRESS_IN_TEXT.sub(lambda found: found["scheme"] + _public_location(found["rest"]), message)
+    return _PASSWORD_IN_TEXT.sub(rf"\1{_HIDDEN}", message)
+
+
+def _public_location(location: str) -> str:
+    """Of all that follows the scheme: the host, the plain part of the path, and the selectors."""
+    if (start := _start_of_host(location)) is None:
+        return _HIDDEN
+    host, path = _split_authority(location[start:])
+    if not _HOST_AND_PORT.fullmatch(host):  # such as me:secret, where a shell has cut the rest off
+        return _HIDDEN
+    if not (parameters := _PARAMETERS.search(path)):
+        return host + path
+    plain, selectors = path[: parameters.start()], _SELECTOR.findall(path, parameters.start())
+    if not selectors:
+        return host + plain
+    return f"{host}{plain}?{'&'.join(selectors)}"
+
+
+def _split_authority(location: str) -> tuple[str, str]:
+    authority = _AUTHORITY.findall(location)[0]
+    return authority, location[len(authority) :]
+
+
+def _start_of_host(location: str) -> int | None:
+    """None where that is in doubt: an @ after a /, ? or # may end a password, or be inside one."""
+    authority, path = _split_authority(location)
+    if "@" not in path or ":" not in authority:
+        return authority.rfind("@") + 1
+    hosts = [host for host in _UNMISTAKABLE_HOST.finditer(location) if "=" not in location[: host.start()]]
+    return hosts[0].start() if len(hosts) == 1 else None

@@ -1,0 +1,156 @@
+"""One connection to a video file, a stream or a camera, through OpenCV."""
+
+import itertools
+import math
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from time import monotonic
+
+import cv2
+
+from ..addresses import is_address, is_pipeline, is_stream, public_name
+from ..errors import DarknetError
+from ..formats.files import PathLike, spare, wrap_os_errors
+from .pictures import Picture
+
+# FFmpeg's messages quote addresses whole. OpenCV reads this only once, when it opens its first video.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # AV_LOG_QUIET
+
+USUAL_FPS = 25.0
+
+_TIMEOUT_SECONDS = 15.0
+# OpenCV reports a bad frame just as it does the end, so only failures in a row tell them apart.
+# At the end each takes some 40 microseconds.
+_LEAST_FAILURES, _MOST_FAILURES = 100, 10_000
+# FFmpeg makes up times for the formats that have none, and then counts in one of these ticks a second:
+# 25 for JPEGs one after another, as in MJPEG over HTTP, and 1,200,000 for a bare codec such as H.264.
+_MADE_UP_CLOCKS = (25, 1_200_000)
+_LONG_OPENING_SECONDS = 1
+_DECODING_SPEED = 4  # times the camera's own, at the least
+
+_DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
+_FINITE_PIPELINE = re.compile(r"filesrc\b|\b(splitmuxsrc|fdsrc|num-buffers)\b|file://")
+
+
+def is_camera(source: str | int) -> bool:
+    """A camera's number or its device."""
+    if isinstance(source, int):
+        return True
+    return "\0" not in source and any(map(_DEVICE.fullmatch, (source, os.path.realpath(source))))
+
+
+def name_of(source: str | int) -> str:
+    return f"camera {source}" if isinstance(source, int) else public_name(source)
+
+
+def _may_drop(source: str | int) -> bool:
+    if isinstance(source, str) and is_pipeline(source):
+        return not _FINITE_PIPELINE.search(source)
+    return is_camera(source) or is_address(str(source))
+
+
+class Capture:
+    """An open source. Making one raises if the source cannot be opened."""
+
+    def __init__(self, source: str | int) -> None:
+        self.began = monotonic()
+        self._capture, remedy = _open(source)
+        if not self._capture.isOpened():
+            raise DarknetError(f"cannot open {name_of(source)}: {remedy}")
+        self._opening_seconds = monotonic() - self.began
+        fps, length = self._capture.get(cv2.CAP_PROP_FPS), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        self.fps: float = fps if math.isfinite(fps) and fps > 0 else USUAL_FPS
+        self.length = int(length) if 0 < length < 1 << 40 else None  # often just the duration times `fps`
+        self.may_drop = _may_drop(source)
+        self.live = self.may_drop and self.length is None
+        self._is_address = is_address(str(source))
+        # A camera's own clock may be anything.
+        self.has_times = not self.live or (self._is_address and not self._makes_up_times())
+
+    def _makes_up_times(self) -> bool:
+        tick = self._capture.get(cv2.CAP_PROP_POS_AVI_RATIO)  # for FFmpeg, the stream's time base
+        return any(math.isclose(tick * ticks, 1) for ticks in _MADE_UP_CLOCKS)
+
+    @property
+    def position(self) -> float:
+        """The time that the source gives to the latest picture, in seconds."""
+        return self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+
+    def pictures(self, stop: threading.Event) -> Iterator[tuple[Picture, int]]:
+        """Each sound one, with the number of bad ones just before it, until the source ends or drops."""
+        # While FFmpeg studies a bare codec it stores frames, and when each of those came is not known.
+        backlog_ends = -math.inf
+        if self._is_address and not self.has_times and self._opening_seconds > _LONG_OPENING_SECONDS:
+            backlog_ends = monotonic() + self._opening_seconds / _DECODING_SPEED
+        while grabbed := self._grab(stop):
+            if monotonic() > backlog_ends:
+                yield grabbed
+
+    def _grab(self, stop: threading.Event) -> tuple[Picture, int] | None:
+        began = monotonic()
+        for skipped in range(min(max(self.length or 0, _LEAST_FAILURES), _MOST_FAILURES)):
+            if stop.is_set() or (self.may_drop and monotonic() - began > 2):  # each may be a time-out
+                break
+            picture = self._capture.read()[1]
+            if self._is_address and monotonic() - began >= _TIMEOUT_SECONDS:
+                break  # after a time-out the decoder gives up the frames that it holds, one for each wait
+            if picture is not None:
+                return picture, skipped
+        return None
+
+    def close(self) -> None:
+        self._capture.release()
+
+
+def _open(source: str | int) -> tuple[cv2.VideoCapture, str]:
+    """With what to say if it has not opened."""
+    if isinstance(source, int):
+        return cv2.VideoCapture(source), "choose another with -c N, or give a video"
+    if is_stream(source) and re.search("[\0\ud800-\udfff]", source):  # on which OpenCV's binding crashes
+        raise DarknetError(f"cannot open {public_name(source)}: it is not UTF-8 text")
+    if is_address(source):
+        return _open_address(source), (
+            "check the address and any password, in which / ? # are written %2F %3F %23\n"
+            "OPENCV_FFMPEG_LOGLEVEL=16 shows FFmpeg's reason, which may quote the password."
+        )
+    if is_pipeline(source):
+        return _open_pipeline(source), "GStreamer cannot run this pipeline; gst-launch-1.0 will say why"
+    if "%" in source and not os.path.exists(source):  # a pattern for numbered pictures
+        with suppress(TypeError, ValueError):
+            numbered = (source % number for number in itertools.count(5))  # FFmpeg's start from 0 to 4
+            spare(*(source % number for number in range(5)), *itertools.takewhile(os.path.exists, numbered))
+    else:
+        with wrap_os_errors(source):
+            os.stat(source)
+        spare(source)
+    capture = cv2.VideoCapture(for_ffmpeg(source))
+    if is_camera(source):
+        return capture, "it is in use, or not a camera"
+    return capture, "it is cut short, not a video, or in a codec that OpenCV lacks"
+
+
+def _open_address(address: str) -> cv2.VideoCapture:
+    timeout = round(1000 * _TIMEOUT_SECONDS)
+    limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, timeout, cv2.CAP_PROP_READ_TIMEOUT_MSEC, timeout]
+    return cv2.VideoCapture(address, cv2.CAP_FFMPEG, limits)
+
+
+def _open_pipeline(pipeline: str) -> cv2.VideoCapture:
+    if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
+        raise DarknetError("this OpenCV, like PyPI's, has no GStreamer; a pipeline needs one built with it")
+    # OpenCV's warnings quote the pipeline's properties. Later versions keep this function in utils.logging.
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+    return cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER)
+
+
+def for_ffmpeg(path: PathLike) -> str:
+    """Absolute, or FFmpeg would take the start of 12:30.mp4 for a protocol."""
+    absolute = os.path.abspath(path)
+    try:
+        absolute.encode()
+    except UnicodeEncodeError:  # on which OpenCV's binding crashes
+        raise DarknetError(f"OpenCV cannot open {absolute!r}, whose name is not UTF-8; rename it") from None
+    return absolute
