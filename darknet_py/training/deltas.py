@@ -69,21 +69,29 @@ class Teacher:
     def deltas(self, output: Tensor, truths: Sequence[Truths]) -> Deltas:
         """For the head's output, [pictures, channels, rows, columns], and each picture's labels."""
         with np.errstate(all="ignore"):
-            table, (class_id, boxes) = _Table(self.head, output), joined(truths)
+            predictions, (class_id, boxes) = _Predictions(self.head, output), joined(truths)
             pictures = np.repeat(np.arange(len(truths)), [len(each.boxes) for each in truths])
-            fit, nearest = table.best_fits(pictures, boxes)
+            fit, nearest = predictions.best_fits(pictures, boxes)
+            lesson = self._lesson(predictions, pictures, boxes, class_id)
+
+            # Nearly all are far from any truth, and learn only a lower objectness. The table has the rest.
+            near = np.union1d(lesson.rows, np.flatnonzero(fit > min(self.ignore_thresh, self.truth_thresh)))
+            background = -self.obj_normalizer * predictions.objectness
+            background[near] = 0
+            table, fit, nearest = _Table(predictions, near), fit[near], nearest[near]
+            lesson = lesson._replace(rows=np.searchsorted(near, lesson.rows))
+
             self._discourage(table, fit)
             rows = np.flatnonzero(fit > max(self.truth_thresh, 0))
             self._adopt(table, Lesson(rows, boxes[nearest[rows]], class_id[nearest[rows]]), fit)
-
-            lesson = self._lesson(table, pictures, boxes, class_id)
             overlap = self._teach_boxes(table, lesson)
             self._teach_objectness(table, lesson)
             self._teach_classes(table, lesson)
             if self.iou_thresh < 1:  # a box that is pulled towards objects of several classes gets their mean
                 rows = np.flatnonzero(table.delta[:, 4])
                 table.delta[rows, :4] /= np.maximum((table.delta[rows, 5:] > 0).sum(1, keepdims=True), 1)
-            return Deltas(table.as_output(self.delta_normalizer * table.delta), self._cost(table, overlap))
+            values = table.as_planes(background, self.delta_normalizer).reshape(output.shape)
+            return Deltas(values, self._cost(table, background, overlap))
 
     def _discourage(self, table: "_Table", fit: Tensor) -> None:
         """Lower every objectness, but for those of boxes that already fit a truth."""
@@ -103,15 +111,17 @@ class Teacher:
             own = rows, 5 + class_id
             table.delta[own] = self.multipliers[class_id] * (wanted - table.output[own])
 
-    def _lesson(self, table: "_Table", pictures: Indices, boxes: Boxes, class_id: Indices) -> Lesson:
+    def _lesson(
+        self, predictions: "_Predictions", pictures: Indices, boxes: Boxes, class_id: Indices
+    ) -> Lesson:
         """A truth goes to its cell's box for the anchor most like it, and for any above `iou_thresh`."""
         shapes = Overlap(at_origin(self.head.all_anchors), at_origin(boxes[:, None, 2:]))
         chosen = shapes.measure("iou").argmax(axis=1)[:, None] == self.head.mask
         if self.iou_thresh < 1:
             chosen |= shapes.measure(self.iou_thresh_kind)[:, self.head.mask] > self.iou_thresh
         which, anchors = chosen.nonzero()
-        column, row = (boxes[which, :2] * table.cells).astype(np.intp).T
-        rows = np.ravel_multi_index((pictures[which], anchors, row, column), table.grid, mode="clip")
+        column, row = (boxes[which, :2] * predictions.cells).astype(np.intp).T
+        rows = np.ravel_multi_index((pictures[which], anchors, row, column), predictions.grid, mode="clip")
         return Lesson(rows, boxes[which], class_id[which])
 
     def _teach_boxes(self, table: "_Table", lesson: Lesson) -> Overlap:
@@ -155,31 +165,31 @@ class Teacher:
         table.delta[rows[first], 5:] = delta[first]
         table.delta[rows[~first], 5 + class_id[~first]] = raised[~first]
 
-    def _cost(self, table: "_Table", overlap: Overlap) -> float:
+    def _cost(self, table: "_Table", background: Tensor, overlap: Overlap) -> float:
+        scores = np.square(table.delta[:, 4:]).sum() + np.square(background).sum()
         if self.iou_loss == "mse":
-            return float(np.square(table.delta).sum())
+            return float(np.square(table.delta[:, :4]).sum() + scores)
         misfits = 1 - np.nan_to_num(overlap.measure("giou" if self.iou_loss == "giou" else "iou"))
         boxes = self.iou_normalizer * misfits.sum() / max(len(misfits), 1)
-        return float(boxes + self.obj_normalizer * np.square(table.delta[:, 4:]).sum())
+        return float(boxes + self.obj_normalizer * scores)
 
 
-class _Table:
-    """A head's output and its deltas, with a row for each picture, anchor and cell, in that order."""
+class _Predictions:
+    """A head's output, with a row for each picture, anchor and cell, in that order."""
 
     def __init__(self, head: Yolo, output: Tensor) -> None:
-        pictures, _, rows, columns = self._shape = output.shape
+        pictures, _, rows, columns = output.shape
         self.grid = pictures, len(head.anchors), rows, columns
         self.cells = np.array([columns, rows], np.float32)
-        self.output = (
-            output.reshape(-1, head.entries, rows * columns).swapaxes(1, 2).reshape(-1, head.entries)
-        )
-        self.delta = np.zeros_like(self.output)
+        self.planes = output.reshape(-1, head.entries, rows * columns)
+        self.objectness = self.planes[:, 4].ravel()
 
         _, anchor, row, column = np.indices(self.grid).reshape(4, -1)
-        self._corners, self._anchors = np.stack([column, row], 1, dtype=np.float32), head.anchors[anchor]
-        self._new_coords, sizes = head.new_coords, self.output[:, 2:4]
+        self.corners, self.anchors = np.stack([column, row], 1, dtype=np.float32), head.anchors[anchor]
+        self.new_coords = head.new_coords
+        offsets, sizes = np.hsplit(self.planes[:, :4].swapaxes(1, 2).reshape(-1, 4), 2)
         growth = 4 * np.square(sizes) if head.new_coords else np.exp(sizes)
-        self.boxes = np.hstack([(self._corners + self.output[:, :2]) / self.cells, growth * self._anchors])
+        self.boxes = np.hstack([(self.corners + offsets) / self.cells, growth * self.anchors])
 
     def best_fits(self, pictures: Indices, truths: Boxes) -> tuple[Tensor, Indices]:
         """Each row's greatest IoU with a truth in its picture, and which truth that is."""
@@ -191,14 +201,30 @@ class _Table:
             fit[rows], nearest[rows] = overlaps.max(axis=0), own[overlaps.argmax(axis=0)]
         return fit, nearest
 
+
+class _Table:
+    """Some of the predictions, with all their entries, and a delta for each entry."""
+
+    def __init__(self, predictions: _Predictions, rows: Indices) -> None:
+        self._predictions, self._rows = predictions, rows
+        self._plane, self._cell = np.divmod(rows, predictions.planes.shape[2])
+        self.output = predictions.planes[self._plane, :, self._cell]
+        self.boxes = predictions.boxes[rows]
+        self.delta = np.zeros_like(self.output)
+
     def encoded(self, rows: Indices, boxes: Boxes) -> Tensor:
         """The outputs with which these rows would give these boxes."""
-        growth = boxes[:, 2:] / self._anchors[rows]
-        sizes = np.sqrt(growth / 4) if self._new_coords else np.log(growth)
-        return np.hstack([boxes[:, :2] * self.cells - self._corners[rows], sizes])
+        predictions, rows = self._predictions, self._rows[rows]
+        growth = boxes[:, 2:] / predictions.anchors[rows]
+        sizes = np.sqrt(growth / 4) if predictions.new_coords else np.log(growth)
+        return np.hstack([boxes[:, :2] * predictions.cells - predictions.corners[rows], sizes])
 
-    def as_output(self, values: Tensor) -> Tensor:
-        return np.moveaxis(values.reshape(*self.grid, -1), -1, 2).reshape(self._shape)
+    def as_planes(self, background: Tensor, scale: float) -> Tensor:
+        """The deltas of all the predictions. Those outside the table have only one, of objectness."""
+        planes = np.zeros(self._predictions.planes.shape, np.float32)
+        planes[:, 4] = scale * background.reshape(len(planes), -1)
+        planes[self._plane, :, self._cell] = scale * self.delta
+        return planes
 
 
 def _firsts(rows: Indices) -> NDArray[np.bool_]:
