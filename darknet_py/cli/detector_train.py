@@ -13,7 +13,9 @@ from .console import echo, log, progress, shell_line
 from .signals import uninterrupted
 
 if TYPE_CHECKING:
-    from ..training.run import Run
+    from ..training.run import Run, Settings
+
+_IOU_THRESH = 0.5  # the default of `detector map` too
 
 # AlexeyAB's, which scripts that plot a log look for.
 _LINE = " {}: {:f}, {:f} avg loss, {:f} rate, {:f} seconds, {} images, {:f} hours left"
@@ -23,15 +25,20 @@ _MAP_LINE = " mean_average_precision (mAP@{:0.2f}) = {:f} "
 @declare.command("DATA CFG [WEIGHTS]")
 @declare.flag("-map", "Measure mAP on `valid` as it goes, and keep the best weights.", "measures_map")
 @declare.option(
-    "-mAP_epochs N", click.IntRange(min=1), "Epochs between measurements.", "map_epochs", default=4
+    "-mAP_epochs N",
+    click.IntRange(min=1),
+    "Epochs between measurements. Default: 4, and at least 100 iterations.",
+    "map_epochs",
 )
-@declare.option("-iou_thresh", declare.FRACTION, "Overlap that a match exceeds, for -map.", default=0.5)
+@declare.option(
+    "-iou_thresh", declare.FRACTION, "Overlap that a match exceeds, for -map.", default=_IOU_THRESH
+)
 @declare.flag("-clear", "Count iterations from 0, whatever WEIGHTS have been through.")
 @declare.option("-seed N", click.IntRange(min=0), "Repeat a run on a CPU. Default: another each time.")
 @declare.dialect_option
 @declare.threads_option
 @declare.size_option
-@declare.option("-device cuda[:N]|mps|cpu", str, "Default: a GPU if there is one.")
+@declare.option("-device cuda[:N]|mps|cpu", str, "Default: cuda if there is one, or else cpu.")
 @declare.gpu_option
 @declare.flag("-half", "Compute in bfloat16; the weights stay float32.")
 @click.option("-nogpu", is_flag=True, hidden=True)
@@ -40,7 +47,7 @@ def command(files: Files, gpu: int | None, nogpu: bool, gpus: str | None, **flag
     """Train a detector with [yolo] heads on the labelled pictures that `train` in DATA lists.
 
     `darknet init` writes DATA, CFG and WEIGHTS. Weights and a chart go to the `backup` folder in DATA.
-    After a stop, the same command goes on from there.
+    After a stop, the same command goes on from there. A new run first moves the old one's files aside.
 
     Examples:
       darknet detector train run/obj.data run/obj.cfg run/start.weights -map
@@ -56,21 +63,40 @@ def command(files: Files, gpu: int | None, nogpu: bool, gpus: str | None, **flag
         import_extra(module, "train")
     from ..training.run import DivergedError, Settings, training
 
-    with training(data, cfg, weights, Settings(**flags)) as run:
+    settings = Settings(**flags)
+    with training(data, cfg, weights, settings) as run:
         log.info("seed: %d\nchart: %s", run.history.seed, run.backup.chart)
         try:
-            _iterate(run, flags["iou_thresh"])
+            _iterate(run, settings.iou_thresh)
         except DivergedError:
             raise
         except BaseException:
             with uninterrupted():
                 if saved := run.save_last():
-                    log.info("iteration %d is saved in %s; the same command goes on", run.iteration, saved)
+                    outlook = "the run is finished" if run.is_finished else "the same command goes on"
+                    log.info("iteration %d is saved in %s; %s", run.iteration, saved, outlook)
             raise
         if run.team.leads:
-            trained = run.backup.weights("best" if flags["measures_map"] else "final")
-            report = shell_line("detector map", data, cfg, trained, "-report", run.backup.folder / "report")
-            log.info("Trained. To see how well:\n  %s", report)
+            _say_how_to_measure(run, data, cfg, settings)
+
+
+def _say_how_to_measure(run: "Run", data: str, cfg: str, settings: "Settings") -> None:
+    """With every flag that the run's own measurements depend on."""
+    flags: list[object] = []
+    if settings.size:
+        flags += ["-size", "{}x{}".format(*settings.size)]
+    if not run.model.dialect_inferred:
+        flags += ["-dialect", run.model.dialect]
+    if settings.iou_thresh != _IOU_THRESH:
+        flags += ["-iou_thresh", settings.iou_thresh]
+    if run.team.device.type != "cpu":
+        flags += ["-device", run.team.device]
+    weights = run.backup.best if settings.measures_map else run.backup.final
+    line = shell_line("detector map", data, cfg, weights, *flags, "-report", run.backup.folder / "report")
+    if settings.measures_map:
+        log.info("Trained. mAP was best at iteration %d: %f. To see more:\n  %s", *run.history.best, line)
+    else:
+        log.info("Trained. To see how well:\n  %s", line)
 
 
 def _device(gpu: int | None, gpus: str | None, nogpu: bool) -> str | None:

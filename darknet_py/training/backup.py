@@ -1,77 +1,109 @@
-"""The backup folder: the C program's weights files, and the history by which a run resumes."""
+"""The backup folder: the C program's weights files, and numbered folders for those that must be kept."""
 
-import hashlib
-import json
+import filecmp
+import glob
 import os
-from dataclasses import asdict, dataclass, field
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 
-from ..errors import DarknetError
+from ..errors import DarknetError, import_extra
 from ..formats.data import DataFile
-from ..formats.files import locate, wrap_os_errors, write_bytes
+from ..formats.files import PathLike, atomic_write, make_folder, wrap_os_errors
 from ..formats.lists import resolve
-
-Point = tuple[int, float]  # an iteration, and a value
-
-
-@dataclass
-class History:
-    start: str  # the digest of the weights that the run was given
-    clear: bool
-    seed: int
-    is_finished: bool = False
-    losses: list[Point] = field(default_factory=list)  # running means
-    maps: list[Point] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        """JSON has no tuples."""
-        self.losses, self.maps = (
-            [(int(at), float(y)) for at, y in each] for each in (self.losses, self.maps)
-        )
 
 
 class Backup:
     def __init__(self, data: DataFile, cfg: str) -> None:
         self.folder = Path(resolve(data.get("backup") or "backup", data.path))
-        self.stem = Path(cfg).stem
-        self.last, self.chart = self.weights("last"), self.folder / f"chart_{self.stem}.png"
-        self._history = self.folder / f"{self.stem}_history.json"
+        self.stem = stem = Path(cfg).stem
+        self.last, self.best, self.final = map(self.weights, ("last", "best", "final"))
+        self.history, self.chart = self.folder / f"{stem}_history.json", self.folder / f"chart_{stem}.png"
+        # Weights are of no use without these two, and the originals get edited for the next run.
+        self.cfg, self.names = self.folder / f"{stem}_trained.cfg", self.folder / f"{stem}_trained.names"
+        self._data = data
 
     def weights(self, label: str | int) -> Path:
         return self.folder / f"{self.stem}_{label}.weights"
 
-    def may_write(self, path: str) -> bool:
-        label = Path(path).stem.removeprefix(f"{self.stem}_")
-        is_ours = label in ("last", "best", "final") or label.isdecimal()
-        return is_ours and Path(path).resolve() == self.weights(label).resolve()
+    def checkpoints(self) -> dict[int, Path]:
+        """The numbered weights that are here, by iteration."""
+        with wrap_os_errors(self.folder):
+            matches = [re.search(r"_([0-9]+)\.weights\Z", name, re.I) for name in os.listdir(self.folder)]
+        numbers = sorted(int(match[1]) for match in matches if match)
+        return {number: self.weights(number) for number in numbers if self.weights(number).exists()}
 
-    def save_history(self, history: History) -> None:
-        write_bytes(self._history, json.dumps(asdict(history)).encode())
+    def all_weights(self) -> list[Path]:
+        return _existing([self.last, self.best, self.final, *self.checkpoints().values()])
 
-    def to_resume(self, weights: str | None, clear: bool, seed: int | None) -> History | None:
-        """The history of the run here, if the command is the one that began it, or names its last weights.
+    def aliases(self, path: PathLike | None) -> list[Path]:
+        """The weights here that are that file, by whatever link or spelling it is reached."""
+        if path is None:
+            return []
+        return [each for each in self.all_weights() if each.samefile(path)]
 
-        So -clear starts again, unless it began a run that has yet to finish.
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system holds the lock, so a run that is killed leaves none behind."""
+        filelock = import_extra("filelock", "train")
+        make_folder(self.folder)
+        path = self.folder / ".lock"
+        with ExitStack() as held:
+            with wrap_os_errors(path, "lock"):
+                try:
+                    held.enter_context(filelock.FileLock(path, timeout=0))
+                except filelock.Timeout:
+                    raise DarknetError(
+                        f"another run is writing to {self.folder}; wait for it, "
+                        f"or give this one a copy of {self._data.path} with another `backup` folder"
+                    ) from None
+            yield
+
+    def set_aside(self, given: Iterable[Path]) -> Path | None:
+        """Move the files of the run that is here to a new folder, and return that.
+
+        A copy of the `given` weights stays, so that the command that names them can be repeated.
         """
-        if not (self.last.exists() and self._history.exists()):
+        if not (files := self.all_weights() + _existing([self.history, self.cfg, self.names])):
             return None
-        try:
-            with wrap_os_errors(self._history):
-                history = History(**json.loads(self._history.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise DarknetError(
-                f"{self._history} is damaged; delete it, and give {self.last} to go on"
-            ) from error
-        start = digest(weights)
-        if seed not in (None, history.seed):
+        folder = self._new_folder()
+        for path in files + _existing([self.chart]):
+            with wrap_os_errors(path, "move"):
+                if path in given:
+                    _copy(path, folder / path.name)
+                    path.unlink()  # it may be a link, which the new run would write through
+                    _copy(folder / path.name, path)
+                else:
+                    path.rename(folder / path.name)
+        return folder
+
+    def keep(self, weights: Iterable[Path]) -> Path | None:
+        """Copy those that have no copy yet to a new folder, and return that."""
+        if not (files := [path for path in _existing(weights) if not self._is_kept(path)]):
             return None
-        if clear:
-            return history if history.clear and start == history.start and not history.is_finished else None
-        return history if start in (history.start, digest(self.last)) else None
+        folder = self._new_folder()
+        for path in files + _existing([self.cfg, self.names]):
+            _copy(path, folder / path.name)
+        return folder
+
+    def _is_kept(self, path: Path) -> bool:
+        copies = self.folder.glob(f"kept_*/{glob.escape(path.name)}")
+        with wrap_os_errors(path):
+            return any(filecmp.cmp(path, copy, shallow=False) for copy in _existing(copies))
+
+    def _new_folder(self) -> Path:
+        folders = (self.folder / f"kept_{number}" for number in count(1))
+        make_folder(folder := next(each for each in folders if not os.path.lexists(each)))
+        return folder
 
 
-def digest(weights: str | os.PathLike[str] | None) -> str:
-    if weights is None:
-        return ""
-    with wrap_os_errors(weights):
-        return hashlib.sha256(locate(weights).read_bytes()).hexdigest()
+def _existing(paths: Iterable[Path]) -> list[Path]:
+    return [path for path in dict.fromkeys(paths) if path.is_file()]
+
+
+def _copy(source: Path, target: Path) -> None:
+    with atomic_write(target) as temporary:
+        shutil.copyfile(source, temporary)

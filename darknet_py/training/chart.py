@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..errors import import_extra
 from ..formats.files import atomic_write
-from .backup import History
+from .history import History
 
 
 def draw_chart(path: Path, history: History, max_batches: int, title: str) -> None:
@@ -26,7 +26,7 @@ def draw_chart(path: Path, history: History, max_batches: int, title: str) -> No
         twin.set_ylim(0, 1)
         twin.set_ylabel("mAP", color="C3")
         twin.yaxis.set_major_formatter("{x:.0%}")
-        title += ", best mAP {1:.1%} at {0}".format(*max(history.maps, key=lambda point: point[::-1]))
+        title += ", best mAP {1:.1%} at {0}".format(*history.best)
     axes.set_title(title, parse_math=False)
     with atomic_write(path) as temporary:
         figure.savefig(temporary, dpi=110)

@@ -4,7 +4,7 @@ import logging
 import math
 import random
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
@@ -14,18 +14,27 @@ import torch
 from ..backends.torch.devices import reporting_exhaustion
 from ..errors import DarknetError, Size
 from ..export.weights import new_header, save_weights
+from ..formats.cfg import edited
 from ..formats.data import read_data
-from ..formats.files import make_folder
+from ..formats.files import refuse_to_replace
+from ..formats.lists import resolve
+from ..formats.weights import WeightsFile
 from ..layers.model import Model
+from ..layers.storage import file_reader
 from ..network import Network, backend_starter
-from ..tasks.evaluation import ValidationSet, evaluate, true_boxes
-from .backup import Backup, History, digest
+from ..tasks.evaluation import evaluate, true_boxes
+from .backup import Backup
 from .batches import Batches
 from .chart import draw_chart
+from .digests import cfg_digest, data_digest, file_digest, value_digest
+from .history import History, write_history
 from .learner import Learner
 from .processes import Team, joined
+from .refusals import check_new_run
+from .resuming import make_way_for_new_run, make_way_for_resuming, run_to_resume
 from .schedule import Schedule
 from .start import open_start
+from .training_set import listed_pictures, read_training_set
 from .unapplied import warn_of_unapplied
 
 log = logging.getLogger(__name__)
@@ -33,7 +42,7 @@ log = logging.getLogger(__name__)
 _CHART_SECONDS, _SAVE_SECONDS = 30, 300  # on a CPU, `savelast` iterations can take hours
 _PASS = "pass (more subdivisions in the cfg)"
 _CHART_POINTS = 2000
-_LEAST_BETWEEN_MAPS = 100  # iterations
+_MAP_EPOCHS, _LEAST_BETWEEN_MAPS = 4, 100  # by default; the second is in iterations
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class Settings:
     clear: bool = False
     seed: int | None = None
     measures_map: bool = False
-    map_epochs: int = 4
+    map_epochs: int | None = None
     iou_thresh: float = 0.5
     dialect: str = "auto"
     size: Size | None = None
@@ -58,14 +67,14 @@ class DivergedError(DarknetError):
 
 @contextmanager
 def training(data: str, cfg: str, weights: str | None, settings: Settings) -> Iterator["Run"]:
-    threads = torch.get_num_threads()
-    with joined(settings.device) as team, reporting_exhaustion(team.device, "for training", _PASS):
+    with (
+        joined(settings.device) as team,
+        reporting_exhaustion(team.device, "for training", _PASS),
+        ExitStack() as cleanup,
+    ):
+        cleanup.callback(torch.set_num_threads, threads := torch.get_num_threads())
         torch.set_num_threads(settings.threads or threads)
-        try:
-            with closing(Run(data, cfg, weights, settings, team)) as run:
-                yield run
-        finally:
-            torch.set_num_threads(threads)
+        yield Run(data, cfg, weights, settings, team, cleanup)
 
 
 class Run:
@@ -74,65 +83,99 @@ class Run:
     A stop inside `update` would leave only some layers changed. Anywhere else, `save_last` may follow.
     """
 
-    def __init__(self, data: str, cfg: str, weights: str | None, settings: Settings, team: Team) -> None:
-        self.team, self._settings = team, settings
+    def __init__(
+        self, data: str, cfg: str, weights: str | None, settings: Settings, team: Team, cleanup: ExitStack
+    ) -> None:
+        """Every check comes before anything in the backup folder moves."""
+        self.team, self._settings, self._last_good = team, settings, weights
         self._data = read_data(data)
         self.backup = Backup(self._data, cfg)
-        self._model, self.history, seen = self._begin(cfg, weights)
-        self.schedule = schedule = Schedule(self._model.sections[0])
-        self.iteration = self._saved = team.leaders(seen // schedule.batch)
+        seed = team.leaders(random.randrange(1 << 31) if settings.seed is None else settings.seed)
+        self.model, _ = open_start(cfg, weights, seed, settings.dialect, settings.size)
+        self.schedule = schedule = Schedule(self.model.sections[0])
+        if schedule.batch % team.size:
+            raise self.model.sections[0].fault(
+                "batch", f"batch must be a multiple of the {team.size} processes"
+            )
+        self._classes = min(head.classes for head in self.model.heads)
+        pictures, truths = read_training_set(self._data, self._classes)
+
+        self.history, resumed = History("", settings.clear, seed), None
+        seen = self.model.header.seen if self.model.header and not settings.clear else 0
+        if team.leads:
+            self.history = self._new_history(seed, data_digest(pictures, truths))
+            cleanup.enter_context(self.backup.locked())
+            if resumed := run_to_resume(self.backup, self.history, self.model, settings.seed):
+                self.history, seen = resumed, self._load_last()
+            else:
+                check_new_run(self.model, schedule)
+        seed, self.iteration = team.leaders((self.history.seed, seen // schedule.batch))
         if self.is_finished:
             raise DarknetError(
                 f"{self._last_good} has already been trained for {self.iteration} iterations, and "
                 f"max_batches is {schedule.max_batches}; raise that to go on, or give -clear to count from 0"
             )
-        warn_of_unapplied(self._model)
+
+        warn_of_unapplied(self.model)
         self._save_every = self._data.integer("saveweights") or (
             1000 if schedule.max_batches < 10_000 else 10_000
         )
         self._save_last_every = self._data.integer("savelast") or 100
-
-        pictures, classes = self._data.pictures("train"), min(head.classes for head in self._model.heads)
-        if not pictures:
-            raise DarknetError(f"{self._data.file('train')} lists no pictures")
-        if (declared := self._data.integer("classes", classes)) != classes:
-            log.warning("%s: classes=%s, but the cfg has %d", self._data.place("classes"), declared, classes)
-        batches = Batches(pictures, true_boxes(pictures, classes), self._model, schedule, self.history.seed)
-        if settings.measures_map and team.leads:  # a fault there should not wait for the first measurement
-            true_boxes(ValidationSet(data).pictures, classes)
-        self._map_every = max(settings.map_epochs * len(pictures) // schedule.batch, _LEAST_BETWEEN_MAPS)
-        if schedule.batch % team.size:
-            raise self._model.sections[0].fault(
-                "batch", f"batch must be a multiple of the {team.size} processes"
-            )
-
-        self._learner = Learner(self._model, schedule, team, settings.half)
+        self._first_map, self._map_every = self._map_iterations(len(pictures))
+        batches = Batches(pictures, truths, self.model, schedule, seed)
+        self._learner = Learner(self.model, schedule, team, settings.half)
         self.average_loss = self.history.losses[-1][1] if self.history.losses else math.nan
-        self._saved_at = monotonic()
+        self._saved, self._saved_at = self.iteration, monotonic()
         if team.leads:
-            make_folder(self.backup.folder)
-            self._draw()
+            self._take_over_folder(resumed is not None)
         share = schedule.batch // team.size
         self._batches = batches.after(self.iteration, slice(team.rank * share, (team.rank + 1) * share))
+        cleanup.callback(self._batches.close)
 
-    def _begin(self, cfg: str, weights: str | None) -> tuple[Model, History, int]:
-        """The model, the history so far, and the number of pictures that have been seen."""
-        settings, last = self._settings, self.backup.last
-        resumed = self.backup.to_resume(weights, settings.clear, settings.seed) if self.team.leads else None
-        if settings.clear and not resumed and weights and self.backup.may_write(weights):
-            raise DarknetError(
-                f"the new run would replace {weights}; copy it out of that folder, and give the copy"
-            )
-        if resumed:
-            log.info("resuming from %s; to start again, delete that file", weights := str(last))
-        seed = random.randrange(1 << 31) if settings.seed is None else settings.seed
-        seed = self.team.leaders(resumed.seed if resumed else seed)
-        model, _ = open_start(cfg, weights, seed, settings.dialect, settings.size)
-        if self.team.leads and last.exists() and not resumed and digest(last) != digest(weights):
-            log.warning("%s is another run's, and will be replaced", last)
-        self._last_good = weights
-        seen = model.header.seen if model.header and (resumed or not settings.clear) else 0
-        return model, resumed or History(digest(weights), settings.clear, seed), seen
+    def _new_history(self, seed: int, data: str) -> History:
+        settings, model, benchmark = self._settings, self.model, None
+        if settings.measures_map:  # and a fault in `valid` does not wait for the first measurement
+            valid = listed_pictures(self._data, "valid")
+            labelled = data_digest(valid, true_boxes(valid, self._classes))
+            benchmark = value_digest((labelled, settings.iou_thresh, model.input_shape))
+        start, cfg = file_digest(model.weights_path), cfg_digest(model.sections)
+        return History(start, settings.clear, seed, start, cfg, model.dialect.name, data, benchmark)
+
+    def _load_last(self) -> int:
+        """Returns the number of pictures that those weights have seen."""
+        file = WeightsFile(self.backup.last)
+        header = file.header(self.model.stored_bytes)
+        self.model.bind(file_reader(self.model, file, header))
+        self._last_good = str(self.backup.last)
+        return header.seen
+
+    def _map_iterations(self, pictures: int) -> tuple[int, int]:
+        """The first iteration at which mAP may be measured, and how many lie between measurements."""
+        if epochs := self._settings.map_epochs:
+            return 0, max(epochs * pictures // self.schedule.batch, 1)
+        return self.schedule.burn_in, max(_MAP_EPOCHS * pictures // self.schedule.batch, _LEAST_BETWEEN_MAPS)
+
+    def _take_over_folder(self, is_resumed: bool) -> None:
+        backup = self.backup
+        self._companions = {backup.cfg: self._cfg_as_trained().encode()}
+        if names := self._data.get("names"):
+            with suppress(OSError):  # training itself has no need of them
+                self._companions[backup.names] = Path(resolve(names, self._data.path)).read_bytes()
+        self._given = backup.aliases(self.model.weights_path)
+        if is_resumed:
+            for path in backup.last, backup.best, backup.final, backup.history, *self._companions:
+                refuse_to_replace(path)
+            make_way_for_resuming(backup, self._given, self.history, self.iteration)
+        else:
+            refuse_to_replace(backup.cfg)
+            make_way_for_new_run(backup, self._given)
+        self._draw()
+
+    def _cfg_as_trained(self) -> str:
+        if self._settings.size is None:
+            return self.model.cfg_text
+        width, height = self._settings.size
+        return edited(self.model.cfg_text, [(self.model.sections[0], {"width": width, "height": height})])
 
     @property
     def is_finished(self) -> bool:
@@ -157,8 +200,6 @@ class Run:
             return None
         if self.iteration % self._save_every == 0:
             self._save(self.iteration)
-        if self.is_finished:
-            self._save("final")
         measured = self._measure() if self._settings.measures_map and self._map_is_due else None
         is_late = monotonic() > self._saved_at + _SAVE_SECONDS
         if self.is_finished or measured is not None or self.iteration % self._save_last_every == 0 or is_late:
@@ -172,19 +213,18 @@ class Run:
         if not self.team.leads or self.iteration == self._saved:
             return None
         self.history.is_finished = self.is_finished
+        if self.is_finished:
+            self._save("final")
         self._save("last")
-        self.backup.save_history(self.history)
+        write_history(self.backup.history, self.history)
         self._last_good, self._saved, self._saved_at = str(self.backup.last), self.iteration, monotonic()
         self._draw()
         return self.backup.last
 
-    def close(self) -> None:
-        self._batches.close()
-
     @property
     def _map_is_due(self) -> bool:
         previous = self.history.maps[-1][0] if self.history.maps else 0
-        return self.is_finished or self.iteration >= max(previous + self._map_every, self.schedule.burn_in)
+        return self.is_finished or self.iteration >= max(previous + self._map_every, self._first_map)
 
     def _measure(self) -> float:
         device = None if self.team.device.type == "cpu" else str(self.team.device)
@@ -201,12 +241,14 @@ class Run:
     def _trained(self) -> Model:
         if not all(tensor.isfinite().all() for tensor in self._learner.network.parameters()):
             raise self._diverged("a weight", self.iteration)
-        model = self._model.resized((self._model.input_shape[2], self._model.input_shape[1]))
+        model = self.model.resized((self.model.input_shape[2], self.model.input_shape[1]))
         model.bind(self._learner.network.read)
         return replace(model, header=new_header(model)._replace(seen=self.iteration * self.schedule.batch))
 
     def _save(self, label: str | int) -> None:
-        save_weights(self.backup.weights(label), self._trained(), {})
+        save_weights(path := self.backup.weights(label), self._trained(), self._companions)
+        if path in self._given:  # so that the command that names it is still known for this run's
+            self.history.given = file_digest(path)
 
     def _draw(self) -> None:
         draw_chart(self.backup.chart, self.history, self.schedule.max_batches, self.backup.stem)
@@ -216,7 +258,7 @@ class Run:
         kept = f"; the last good weights are in {self._last_good}" if self._last_good else ""
         return DivergedError(
             f"{what} is NaN or infinite at iteration {iteration}{kept}\n"
-            f"Lower learning_rate or raise burn_in in {self._model.cfg_path}, and run this again."
+            f"Lower learning_rate or raise burn_in in {self.model.cfg_path}, and run this again."
         )
 
 

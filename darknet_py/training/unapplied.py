@@ -24,12 +24,12 @@ def warn_of_unapplied(model: Model) -> None:
     """Once for each key, however many layers have it."""
     places = defaultdict(list)
     for kind, section in [("net", model.sections[0]), *((each.type, each.section) for each in model.layers)]:
-        for key in f"{_KEYS.get(kind, '')} {_LAYERS * (kind != 'net')}".split():
+        keys = _KEYS[kind] if kind == "net" else f"{_KEYS.get(kind, '')} {_LAYERS}"
+        for key in keys.split():
             if section.text(key).strip("0., "):
                 places[f"{key} in [{kind}]"].append(section.place(key))
         if kind == "dropout":
             places["[dropout]"].append(section.place())
     for what, (first, *others) in places.items():
-        log.warning(
-            "%s: training does not apply %s%s", first, what, f", here or in {len(others)} more" * bool(others)
-        )
+        elsewhere = f", here or in {len(others)} more" if others else ""
+        log.warning("%s: training does not apply %s%s", first, what, elsewhere)

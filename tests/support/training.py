@@ -1,14 +1,22 @@
 """A detector that learns in a second or two, and generated pictures of coloured rectangles for it."""
 
+import re
+import signal
+import struct
+from itertools import count
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
 
 from darknet_py.importers.loading import open_model
 
+from .command_line import darknet
+
 NAMES = ["red", "blue"]
 WIDTH, HEIGHT = 64, 48
+LAST, BEST, FINAL = (Path(f"backup/job_{label}.weights") for label in ("last", "best", "final"))
 
 _COLOURS = [(30, 30, 230), (230, 60, 30)]
 _CONVOLUTION = "[convolutional]\nbatch_normalize=1\nfilters={}\nsize=3\nstride=2\npad=1\nactivation=leaky\n{}"
@@ -55,3 +63,31 @@ def arrays(weights, cfg="job.cfg"):
     """By (layer, name)."""
     layers = open_model(cfg, weights).layers
     return {(layer.index, name): array for layer in layers for name, array in layer.parameters.items()}
+
+
+def iterations(run):
+    return [int(number) for number in re.findall(r"^ (\d+): .* avg loss", run.out, re.MULTILINE)]
+
+
+def header(path):
+    return struct.unpack("<3iQ", Path(path).read_bytes()[:20])
+
+
+def stopped(*command, at=3, how=signal.SIGINT, inside="update"):
+    """Run a command, and send a signal as it begins a part of its iteration number `at`."""
+    from darknet_py.training.learner import Learner
+
+    original, calls = getattr(Learner, inside), count(1)
+
+    def signalling(*arguments):
+        if next(calls) == at:
+            signal.raise_signal(how)
+        return original(*arguments)
+
+    with mock.patch.object(Learner, inside, signalling):
+        return darknet(*command)
+
+
+def contents(folder="."):
+    """Those of all the files below a folder."""
+    return {path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

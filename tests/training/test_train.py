@@ -3,8 +3,8 @@
 import json
 import os
 import re
+import shlex
 import signal
-import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -13,40 +13,14 @@ import cv2
 import numpy as np
 import pytest
 from support.command_line import darknet
-from support.training import arrays, cfg_text, write_job
+from support.training import FINAL, LAST, arrays, cfg_text, header, iterations, stopped, write_job
 
 from darknet_py import Detector, evaluate
 from darknet_py.training.chart import draw_chart
 
 pytest.importorskip("torch")
 
-from darknet_py.training.learner import Learner
-
 pytestmark = pytest.mark.usefixtures("no_chart")
-
-LAST, FINAL = Path("backup/job_last.weights"), Path("backup/job_final.weights")
-
-
-def iterations(run):
-    return [int(number) for number in re.findall(r"^ (\d+): .* avg loss", run.out, re.MULTILINE)]
-
-
-def header(path):
-    return struct.unpack("<3iQ", Path(path).read_bytes()[:20])
-
-
-def stopped(monkeypatch, *command, at=3, how=signal.SIGINT, inside="update"):
-    """Run a command, and send a signal as it begins a part of its iteration number `at`."""
-    original, calls = getattr(Learner, inside), iter(range(1, 1000))
-
-    def signalling(*arguments):
-        if next(calls) == at:
-            signal.raise_signal(how)
-        return original(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Learner, inside, signalling)
-        return darknet(*command)
 
 
 def test_it_learns_and_leaves_the_c_programs_files(monkeypatch):
@@ -87,11 +61,9 @@ def test_a_seed_repeats_a_run():
     ("how", "inside", "done", "flags"),
     [(signal.SIGINT, "update", 3, []), (signal.SIGTERM, "backpropagate", 2, ["-clear"])],
 )
-def test_a_stopped_run_is_saved_and_the_same_command_ends_as_if_it_never_was(
-    monkeypatch, how, inside, done, flags
-):
+def test_a_stopped_run_is_saved_and_the_same_command_ends_as_if_it_never_was(how, inside, done, flags):
     command = *write_job(momentum=0), "-seed", 5, *flags  # as in C, momentum is not saved
-    run = stopped(monkeypatch, *command, how=how, inside=inside)
+    run = stopped(*command, how=how, inside=inside)
     assert (run.status, header(LAST)[3], FINAL.exists()) == (128 + how, 4 * done, False)
     assert iterations(darknet(*command)) == list(range(done + 1, 7))
     assert [at for at, _ in json.loads(Path("backup/job_history.json").read_text())["losses"]] == [
@@ -116,24 +88,6 @@ def test_the_best_weights_and_the_chart_outlast_a_restart(monkeypatch):
     monkeypatch.setattr("darknet_py.training.run.draw_chart", draw_chart)
     assert darknet(*write_job(max_batches=2), "-map").status == 0
     assert (header("backup/job_best.weights")[3], header(FINAL)[3]) == (4, 8)
-
-
-def test_which_commands_resume(monkeypatch):
-    command = write_job()
-    darknet(*command)
-    finished = darknet(*command)
-    assert finished.status == 1
-    assert "already been trained for 6 iterations" in finished.err
-    FINAL.replace("other.weights")
-
-    write_job(max_batches=9)
-    assert iterations(stopped(monkeypatch, *command, at=2)) == [7]  # the eighth is done, but not reported
-    assert iterations(darknet(*command, LAST)) == [9]
-    another = darknet(*command, "other.weights")
-    assert iterations(another) == [7, 8, 9]
-    assert "another run's" in another.err
-    assert iterations(darknet(*command, "other.weights", "-clear")) == list(range(1, 10))
-    assert "would replace" in darknet(*command, FINAL, "-clear").err
 
 
 def test_a_run_that_diverges_stops_and_keeps_the_last_good_weights():
@@ -185,9 +139,56 @@ def test_grey_pictures_changing_sizes_and_a_single_value_for_batch_norm(keys, fl
     assert darknet(*write_job(max_batches=2, exposure=1.5, mosaic=1, **keys), *flags).status == 0
 
 
-def test_pjreddies_dialect_writes_his_header():
-    darknet(*write_job(max_batches=1), "-dialect", "pjreddie")
+def test_pjreddies_dialect_writes_his_header_whatever_keys_only_training_reads():
+    keys = {"mosaic": 1, "first": "dilation=1\nstride_x=2", "head": "iou_loss=ciou\nscale_x_y=1.0"}
+    darknet(*write_job(max_batches=1, **keys), "-dialect", "pjreddie")
     assert header(FINAL) == (0, 2, 0, 4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "word"),
+    [
+        ({"first": "[route]\nlayers=-1\ngroups=2"}, "groups=2 in [route]"),
+        ({"first": "[activation]\nactivation=mish"}, "activation=mish"),
+        ({"first": "[sam]\nfrom=-1"}, "[sam]"),
+        ({"first": "[shortcut]\nfrom=-1,-1"}, "from=-1,-1 in [shortcut]"),
+        ({"first": "stride_x=1"}, "stride_x=1 in [convolutional]"),
+        ({"head": "scale_x_y=1.05"}, "scale_x_y=1.05 in [yolo]"),
+    ],
+)
+def test_a_network_that_pjreddies_program_would_misread_is_not_trained_for_it(keys, word):
+    command = write_job(max_batches=1, **keys)
+    run = darknet(*command, "-dialect", "pjreddie")
+    assert run.status == 1
+    assert f"pjreddie's program does not know {word}," in run.err
+    assert darknet(*command, "-dialect", "alexeyab").status == 0
+
+
+def test_a_box_of_negative_size_is_learned_and_one_of_no_size_is_named():
+    command, results = (*write_job(pictures=1, max_batches=2), "-seed", 0, "-clear"), []
+    for label in ("0 .5 .5 .4 .6", "0 .5 .5 -.4 .6", "0 .5 .5 -.4 -.6", "0 .5 .5 0 .6", "0 1.5 .5 .4 .6"):
+        Path("0.txt").write_text(label)
+        results.append(("0.txt" in darknet(*command).err, FINAL.read_bytes()))
+    assert results[0] == results[1] == results[2]
+    assert [is_named for is_named, _ in results] == [False, False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [([], [7]), (["-mAP_epochs", 1], [2, 4, 6, 7]), (["-mAP_epochs", 3], [6, 7])]
+)
+def test_map_is_measured_as_often_as_asked(flags, expected):
+    darknet(*write_job(max_batches=7, burn_in=5), "-map", *flags)
+    assert [at for at, _ in json.loads(Path("backup/job_history.json").read_text())["maps"]] == expected
+
+
+def test_the_command_that_is_printed_gives_the_score_that_was_reported():
+    command = write_job(max_batches=60, learning_rate=0.03, head="iou_loss=mse")
+    run = darknet(*command, "-map", "-seed", 0, "-size", "48x40", "-iou_thresh", 0.3, "-dialect", "pjreddie")
+    (reported,) = re.findall(r"\(mAP@0.30\) = (\S+)", run.out)
+    assert float(reported) > 0.1
+    assert f"best at iteration 60: {reported}." in run.err
+    _, *printed = shlex.split(run.err.splitlines()[-1], posix=os.name == "posix")
+    assert f"(mAP@0.30) = {reported}," in darknet(*printed).out
 
 
 @pytest.mark.parametrize(
@@ -206,7 +207,13 @@ def test_pjreddies_dialect_writes_his_header():
         ("job.data", "valid=all.list", "no 'train' line"),
         ("job.data", "train=all.list", "no 'valid' line"),
         ("job.data", "train=all.list\nvalid=all.list\nbackup=0.png/b", "cannot make the folder"),
+        ("job.cfg", cfg_text(batch=1), r"job.cfg:2: batch=1 is for detecting"),
         ("all.list", "", "lists no pictures"),
+        (
+            "all.list",
+            "0.png\nold/1.png\nold/2.png",
+            "all.list: cannot find 2 of its 3 pictures, such as old/1",
+        ),
         ("3.txt", "2 .5 .5 .1 .1", "3.txt:1: this model has no class 2"),
     ],
 )
