@@ -2,8 +2,9 @@
 
     python scripts/check_gpu.py [--device cuda] [--conformance ../shared/tools/conformance.py --jobs 8]
 
-Both sides go from a NumPy batch to NumPy outputs, with seeded weights, and are timed in turn. The
-exit status is 1 if a conformance case fails, or the two sides disagree.
+Both sides go from a NumPy batch to NumPy outputs, with seeded weights, and are timed in turn. Training's
+gradients are compared with eager PyTorch's, in float64 on the CPU. The exit status is 1 if a conformance
+case fails, or the two sides disagree.
 """
 
 import argparse
@@ -23,10 +24,16 @@ from benchmark.clock import in_turn
 from eager_yolo import EagerYolo
 
 from darknet_py import load_network
+from darknet_py.backends.torch.devices import our_settings
 from darknet_py.importers.loading import open_model
 from darknet_py.network import find_candidates
+from darknet_py.training.trainable import Trainable
 
 TOLERANCES = {"float32": 1e-4, "float16": 5e-2}  # the largest error over the largest value
+# Of each array's norm. Rounding moves a few values across leaky's kink, which changes their slopes tenfold:
+# on a CPU, that makes an error of 0.04 in yolov3. A gradient that is read in the wrong layout is off by 1.
+GRADIENT_TOLERANCE = 0.1
+GRADIENT_SIZE, GRADIENT_BATCH = (96, 96), 4
 HEADING = "model        size batch  type     ours ms eager ms  ratio  eager TF32  boxes ms    error  eager's"
 
 
@@ -94,6 +101,46 @@ def compare(name, precision, args):
     return agreed
 
 
+def exact_gradients(model, x, deltas):
+    """By (layer, name), for these deltas at the heads' inputs."""
+    eager = EagerYolo(model).double()
+    eager.heads = [head.sources[0] for head in model.heads]
+    torch.autograd.backward(eager(x.double().contiguous()), [each.double() for each in deltas])
+    gradients = {}
+    for layer, block in zip(model.layers, eager.blocks, strict=True):
+        if layer.type == "convolutional":
+            gradients[layer.index, "weights"] = block[0].weight.grad
+            gradients[layer.index, "biases"] = block[-2].bias.grad
+            if layer.batch_normalize:
+                gradients[layer.index, "scales"] = block[1].weight.grad
+    return gradients
+
+
+def check_gradients(name, device):
+    """Whether a training pass on the device gets every array's gradient right."""
+    model = open_model(f"cfg/{name}.cfg", seed=0, dialect="alexeyab", size=GRADIENT_SIZE)
+    generator, (width, height) = torch.Generator().manual_seed(0), GRADIENT_SIZE
+    # Channels last, as training's pictures come.
+    x = torch.rand(GRADIENT_BATCH, height, width, model.input_shape[0], generator=generator).permute(
+        0, 3, 1, 2
+    )
+    deltas = [torch.randn(GRADIENT_BATCH, *head.input_shape, generator=generator) for head in model.heads]
+    network = Trainable(model, device)
+    with our_settings(device, None):
+        inputs, _ = zip(*network(x.to(device)), strict=True)
+        torch.autograd.backward(inputs, [each.to(device) for each in deltas])
+    errors = {}
+    for (index, array), exact in exact_gradients(model, x, deltas).items():
+        found = network.arrays[model.layers[index]][array].grad.cpu()
+        error = ((found - exact).norm() / exact.norm()).nan_to_num(nan=torch.inf)
+        errors[f"the {array} of layer {index}"] = error.item()
+    worst = max(errors, key=errors.get)
+    is_right = errors[worst] <= GRADIENT_TOLERANCE
+    verdict = "right" if is_right else "WRONG"
+    print(f"gradients of {name} on {device}: {verdict}; the worst error is {errors[worst]:.1e}, in {worst}")
+    return is_right
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="cuda")
@@ -113,6 +160,7 @@ def main():
         f"torch {torch.__version__} on {torch.cuda.get_device_name(args.device) if on_gpu else args.device}"
     )
     passed = [conformance(args.conformance, args.device, args.jobs)] if args.conformance else []
+    passed += [check_gradients(name, torch.device(args.device)) for name in args.models]
     print(HEADING)
     passed += [compare(name, precision, args) for name in args.models for precision in args.precisions]
     sys.exit(not all(passed))

@@ -42,6 +42,8 @@ class Team(NamedTuple):
 
 @contextmanager
 def joined(device_name: str | None) -> Iterator[Team]:
+    if device_name is None and not torch.cuda.is_available():
+        device_name = "cpu"  # training on MPS is untried, and its faults can be silent
     if "LOCAL_RANK" not in os.environ:
         yield Team(find_device(device_name))
         return
@@ -49,7 +51,8 @@ def joined(device_name: str | None) -> Iterator[Team]:
         device_name = f"cuda:{os.environ['LOCAL_RANK']}"
     if (device := find_device(device_name)).type == "cuda":
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has none
+    distributed.init_process_group("nccl" if has_nccl else "gloo", timeout=_PATIENCE)
     try:
         yield Team(device, distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..backends.torch.operations import Function, torch_function
-from ..backends.torch.program import channels_last
+from ..backends.torch.operations import Function, channels_last, torch_function
 from ..dialects import ALEXEYAB
 from ..errors import Size
 from ..graph import ZERO, Constant, FilterBank, Graph, Node, op
@@ -24,13 +23,18 @@ _ROLLING_STEP = 0.01  # of batch norm's statistics, in each forward pass, as wit
 _EPSILON = ALEXEYAB.variance_epsilon
 
 
+def layout_for(device: torch.device) -> Function:
+    """Channels last is faster, but MPS gets the gradients of batch norm wrong in it (pytorch#175189)."""
+    return Tensor.contiguous if device.type == "mps" else channels_last
+
+
 class Trainable(nn.Module):
     """From pictures of any size that the model takes, to each head's input and output."""
 
     def __init__(self, model: Model, device: torch.device, frozen: int = 0) -> None:
         """The first `frozen` layers neither learn nor gather statistics."""
         super().__init__()
-        self._model, self._device = model, device
+        self._model, self._device, self._lay_out = model, device, layout_for(device)
         # A dialect that adds no epsilon to the variance needs it in the file.
         self._carried = _EPSILON - model.dialect.variance_epsilon
         self.arrays = {layer: self._tensors(layer) for layer in model.layers if layer.specs}
@@ -47,7 +51,7 @@ class Trainable(nn.Module):
                     )
 
     def forward(self, x: Tensor) -> list[tuple[Tensor, Tensor]]:
-        results = self._program(x.shape[3], x.shape[2])(x)
+        results = self._program(x.shape[3], x.shape[2])(self._lay_out(x))
         return list(zip(results[::2], results[1::2], strict=True))
 
     def model_at(self, width: int, height: int) -> Model:
@@ -66,14 +70,16 @@ class Trainable(nn.Module):
         if "rolling_variance" in parameters:
             parameters["rolling_variance"] = np.maximum(parameters["rolling_variance"] - self._carried, 0)
         return {
-            name: nn.Parameter(channels_last(torch.tensor(array, device=self._device)))
+            name: nn.Parameter(self._lay_out(torch.tensor(array, device=self._device)))
             for name, array in parameters.items()
         }
 
     def _program(self, width: int, height: int) -> "_Program":
         if (size := (width, height)) not in self._programs:
             tensors = {layer.index: tensors for layer, tensors in self.arrays.items()}
-            self._programs[size] = _Program(self._model.resized(size), tensors, self._device)
+            model = self._model.resized(size)
+            model.bind(self.read)  # by now the run may have replaced the file that it began from
+            self._programs[size] = _Program(model, tensors, self._device)
         return self._programs[size]
 
 
@@ -111,7 +117,7 @@ class _Program:
                 source.op, op.BatchNormOp
             ):
                 return partial(functional.leaky_relu_, negative_slope=0.1)
-        return torch_function(node, self._send_one, self._device)
+        return torch_function(node, self._send_one, self._device, layout_for(self._device))
 
     def _send_one(self, wanted: Constant | FilterBank) -> list[Tensor]:
         if isinstance(wanted, Constant):

@@ -38,11 +38,13 @@ def channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
 
 
-def torch_function(node: Node, send: Send, device: torch.device) -> Function:
+def torch_function(
+    node: Node, send: Send, device: torch.device, lay_out: Function = channels_last
+) -> Function:
     function = _translated(node, send, device)
     if isinstance(node.op, op.ConvOp | op.ConvTransposeOp | op.PoolOp):
         # On MPS, some versions read a slice of the channels as if it were dense (pytorch#180984).
-        return lambda x: function(channels_last(x))
+        return lambda x: function(lay_out(x))
     return function
 
 
