@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, TypeVar
 
 from .console import log
+from .listening import access_with
 
 if TYPE_CHECKING:
     from ..server.feeds import Feed, PictureFeed, RecordFeed
@@ -22,12 +23,14 @@ def open_feeds(
     from ..server.feeds import PictureFeed, RecordFeed
     from ..server.hosting import serving
 
+    access = access_with(api_key)
+
     def opened(feed: AnyFeed, name: str, port: int) -> AnyFeed:
         log.info("%s on %s", name, run.enter_context(serving(feed.app, host, port, _GRACE_SECONDS)).url)
         run.callback(feed.close)
         return feed
 
     return (
-        None if mjpeg_port is None else opened(PictureFeed(api_key), "MJPEG", mjpeg_port),
-        None if json_port is None else opened(RecordFeed(api_key), "JSON", json_port),
+        None if mjpeg_port is None else opened(PictureFeed(access), "MJPEG", mjpeg_port),
+        None if json_port is None else opened(RecordFeed(access), "JSON", json_port),
     )

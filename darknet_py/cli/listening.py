@@ -1,10 +1,15 @@
 """The flags of the commands that listen on ports."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import declare
+
+if TYPE_CHECKING:
+    from ..server.access import Access
+
+_ALLOWED_HOSTS = f"{__name__}.allowed_hosts"  # a key in click's `Context.meta`
 
 
 def port_option(spelling: str, meaning: str, **more: Any) -> declare.Decorator:
@@ -13,9 +18,32 @@ def port_option(spelling: str, meaning: str, **more: Any) -> declare.Decorator:
     )
 
 
+def _note_allowed_hosts(context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> None:
+    context.meta[_ALLOWED_HOSTS] = [name.strip() for names in given for name in names.split(",")]
+
+
+def access_with(api_key: str | None) -> "Access":
+    """Who may use the ports of the running command."""
+    from ..server.access import Access, host_name
+
+    given = click.get_current_context().meta[_ALLOWED_HOSTS]
+    for name in given:
+        if "*" in name or not host_name(name):
+            raise click.UsageError(f"-allow_host takes whole names, such as camera.example.org, not '{name}'")
+    return Access(api_key, map(host_name, given))
+
+
 host_options = declare.stacked(
     declare.option("-host ADDRESS", str, "Listen here; 0.0.0.0 lets other machines in.", default="127.0.0.1"),
     declare.option(
         "-api_key KEY", str, "What clients must send.  [default: $DARKNET_API_KEY]", envvar="DARKNET_API_KEY"
+    ),
+    declare.option(
+        "-allow_host A,B",
+        str,
+        "With no key, also answer to these names, and to their web pages.",
+        multiple=True,
+        expose_value=False,
+        callback=_note_allowed_hosts,
     ),
 )

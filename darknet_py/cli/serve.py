@@ -1,12 +1,14 @@
 from typing import TYPE_CHECKING
 
+import click
+
 from ..errors import DarknetError
 from . import declare
 from .arguments import Files, Keywords, refuse_surplus, split_model
 from .batch_job import style_options
 from .console import log
 from .detecting import detector_options, load_detector, take_detect_threshold, tile_hinter
-from .listening import host_options, port_option
+from .listening import access_with, host_options, port_option
 
 if TYPE_CHECKING:
     from ..vision.drawing import Style
@@ -17,6 +19,9 @@ _GRACE_SECONDS = 60
 @declare.command("CFG WEIGHTS")
 @port_option("-port", "Listen on this port", default=5000)
 @host_options
+@declare.option(
+    "-picture_memory MIB", click.IntRange(min=1), "The most for all the pictures being decoded.", default=512
+)
 @detector_options
 @style_options
 @declare.network_options
@@ -25,6 +30,7 @@ def command(
     port: int,
     host: str,
     api_key: str | None,
+    picture_memory: int,
     settings: Keywords,
     style: "Style",
     options: Keywords,
@@ -40,13 +46,14 @@ def command(
     """
     from ..server.api import detection_app
     from ..server.hosting import serving
-    from ..server.intake import Limits
+    from ..server.limits import Limits
 
     cfg, weights, rest = split_model(files)
     refuse_surplus(rest, "pictures come from the clients")
+    access, limits = access_with(api_key), Limits(decoded_bytes=picture_memory << 20)
     detector = load_detector(cfg, weights, settings, options)
     take_detect_threshold(detector, settings)
-    app = detection_app(detector, style, api_key, Limits(), tile_hinter(detector))
+    app = detection_app(detector, style, access, limits, tile_hinter(detector))
     with serving(app, host, port, _GRACE_SECONDS) as server:
         try:
             log.info("listening on %s", server.url)

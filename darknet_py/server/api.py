@@ -1,11 +1,12 @@
 """The routes of `darknet serve`."""
 
+import functools
 from collections.abc import Callable
 from importlib.resources import files
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import cv2
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
@@ -14,47 +15,59 @@ from ..errors import DarknetError, checked_choice, checked_fraction
 from ..network import model_of
 from ..tasks.detections import Detections
 from ..tasks.detector import Detector
-from ..vision.boxes import pixel_bounds
 from ..vision.drawing import Style
-from ..vision.pictures import encode
-from .hosting import App
-from .intake import Fields, Intake, Job, Limits
+from ..vision.pictures import Source, as_picture, encode
+from ..vision.resize import scaled_to_fit
+from .access import Access, key_in
+from .app import App
+from .deepstack import deepstack_answer
+from .intake import Intake, Job
+from .limits import Limits
+from .uploads import Fields, Uploads
 
 _LEAST_THRESH = 0.001  # at 0, every class of every box is reported, which holds up other clients for seconds
-_EDGES = "x_min", "y_min", "x_max", "y_max"
 _FORMATS = {"json": "application/json", "jpg": "image/jpeg", "png": "image/png"}
+_DRAWING_BYTES = {"json": 0, "jpg": 6, "png": 9}  # a pixel: the canvas, and the picture or its file twice
+_PREVIEW_SIDE = 2048
 _NOTHING_FROM_OUTSIDE = "default-src 'unsafe-inline' blob: data:; connect-src 'self'"
 
 
 def detection_app(
     detector: Detector,
     style: Style,
-    api_key: str | None,
+    access: Access,
     limits: Limits,
     on_result: Callable[[Detections], object] = lambda found: None,
 ) -> App:
-    app = App(api_key)
-    intake = Intake(app, limits)
+    app = App(access)
+    uploads, channels = Uploads(access, limits), detector.network.input_shape[0]
+    intake = Intake(uploads, limits, channels)
     page = files(__package__).joinpath("page.html").read_bytes()
 
-    def look(picture: bytes, thresh: float | None) -> Detections:
+    def look(picture: Source, thresh: float | None) -> Detections:
         on_result(found := detector(picture, thresh))
         return found
 
     def as_deepstack(fields: Fields) -> Job:
-        thresh = _threshold(fields, "min_confidence")
-        return lambda picture: JSONResponse(_in_deepstack_form(look(picture, thresh)))
+        find = functools.partial(look, thresh=_threshold(fields, "min_confidence"))
+        return Job(lambda picture: JSONResponse(deepstack_answer(find, picture, channels)))
 
     def as_ours(fields: Fields) -> Job:
         thresh = _threshold(fields, "thresh")
         kind = checked_choice("format", fields.get("format", "json"), _FORMATS)
 
-        def job(picture: bytes) -> Response:
-            found = look(picture, thresh)
-            body = found.to_json() if kind == "json" else encode(found.draw(*style), f".{kind}")
-            return Response(body, media_type=_FORMATS[kind])
+        def run(picture: bytes) -> Response:
+            if kind == "json":
+                return Response(look(picture, thresh).to_json(), media_type=_FORMATS[kind])
+            canvas = look(picture, thresh).draw(*style)
+            return Response(encode(canvas, f".{kind}"), media_type=_FORMATS[kind])
 
-        return job
+        return Job(run, _DRAWING_BYTES[kind])
+
+    @app.post("/v1/vision/custom/list")
+    async def models(request: Request) -> Response:
+        async with uploads.received(request):  # whose form may hold the key
+            return JSONResponse({"success": True, "models": [_model_path(detector).stem]})
 
     @app.post("/v1/vision/detection")
     @app.post("/v1/vision/custom/{any_name}")
@@ -65,12 +78,16 @@ def detection_app(
     async def detect(request: Request) -> Response:
         return await intake.answer(request, as_ours)
 
-    @app.get("/health")
+    @app.post("/v1/preview")
+    async def preview(request: Request) -> Response:
+        return await intake.answer(request, lambda fields: Job(_preview))
+
+    @app.api_route("/health", methods=["GET", "HEAD"])
     async def health(request: Request) -> Response:
         facts = _facts(detector) | {"limits": limits._asdict(), "queued": intake.queued}
-        return JSONResponse({"status": "ok", **(facts if app.admits(request) else {})})
+        return JSONResponse({"status": "ok", **(facts if access.is_key(key_in(request)) else {})})
 
-    @app.get("/")
+    @app.api_route("/", methods=["GET", "HEAD"])
     async def home() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": _NOTHING_FROM_OUTSIDE})
 
@@ -86,21 +103,24 @@ def _threshold(fields: Fields, name: str) -> float | None:
         raise DarknetError(f"{name} must be a number from 0 to 1, not {fields[name]!r}") from None
 
 
-def _in_deepstack_form(found: Detections) -> dict[str, Any]:
-    """Best first, since Frigate stops reading at the first weak one."""
-    boxes = pixel_bounds(found.xyxy, *found.size).tolist()
-    predictions = [
-        {"label": name, "confidence": confidence, **dict(zip(_EDGES, box, strict=True))}
-        for name, confidence, box in zip(found.names, found.confidence.tolist(), boxes, strict=True)
-    ]
-    return {"success": True, "predictions": sorted(predictions, key=itemgetter("confidence"), reverse=True)}
+def _preview(data: bytes) -> Response:
+    """The picture that the boxes refer to. A browser reads fewer formats, and turns some differently."""
+    picture = as_picture(data)
+    if max(picture.shape) > _PREVIEW_SIDE:
+        size = scaled_to_fit(picture, (_PREVIEW_SIDE, _PREVIEW_SIDE))
+        picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+    return Response(encode(picture, ".jpg"), media_type=_FORMATS["jpg"])
+
+
+def _model_path(detector: Detector) -> Path:
+    return Path(model_of(detector.network).cfg_path or "")
 
 
 def _facts(detector: Detector) -> dict[str, Any]:
     network = detector.network
     return {
         "version": __version__,
-        "model": Path(model_of(network).cfg_path or "").name,
+        "model": _model_path(detector).name,
         "size": network.input_shape[:0:-1],
         "names": list(detector.class_names),
         "dialect": network.dialect,

@@ -12,7 +12,8 @@ from fastapi.responses import StreamingResponse
 
 from ..formats.records import JSON_ARRAY, Frame, frame_json
 from ..vision.pictures import Picture, encode
-from .hosting import App
+from .access import Access, key_in
+from .app import App
 
 Part = Callable[[], bytes]  # called only when a viewer is ready for it, and not on the sender's thread
 
@@ -23,8 +24,8 @@ class Feed(ABC):
     _MEDIA_TYPE: ClassVar[str]
     _HISTORY: ClassVar[int]
 
-    def __init__(self, api_key: str | None) -> None:
-        self.app = App(api_key)
+    def __init__(self, access: Access) -> None:
+        self.app = App(access)
         self.app.get("/{any_path:path}")(self._watch)
         self._loop: asyncio.AbstractEventLoop | None = None  # the server's, known from the first viewer on
         self._history: deque[Part] = deque(maxlen=self._HISTORY)
@@ -52,7 +53,7 @@ class Feed(ABC):
         self._news.set()
 
     async def _watch(self, request: Request) -> Response:
-        self.app.check_key(request)
+        self.app.access.check_key(key_in(request))
         self._loop = asyncio.get_running_loop()
         body = self._body(self._parts(self._sent))
         return StreamingResponse(body, headers={"Cache-Control": "no-store"}, media_type=self._MEDIA_TYPE)

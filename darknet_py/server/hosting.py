@@ -1,52 +1,36 @@
-"""What every port shares: where it listens, who may use it, how it refuses, and how it stops."""
+"""Where a port listens, and how it stops."""
 
 import asyncio
+import errno
 import ipaddress
 import logging
-import secrets
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException
 
 from ..errors import DarknetError
+from .app import App
+from .connections import Connection, still_open, sweep
 
 log = logging.getLogger(__name__)
 
-
-class App(FastAPI):
-    """Refuses in DeepStack's form, since Frigate parses every answer as JSON, whatever its status."""
-
-    def __init__(self, api_key: str | None) -> None:
-        # FastAPI's own pages load their scripts from other hosts.
-        super().__init__(openapi_url=None, exception_handlers={HTTPException: _refusal})
-        self.api_key = api_key
-
-    def admits(self, request: Request, field: object = None) -> bool:
-        given = field or request.headers.get("x-api-key") or request.query_params.get("api_key", "")
-        return not self.api_key or secrets.compare_digest(ascii(given), ascii(self.api_key))
-
-    def check_key(self, request: Request, field: object = None) -> None:
-        if not self.admits(request, field):
-            raise HTTPException(401, "the API key is wrong or missing; send it as api_key or X-API-Key")
-
-
-async def _refusal(_request: Request, error: HTTPException) -> JSONResponse:
-    return JSONResponse({"success": False, "error": error.detail}, error.status_code, error.headers)
+_ACCEPTED_AT_ONCE = 4  # each takes a file some turns of the loop before another is closed to make room
+_BACKLOG = 2048
+_AIRPLAY_PORTS = 5000, 7000
 
 
 class Server(uvicorn.Server):
     """Has a thread of its own, which leaves the main one and its signals to the command."""
 
     def __init__(self, app: App, listener: socket.socket, grace: float) -> None:
-        # h11 limits the size of headers, and sends an HTTP/1.0 client no chunks. httptools does neither.
+        settings: dict[str, Any] = {"ws": "none", "lifespan": "off", "log_config": None, "access_log": False}
         super().__init__(
-            uvicorn.Config(app, http="h11", ws="none", lifespan="off", log_config=None, access_log=False)
+            uvicorn.Config(app, loop="asyncio", http=Connection, backlog=_ACCEPTED_AT_ONCE, **settings)
         )
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -64,24 +48,37 @@ class Server(uvicorn.Server):
         while not self._ended.wait(0.2):  # on Windows, Ctrl-C cannot end a wait
             pass
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():  # asyncio has one number for the backlog and for how many it accepts
+            listener.listen(_BACKLOG)
+
+    async def on_tick(self, counter: int) -> bool:
+        sweep(self.server_state.connections)
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # uvicorn's own time limit cancels the requests, and prints a traceback for each.
         asyncio.get_running_loop().call_later(self._grace, self._hang_up)
+        for connection in still_open(self.server_state.connections):
+            if connection.is_refused:
+                connection.hang_up()
         await super().shutdown(sockets)
 
     def _hang_up(self) -> None:
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
+        for connection in still_open(self.server_state.connections):
+            connection.hang_up()
 
 
 @contextmanager
 def serving(app: App, host: str, port: int, grace: float) -> Iterator[Server]:
     """Port 0 is any free one. At the block's end, the requests in hand have `grace` seconds to finish."""
     with _listen(host, port) as listener:
-        is_private = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        app.access.listen_as(host, is_loopback)
         server = Server(app, listener, grace)
         try:
-            if not (is_private or app.api_key):
+            if not (is_loopback or app.access.api_key):
                 log.warning(
                     "%s is open to anyone who can reach it; set -api_key or DARKNET_API_KEY", server.url
                 )
@@ -96,7 +93,15 @@ def _listen(host: str, port: int) -> socket.socket:
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4 first
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
-        raise DarknetError(f"cannot listen on {host}, port {port}: {error}") from None
+        raise DarknetError(f"cannot listen on {host}, port {port}: {error}{_hint(error, port)}") from None
     # Connections inherit this. Without it, a body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _hint(error: Exception, port: int) -> str:
+    if not (isinstance(error, OSError) and error.errno == errno.EADDRINUSE):
+        return ""
+    if sys.platform == "darwin" and port in _AIRPLAY_PORTS:
+        return "\nAirPlay Receiver uses this port; choose another, or turn that off in System Settings"
+    return "\nchoose another port, or 0 for any free one"

@@ -1,74 +1,218 @@
-"""A picture's size as its header declares it, so that a huge one is refused before it is decoded."""
+"""What a picture's file declares, so that a huge one is refused before it is decoded."""
 
 import mmap
 import re
 import struct
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+_MOST_JPEG_SEGMENTS = 10_000  # before the pixels; a file of nothing else would take seconds to search
+_MOST_CHUNKS = 100_000  # likewise, of a PNG or a WebP
 
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xff]")
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_JPEG_PROGRESSIVE_FRAMES = {0xC2, 0xC6, 0xCA, 0xCE}
 _JPEG_BARE_MARKERS = {0x01, *range(0xD0, 0xDA)}  # those with no length after them
-_MOST_JPEG_SEGMENTS = 10_000  # before the frame; a file of nothing else would take seconds to search
-_PNM = re.compile(rb"P[1-6](?:\s|#[^\n]*\n)+(\d{1,12})(?:\s|#[^\n]*\n)+(\d{1,12})")
-_TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
-_TIFF_TYPES = {3: "H", 4: "I"}
+_JPEG_SCAN, _JPEG_APP1 = 0xDA, 0xE1
+
+_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 4, 6: 4}  # by colour type; OpenCV gives grey with alpha as BGRA
+_PNG_COMPRESSED_CHUNKS = b"zTXt", b"iTXt", b"iCCP"
+_LIBPNG_CHUNK_BYTES, _LIBPNG_CHUNKS = 8_000_000, 1000  # the most that libpng inflates and keeps
+_DEFLATE_RATIO = 1032  # at best
+
+_PNM = re.compile(rb"P([1-6])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,12})" * 2 + rb"\D")
+
+_WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION, _SAMPLES = 256, 257, 258, 262, 274, 277  # TIFF's tags
+_ROWS_PER_STRIP, _TILE_WIDTH, _TILE_HEIGHT = 278, 322, 323
+_TIFF_INTEGERS = {1: "B", 3: "H", 4: "I", 6: "B", 8: "H", 9: "I", 16: "Q", 17: "Q"}  # by type
+_TIFF_LOG_LUV = 32845  # a photometric interpretation, which is decoded to floats
+
+_EXIF_PREFIX = b"Exif\0\0"
 
 Data = bytes | mmap.mmap
 
 
+class Header(NamedTuple):
+    """All but the size are upper bounds, for OpenCV's decoders."""
+
+    width: int
+    height: int
+    channels: int
+    sample_bytes: int = 1
+    scratch_bytes: int = 0  # what the decoder holds beside the picture
+
+    @property
+    def pixels(self) -> int:
+        return self.width * self.height
+
+
 def declared_size(data: Data) -> tuple[int, int] | None:
     """(width, height), or None for a damaged header or a rarer format."""
+    header = read_header(data)
+    return None if header is None else (header.width, header.height)
+
+
+def read_header(data: Data) -> Header | None:
+    """None for a damaged header or a rarer format."""
     start = data[:32]
     try:
         if start.startswith(b"\xff\xd8"):
             return _jpeg(data)
         if start.startswith(b"\x89PNG"):
-            return struct.unpack_from(">II", data, 16)
-        if start.startswith(b"GIF8"):
-            return struct.unpack_from("<HH", data, 6)
+            return _png(data)
+        if start.startswith((b"GIF87a", b"GIF89a")):
+            width, height = struct.unpack_from("<HH", data, 6)
+            return Header(width, height, 4, scratch_bytes=6 * width * height)
         if start.startswith(b"BM"):
-            width, height = struct.unpack_from("<HH" if data[14] == 12 else "<ii", data, 18)
-            return width, abs(height)  # negative when the rows run top down
-        if start.startswith(b"WEBP", 8):
+            width, height, _, bits = struct.unpack_from("<HHHH" if data[14] == 12 else "<iiHH", data, 18)
+            return Header(abs(width), abs(height), 4 if bits == 32 else 3)  # rows may run top down
+        if start.startswith(b"RIFF") and start.startswith(b"WEBP", 8):
             return _webp(start)
         if start.startswith((b"II*\0", b"MM\0*")):
             return _tiff(data)
     except (struct.error, LookupError):
         return None
-    match = _PNM.match(data, 0, 4096)
-    return (int(match[1]), int(match[2])) if match else None
+    return _pnm(data)
 
 
-def _jpeg(data: Data) -> tuple[int, int] | None:
+def exif_orientation(data: bytes) -> int:
+    """From 1, for upright, to 8. It is 1 for a TIFF, which decoders turn whether they are asked to or not."""
+    try:
+        orientation = _tiff_tags(_exif(data).removeprefix(_EXIF_PREFIX))[_ORIENTATION]
+    except (struct.error, LookupError):
+        return 1
+    return orientation if 1 <= orientation <= 8 else 1
+
+
+def _exif(data: bytes) -> bytes:
+    if data.startswith(b"\xff\xd8"):
+        for marker, at in _jpeg_segments(data):
+            if marker == _JPEG_APP1 and data.startswith(_EXIF_PREFIX, at + 2):
+                return data[at + 2 : at + struct.unpack_from(">H", data, at)[0]]
+    elif data.startswith((b"\x89PNG", b"RIFF")):
+        chunks = _webp_chunks(data) if data.startswith(b"RIFF") else _png_chunks(data)
+        for kind, at, length in islice(chunks, _MOST_CHUNKS):
+            if kind in (b"eXIf", b"EXIF"):
+                return data[at : at + length]
+    return b""
+
+
+def _jpeg_segments(data: Data) -> Iterator[tuple[int, int]]:
+    """Each marker, with the place after it, up to that of the first scan."""
     at = 2
     for _ in range(_MOST_JPEG_SEGMENTS):
-        if not (marker := _JPEG_MARKER.search(data, at)):
-            break
-        at = marker.end()
-        if data[at - 1] in _JPEG_FRAMES:
-            height, width = struct.unpack_from(">HH", data, at + 3)
-            return width, height
-        if data[at - 1] not in _JPEG_BARE_MARKERS:
+        if not (found := _JPEG_MARKER.search(data, at)):
+            return
+        at = found.end()
+        yield (marker := data[at - 1]), at
+        if marker == _JPEG_SCAN:
+            return
+        if marker not in _JPEG_BARE_MARKERS:
             at += struct.unpack_from(">H", data, at)[0]
+
+
+def _jpeg(data: Data) -> Header | None:
+    segments = _jpeg_segments(data)
+    if not (frame := next((each for each in segments if each[0] in _JPEG_FRAMES), None)):
+        return None
+    kind, at = frame
+    height, width, components = struct.unpack_from(">HHB", data, at + 3)
+    in_first_scan = next((data[scan + 2] for marker, scan in segments if marker == _JPEG_SCAN), 0)
+    if kind not in _JPEG_PROGRESSIVE_FRAMES and in_first_scan >= components:
+        return Header(width, height, 3)
+    # With several scans, libjpeg keeps two bytes for each sample until the last.
+    sampling = [divmod(data[at + 9 + 3 * number], 16) for number in range(components)]
+    finest = max(across for across, _ in sampling) * max(down for _, down in sampling)
+    samples = width * height * sum(across * down for across, down in sampling) // max(finest, 1)
+    return Header(width, height, 3, scratch_bytes=2 * samples)
+
+
+def _png_chunks(data: Data) -> Iterator[tuple[bytes, int, int]]:
+    """Each one's kind, and the place and length of its contents."""
+    at = 8
+    while at + 8 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, at)
+        if kind == b"IEND":
+            return
+        yield kind, at + 8, length
+        at += length + 12
+
+
+def _png(data: Data) -> Header:
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
+    chunks = list(islice(_png_chunks(data), _MOST_CHUNKS))
+    kinds = {kind for kind, _, _ in chunks}
+    channels = 4 if b"tRNS" in kinds else _PNG_CHANNELS[colour_type]
+    sample_bytes = 2 if bits == 16 else 1
+    inflated = sum(
+        min(_DEFLATE_RATIO * length, _LIBPNG_CHUNK_BYTES)
+        for kind, _, length in chunks
+        if kind in _PNG_COMPRESSED_CHUNKS
+    )
+    scratch = 2 * inflated  # libpng copies each
+    if len(chunks) == _MOST_CHUNKS:  # the rest may be anything
+        scratch += _LIBPNG_CHUNKS * _LIBPNG_CHUNK_BYTES
+    if b"acTL" in kinds:  # an animation's first frame is composed from several canvases
+        scratch += 4 * width * height * channels * sample_bytes
+    return Header(width, height, channels, sample_bytes, scratch)
+
+
+def _webp_chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """Each one's kind, and the place and length of its contents."""
+    at = 12
+    while at + 8 <= len(data):
+        kind, length = struct.unpack_from("<4sI", data, at)
+        yield kind, at + 8, length
+        at += 8 + length + length % 2
+
+
+def _webp(start: bytes) -> Header | None:
+    if start.startswith(b"VP8X", 12):
+        width, height = (int.from_bytes(start[at : at + 3], "little") + 1 for at in (24, 27))
+        is_animated = start[20] & 2
+        return Header(width, height, 4, scratch_bytes=(13 if is_animated else 5) * width * height)
+    if start.startswith(b"VP8L", 12):
+        (bits,) = struct.unpack_from("<I", start, 21)
+        width, height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+        return Header(width, height, 4, scratch_bytes=4 * width * height)
+    if start.startswith(b"VP8 ", 12):
+        width, height = struct.unpack_from("<HH", start, 26)
+        return Header(width & 0x3FFF, height & 0x3FFF, 3)
     return None
 
 
-def _webp(data: bytes) -> tuple[int, int]:
-    if data.startswith(b"VP8X", 12):
-        return int.from_bytes(data[24:27], "little") + 1, int.from_bytes(data[27:30], "little") + 1
-    if data.startswith(b"VP8L", 12):
-        (bits,) = struct.unpack_from("<I", data, 21)
-        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
-    width, height = struct.unpack_from("<HH", data, 26)
-    return width & 0x3FFF, height & 0x3FFF
-
-
-def _tiff(data: Data) -> tuple[int, int]:
+def _tiff_tags(data: Data) -> dict[int, int]:
+    """The first value of each tag that holds integers, in the first directory."""
     order = "<" if data[:2] == b"II" else ">"
     (directory,) = struct.unpack_from(order + "I", data, 4)
-    (count,) = struct.unpack_from(order + "H", data, directory)
-    values: dict[int, int] = {}
-    for at in range(directory + 2, directory + 2 + 12 * count, 12):
-        tag, kind = struct.unpack_from(order + "HH", data, at)
-        if tag in (_TIFF_WIDTH, _TIFF_HEIGHT) and tag not in values:  # libtiff obeys the first
-            (values[tag],) = struct.unpack_from(order + _TIFF_TYPES[kind], data, at + 8)
-    return values[_TIFF_WIDTH], values[_TIFF_HEIGHT]
+    (entries,) = struct.unpack_from(order + "H", data, directory)
+    tags: dict[int, int] = {}
+    for at in range(directory + 2, directory + 2 + 12 * entries, 12):
+        tag, kind, count, place = struct.unpack_from(order + "HHII", data, at)
+        if kind in _TIFF_INTEGERS and tag not in tags:  # libtiff obeys the first
+            value = struct.Struct(order + _TIFF_INTEGERS[kind])
+            if count * value.size <= 4:
+                place = at + 8
+            if place + value.size <= len(data):
+                (tags[tag],) = value.unpack_from(data, place)
+    return tags
+
+
+def _tiff(data: Data) -> Header:
+    tags = _tiff_tags(data)
+    width, height = tags[_WIDTH], tags[_HEIGHT]
+    channels = max(tags.get(_SAMPLES, 1), 3)  # one sample may be a place in a palette
+    bits = 32 if tags.get(_PHOTOMETRIC) == _TIFF_LOG_LUV else tags.get(_BITS, 1)
+    sample_bytes = (bits + 7) // 8
+    # A strip or tile is held as it is stored, unpacked, and as RGBA. A tile may be larger than the picture.
+    rows = tags.get(_TILE_HEIGHT) or min(tags.get(_ROWS_PER_STRIP) or height, height)
+    tile = (tags.get(_TILE_WIDTH) or width) * rows
+    return Header(width, height, channels, sample_bytes, tile * (2 * channels * sample_bytes + 4))
+
+
+def _pnm(data: Data) -> Header | None:
+    if not (match := _PNM.match(data, 0, 4096)):
+        return None
+    kind, width, height = map(int, match.groups())
+    return Header(width, height, 3 if kind in (3, 6) else 1, 1 if kind in (1, 4) else 2)

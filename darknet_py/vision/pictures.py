@@ -6,6 +6,8 @@ A picture is a contiguous uint8 array, [height, width, channels], and is grey, B
 import logging
 import mmap
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
 import cv2
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 from ..errors import DarknetError, is_whole
 from ..formats.files import PathLike, checked_path, locate, spare, wrap_os_errors, write_bytes
 from ..timing import span
-from .headers import declared_size
+from .headers import Header, declared_size
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ Source: TypeAlias = PathLike | Encoded | NDArray[Any] | PILImage
 
 _DIM = 64  # 14 bits of 16 stay below this
 _EXIF_TAGS = (b"eXIf", b"exif", b"Exif", b"EXIF")  # a file with none of these has no rotation to obey
+_BLENDED_AT_ONCE = 1 << 16  # pixels
 
 _CONVERSIONS = {
     (1, 3): cv2.COLOR_GRAY2BGR,
@@ -55,8 +58,20 @@ def as_picture(source: Source, channels: int = 3) -> Picture:
     if not is_whole(channels, 1, 4) or channels == 2:
         raise DarknetError(f"this network takes {channels} channels, but a picture has 1, 3 or 4")
     name = path_of(source) or "the picture"
-    try:
+    with _wrap_opencv_errors(name):
         return _with_channels(_pixels(source, name, channels), channels)
+
+
+def as_stored(data: bytes, channels: int = 3) -> Picture:
+    """The picture in a file's bytes, without its EXIF rotation."""
+    with _wrap_opencv_errors(name := "the picture"):
+        return _with_channels(_decoded(name, data, channels, cv2.IMREAD_IGNORE_ORIENTATION), channels)
+
+
+@contextmanager
+def _wrap_opencv_errors(name: str) -> Iterator[None]:
+    try:
+        yield
     except (MemoryError, cv2.error) as error:
         reason = str(error).rpartition("error: ")[2].strip()
         if isinstance(error, MemoryError) or "Insufficient memory" in reason:
@@ -74,6 +89,20 @@ def bytes_to_read(path: PathLike) -> int | None:
             return None if size is None else len(data) + 3 * size[0] * size[1]
     except (OSError, ValueError):  # whoever reads it will say why
         return None
+
+
+def bytes_to_decode(data: bytes, header: Header) -> int:
+    """The most memory that `as_picture` takes for this file, apart from a few rows.
+
+    It follows the steps of `_decoded`. In each, OpenCV holds first its scratch and then a copy of its result.
+    """
+    stored, colour = header.pixels * header.channels * header.sample_bytes, 3 * header.pixels
+    steps = [max(header.scratch_bytes, stored), colour]
+    if not _is_jpeg(data) and _needs_second_pass(data, header.sample_bytes):
+        steps.append(colour + max(header.scratch_bytes, colour))
+        if header.channels == 4:  # `_with_alpha` has the stored picture in 8 bits, and its result
+            steps.append(colour + 2 * 4 * header.pixels)
+    return len(data) + stored + max(steps)
 
 
 def _pixels(source: Source, name: str, channels: int) -> NDArray[Any]:
@@ -116,17 +145,27 @@ def _read(path: PathLike) -> bytes:
     return data
 
 
-def _decoded(name: str, data: bytes, channels: int) -> Picture:
+def _is_jpeg(data: bytes) -> bool:
+    return data.startswith(b"\xff\xd8")
+
+
+def _needs_second_pass(data: bytes, sample_bytes: int) -> bool:
+    """OpenCV scales to 8 bits and obeys EXIF only when it is asked for colour."""
+    return sample_bytes > 1 or any(tag in data for tag in _EXIF_TAGS)
+
+
+def _decoded(name: str, data: bytes, channels: int, flags: int = 0) -> Picture:
     _check_size(name, *declared_size(data) or (0, 0))
-    if data.startswith(b"\xff\xd8"):
+    if _is_jpeg(data):
+        mode = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR
         # libjpeg looks a few bytes past the last pixel, where some cameras leave out the end marker.
-        return _decode(name, data + bytes(16), cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR)
+        return _decode(name, data + bytes(16), mode | flags)
 
     picture = stored = _decode(name, data, cv2.IMREAD_UNCHANGED)
     if stored.dtype not in (np.uint8, np.uint16):
         raise _sample_type_error(name, stored.dtype)
-    if stored.dtype != np.uint8 or any(tag in data for tag in _EXIF_TAGS):
-        picture = _with_alpha(_decode(name, data, cv2.IMREAD_COLOR), stored)
+    if _needs_second_pass(data, stored.itemsize):
+        picture = _with_alpha(_decode(name, data, cv2.IMREAD_COLOR | flags), stored)
     if channels != 4:
         picture = _over_white(picture, premultiplied=data.startswith((b"II", b"MM")))  # as libtiff gives it
     if stored.dtype != np.uint8 or data.startswith(b"P"):  # a PNM file may have any depth
@@ -162,8 +201,14 @@ def _over_white(picture: Picture, premultiplied: bool = False) -> Picture:
     """As on a page: under transparent pixels most programs store black. An alpha of all zeros is padding."""
     if picture.shape[2] != 4 or (alpha := picture[..., 3]).min() == 255 or not alpha.any():
         return picture
-    colour, opacity = cv2.cvtColor(picture, cv2.COLOR_BGRA2BGR), cv2.merge([alpha.copy()] * 3)
-    return cv2.add(colour if premultiplied else cv2.multiply(colour, opacity, scale=1 / 255), ~opacity)
+    blended = cv2.cvtColor(picture, cv2.COLOR_BGRA2BGR)
+    rows = max(_BLENDED_AT_ONCE // picture.shape[1], 1)  # all at once would take 12 more bytes a pixel
+    for top in range(0, len(picture), rows):
+        colour, opacity = blended[top : top + rows], cv2.merge([alpha[top : top + rows].copy()] * 3)
+        if not premultiplied:
+            cv2.multiply(colour, opacity, colour, scale=1 / 255)
+        cv2.add(colour, ~opacity, colour)
+    return blended
 
 
 def _warn_if_dim(name: str, picture: Picture, stored: NDArray[Any]) -> None:

@@ -15,6 +15,7 @@ from support.command_line import darknet
 from support.servers import PATIENCE, ask, begin, port_in, until
 
 from darknet_py.formats.records import Frame
+from darknet_py.server.access import Access
 from darknet_py.server.feeds import PictureFeed, RecordFeed
 from darknet_py.server.hosting import serving
 from darknet_py.vision.video import Video
@@ -61,7 +62,7 @@ def test_the_ports_carry_the_records_and_the_drawn_frames(monkeypatch, caplog):
 
 def test_a_stalled_or_vanished_viewer_holds_up_neither_sender_nor_others_nor_the_end(caplog):
     noise = np.frombuffer(os.urandom(3 << 20), np.uint8).reshape(1024, 1024, 3)
-    with opened(feed := PictureFeed(None)) as port:
+    with opened(feed := PictureFeed(Access())) as port:
         stalled, vanished, keen = (begin(port, "/").getresponse() for _ in range(3))
         vanished.close()
         for _ in range(20):  # far more than a socket holds
@@ -82,7 +83,7 @@ def test_a_viewer_that_falls_behind_skips_to_the_newest_and_the_rest_are_never_d
         go.wait(PATIENCE)
         return np.zeros((8, 8, 3), np.uint8)
 
-    with opened(feed := PictureFeed(None)) as port:
+    with opened(feed := PictureFeed(Access())) as port:
         feed.send(lambda: draw("unwatched"))
         with begin(port, "/").getresponse() as viewer:
             for number in range(50):
@@ -94,7 +95,7 @@ def test_a_viewer_that_falls_behind_skips_to_the_newest_and_the_rest_are_never_d
 
 
 def test_a_late_viewer_gets_a_whole_array_from_then_on():
-    with opened(feed := RecordFeed(None)) as port:
+    with opened(feed := RecordFeed(Access())) as port:
         viewers = []
         for number in (1, 2):
             viewers.append(begin(port, "/").getresponse())

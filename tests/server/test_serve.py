@@ -1,14 +1,19 @@
 """`darknet serve`."""
 
 import asyncio
+import errno
+import io
 import json
 import signal
 import socket
 import struct
 import sys
+import tempfile
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -22,6 +27,7 @@ from support.system import needs_posix
 from darknet_py import Detector
 
 DEEPSTACK, OURS = "/v1/vision/detection", "/v1/detect"
+FORM_END = b"\r\n--edge--\r\n"
 DIM_GREEN = 0, 150, 0
 DIM_CONFIDENCE = (1 / (1 + np.exp(5 - 10 * 150 / 255))) ** 2  # about a half
 PNG = cv2.imencode(".png", spots.picture((0, 0, DIM_GREEN), (3, 2, RED), size=(128, 64)))[1].tobytes()
@@ -80,6 +86,50 @@ def test_deepstacks_own_client_gets_whole_pixels_inside_the_picture_best_first(p
 def test_frigates_request_has_an_empty_key_and_no_threshold(port):
     status, said = post_form(port, DEEPSTACK, {"image": PNG}, api_key="")
     assert (status, said["success"], len(said["predictions"])) == (200, True, 2)
+    assert isinstance(said["duration"], float)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_deepstacks_boxes_are_on_the_picture_as_its_clients_open_it(port, kind, orientation):
+    pillow = pytest.importorskip("PIL.Image")
+    exif = pillow.Exif()
+    exif[0x0112] = orientation
+    stored = pillow.fromarray(spots.picture((2, 0, RED), size=(256, 128))[:, :, ::-1])
+    stored.save(file := io.BytesIO(), kind, exif=exif, lossless=True)
+    with pillow.open(file) as opened:
+        x, y = np.argwhere(np.asarray(opened.convert("RGB"))[:, :, 0] > 128).mean(axis=0)[::-1]
+    (found,) = ask(port, DEEPSTACK, file.getvalue())[1]["predictions"]
+    # A box is 3/8 of the picture across. At an edge it is cut short, which moves its middle by 1/32.
+    assert (found["x_min"] + found["x_max"]) / 2 == pytest.approx(x, abs=opened.width / 32 + 1)
+    assert (found["y_min"] + found["y_max"]) / 2 == pytest.approx(y, abs=opened.height / 32 + 1)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_on_deepstacks_route_the_network_still_sees_the_picture_upright(orientation):
+    from darknet_py.server.deepstack import deepstack_answer
+
+    pillow, operations = pytest.importorskip("PIL.Image"), pytest.importorskip("PIL.ImageOps")
+    exif = pillow.Exif()
+    exif[0x0112] = orientation
+    stored = pillow.fromarray(np.arange(6, dtype=np.uint8).reshape(2, 3))
+    stored.save(file := io.BytesIO(), "PNG", exif=exif)
+    look = mock.Mock(side_effect=Detector(*spots.write_model(".", channels=1)))
+    deepstack_answer(look, file.getvalue(), channels=1)
+    np.testing.assert_array_equal(look.call_args[0][0][:, :, 0], operations.exif_transpose(pillow.open(file)))
+
+
+def test_a_recorder_that_asks_for_the_models_gets_the_one(port, model):
+    assert ask(port, "/v1/vision/custom/list", b"") == (200, {"success": True, "models": ["spots"]})
+    with served(Detector(*model), "k") as port:
+        forms = [{"api_key": (None, key)} for key in ("wrong", "k")]
+        assert [post_form(port, "/v1/vision/custom/list", form)[0] for form in forms] == [401, 200]
+
+
+def test_a_preview_is_no_larger_than_a_screen(port):
+    wide = cv2.imencode(".png", np.zeros((100, 4096), np.uint8))[1].tobytes()
+    previews = [np.frombuffer(ask(port, "/v1/preview", each)[1], np.uint8) for each in (PNG, wide)]
+    assert [cv2.imdecode(each, cv2.IMREAD_COLOR).shape for each in previews] == [(64, 128, 3), (50, 2048, 3)]
 
 
 def test_our_route_gives_the_record_and_the_drawing_of_detect(port, model):
@@ -103,10 +153,20 @@ def test_health_has_the_models_facts(port):
     assert (facts["status"], facts["limits"]["pixels"]) == ("ok", 1_000_000)
 
 
+def test_health_answers_a_monitors_head(port):
+    assert pytest.importorskip("requests").head(f"http://127.0.0.1:{port}/health").status_code == 200
+
+
+def test_no_upload_goes_to_disk(model):
+    with served(Detector(*model)) as port, mock.patch.object(tempfile, "TemporaryFile") as to_disk:
+        assert post_form(port, OURS, {"image": PNG + bytes(2 << 20)})[0] == 200
+    to_disk.assert_not_called()
+
+
 @pytest.mark.parametrize(
     ("route", "body", "status", "reason"),
     [
-        (OURS, b"", 400, "not JPEG, PNG"),
+        (OURS, b"", 400, "no picture was sent"),
         (OURS, b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 1 +X 1\n\x80\x80\x80\x80", 400, "not JPEG, PNG"),
         (DEEPSTACK, PNG[:60], 400, "cut short"),
         (OURS, PNG[:16] + struct.pack(">II", 1001, 1000) + PNG[24:], 413, "1001x1000, over the limit"),
@@ -170,12 +230,73 @@ def test_a_full_queue_refuses_at_once_and_skips_those_who_have_gone(model):
     assert detector.seen == [None] * 5
 
 
-def test_stalled_uploads_hold_only_their_bytes(model):
+def form_start(**fields):
+    """A form, as far as the first byte of its picture."""
+    part = '--edge\r\nContent-Disposition: form-data; name="{}"{}\r\n\r\n'
+    texts = "".join(f"{part.format(name, '')}{value}\r\n" for name, value in fields.items())
+    return (texts + part.format("image", '; filename="a"')).encode()
+
+
+def stall(port, body, **headers):
+    """A connection whose form lacks only its end. The server has read the rest when this returns."""
+    kind = "multipart/form-data; boundary=edge"
+    connection = begin(port, OURS, body, Content_Length=len(body + FORM_END), Content_Type=kind, **headers)
+    for _ in range(2):
+        ask(port, "/health")
+    return connection
+
+
+def complete(connection):
+    connection.send(FORM_END)
+    return finish(connection)[0]
+
+
+def test_a_stalled_upload_gives_way_when_its_bytes_are_needed(model):
     with served(Detector(*model), queue=1, all_bodies_bytes=10_000) as port:
-        with closing(begin(port, OURS, bytes(9000), Content_Length=9001)):
-            until(lambda: ask(port, OURS, PNG + bytes(1000))[0] == 503)
-            assert ask(port, OURS, PNG)[0] == 200
-        until(lambda: ask(port, OURS, PNG + bytes(1000))[0] == 200)
+        first, second = (stall(port, form_start() + PNG.ljust(4000)) for _ in range(2))
+        assert ask(port, OURS, PNG.ljust(3000))[0] == 200
+        assert (finish(first)[0], complete(second)) == (503, 200)
+
+
+def test_uploads_that_show_no_key_never_displace_one_that_does(model):
+    with served(Detector(*model), "k", all_bodies_bytes=10_000) as port:
+        in_header = stall(port, form_start() + PNG.ljust(3000), X_API_Key="k")
+        in_form = stall(port, form_start(api_key="k") + PNG.ljust(3000))
+        keyless = [stall(port, form_start() + PNG.ljust(3000)) for _ in range(3)]
+        key_last = {"image": PNG.ljust(3000), "api_key": (None, "k")}
+        assert post_form(port, DEEPSTACK, key_last)[0] == 200
+        assert [finish(each)[0] for each in keyless] == [503] * 3
+        assert complete(in_header) == complete(in_form) == 200
+
+
+def test_a_wrong_key_is_refused_before_the_picture_comes(model):
+    with served(Detector(*model), "k") as port:
+        assert ask(port, OURS, b"", Content_Length=1000)[0] == 401
+        assert finish(stall(port, b"", X_API_Key="wrong"))[0] == 401
+        assert finish(stall(port, form_start(api_key="wrong")))[0] == 401
+
+
+def test_a_picture_is_judged_by_its_decoded_bytes(model):
+    shallow, deep = (
+        cv2.imencode(".png", np.zeros((800, 800, 3), kind))[1].tobytes() for kind in ("u1", "u2")
+    )
+    with served(Detector(*model), decoded_bytes=5 << 20) as port:
+        assert [ask(port, f"{OURS}?format={kind}", shallow)[0] for kind in ("jpg", "png")] == [200, 413]
+        status, said = ask(port, OURS, deep)
+    assert (status, said["error"].endswith("-picture_memory 8")) == (413, True)  # twice 6 bytes a pixel
+
+
+def test_pictures_wait_for_memory_in_the_order_that_they_came(model):
+    large = cv2.imencode(".png", np.zeros((800, 800, 3), np.uint8))[1].tobytes()
+    with served(detector := Held(*model), decoded_bytes=5 << 20) as port, ExitStack() as stack:
+        stack.callback(detector.go.set)
+        clients = []
+        for number, picture in enumerate((large, large, PNG), 1):
+            clients.append(begin(port, f"{OURS}?thresh=0.{number}", picture))
+            until(lambda: queued(port) == len(clients) and detector.seen)
+        assert detector.seen == [0.1]
+        detector.go.set()
+        assert [finish(each)[0] for each in clients] == [200] * 3
 
 
 def test_a_stalled_upload_times_out(model):
@@ -206,12 +327,13 @@ def test_the_command_takes_detects_flags_and_finishes_its_requests_at_sigterm(mo
     picture = np.zeros((320, 320, 3), np.uint8)
     picture[16, 16] = RED  # which only a tile can see
     body = cv2.imencode(".png", picture)[1].tobytes()
-    with process("serve", *model, "-port", "0", "-tile", "-threads", "1") as child:
+    with process("serve", *model, "-port", "0", "-tile", "-picture_memory", "1") as child:
         port = port_in(
             next(line for line in child.stderr if line.startswith("listening on http://127.0.0.1:"))
         )
         in_hand = begin(port, OURS, body[:9], Content_Length=len(body), X_API_Key="secret")
         assert ask(port, OURS, PNG)[0] == 401
+        assert ask(port, "/health?api_key=secret")[1]["limits"]["decoded_bytes"] == 1 << 20
         child.send_signal(signal.SIGTERM)
         until(lambda: refuses(port))
         in_hand.send(body[9:])
@@ -220,29 +342,20 @@ def test_the_command_takes_detects_flags_and_finishes_its_requests_at_sigterm(mo
         assert child.stderr.read() == "stopping, once the requests in hand are answered\n"
 
 
-@pytest.mark.parametrize(
-    ("address", "key", "warns"),
-    [("127.0.0.1", None, False), ("0.0.0.0", None, True), ("0.0.0.0", "k", False)],
-)
-def test_an_open_address_without_a_key_gets_a_warning(monkeypatch, caplog, address, key, warns):
-    from darknet_py.server import hosting
-
-    class Disguised(socket.socket):
-        """So that the test opens no port to other machines."""
-
-        def getsockname(self):
-            return address, super().getsockname()[1]
-
-    listener = Disguised(fileno=socket.create_server(("127.0.0.1", 0)).detach())
-    monkeypatch.setattr(hosting, "_listen", lambda host, port: listener)
-    with hosting.serving(hosting.App(key), address, 0, PATIENCE):
-        assert ("open to anyone" in caplog.text) == warns
-
-
 def test_a_port_that_is_taken_is_an_error(model, port):
     run = darknet("serve", *model, "-port", port)
     assert run.status == 1
     assert f"error: cannot listen on 127.0.0.1, port {port}" in run.err
+    assert "choose another port" in run.err
+
+
+def test_on_a_mac_a_taken_port_5000_is_put_down_to_airplay(model, monkeypatch):
+    from darknet_py.server import hosting
+
+    monkeypatch.setattr(hosting, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(socket, "create_server", mock.Mock(side_effect=OSError(errno.EADDRINUSE, "in use")))
+    assert "AirPlay" in darknet("serve", *model).err
+    assert "AirPlay" not in darknet("serve", *model, "-port", 5001).err
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):

@@ -16,15 +16,15 @@ PATIENCE = 60  # seconds, after which a test has hung
 
 
 @contextmanager
-def served(detector, api_key=None, grace=PATIENCE, **limits):
+def served(detector, api_key=None, grace=PATIENCE, allowed_hosts=(), **limits):
     """Yields the port."""
+    from darknet_py.server.access import Access
     from darknet_py.server.api import detection_app
     from darknet_py.server.hosting import serving
-    from darknet_py.server.intake import Limits
+    from darknet_py.server.limits import Limits
 
-    with serving(
-        detection_app(detector, Style(), api_key, Limits(**limits)), "127.0.0.1", 0, grace
-    ) as server:
+    app = detection_app(detector, Style(), Access(api_key, allowed_hosts), Limits(**limits))
+    with serving(app, "127.0.0.1", 0, grace) as server:
         yield port_in(server.url)
 
 

@@ -127,6 +127,26 @@ def test_a_second_width_in_a_tiff_does_not_hide_the_first():
     assert declared_size(data) == as_picture(data).shape[1::-1] == (48, 32)
 
 
+@pytest.mark.parametrize(
+    ("data", "size"),
+    [
+        (b"P5 #\r3 2 255\n1 1 ab", (3, 2)),  # a comment ends at either kind of line end
+        (b"P5" + b" " * 4091 + b"1 1000 255\n", None),  # the height is only partly in view
+        (b"#?RGBE\n\nWEBPVP8 " + bytes(16), None),  # OpenCV takes this for another format
+    ],
+    ids=["comment", "cut", "other format"],
+)
+def test_a_header_is_not_read_as_smaller_than_opencv_reads_it(data, size):
+    assert declared_size(data) == size
+
+
+def test_transparency_is_blended_in_every_row_of_a_large_picture():
+    ink = np.random.default_rng(0).integers(0, 256, (500, 301, 4), np.uint8)
+    opacity = ink[:, :, 3:] / 255
+    expected = ink[:, :, :3] * opacity + 255 * (1 - opacity)
+    np.testing.assert_allclose(as_picture(cv2.imencode(".png", ink)[1].tobytes()), expected, atol=0.51)
+
+
 def test_the_search_for_a_jpegs_size_is_bounded():
     data = encoded(Image.fromarray(RGB), "JPEG")
     assert [declared_size(data[:2] * copies + data) for copies in (100, 100_000)] == [(48, 32), None]

@@ -1,0 +1,88 @@
+"""Closing the connections that do nothing, before they use up the process's files or its memory."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Collection
+from operator import attrgetter
+from time import monotonic
+
+import h11
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+IDLE_SECONDS = 10.0
+MOST_CONNECTIONS = 512
+MOST_UNSENT_BYTES = 256 << 20
+
+
+class Connection(H11Protocol):
+    """uvicorn times a connection only from an answer to the next byte, and accepts any number of them.
+
+    h11 limits the size of headers, and sends an HTTP/1.0 client no chunks. httptools does neither.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.is_open = True
+        self.last_heard = self._last_used = monotonic()
+        self.unsent = 0  # bytes, when they were last counted
+        if len(connections := still_open(self.connections)) > most_connections():
+            waiting = (each for each in connections if each.awaits_client)  # such as this one
+            min(waiting, key=attrgetter("last_heard")).hang_up()
+
+    def data_received(self, data: bytes) -> None:
+        self.last_heard = monotonic()
+        super().data_received(data)
+
+    def on_response_complete(self) -> None:
+        self.last_heard = self._last_used = monotonic()
+        super().on_response_complete()
+
+    @property
+    def awaits_client(self) -> bool:
+        """To send the rest of a request, or to take an answer."""
+        is_receiving = self.conn.their_state in (h11.IDLE, h11.SEND_BODY)
+        return is_receiving or self.transport.get_write_buffer_size() > 0
+
+    @property
+    def is_refused(self) -> bool:
+        """It has had its answer, while its body is still to come."""
+        return self.conn.their_state is h11.SEND_BODY and self.conn.our_state is not h11.SEND_RESPONSE
+
+    def close_if_idle(self, now: float) -> None:
+        """A trickle of headers, or of a body that has been refused, does not count as use."""
+        if (unsent := self.transport.get_write_buffer_size()) != self.unsent:
+            self.unsent = unsent
+            self.last_heard = self._last_used = now
+        if self.cycle and not self.cycle.response_complete and not self.is_refused:
+            self._last_used = now
+        elif now - self._last_used > IDLE_SECONDS:
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        self.is_open = False  # uvicorn counts it until the loop's next turn
+        self.transport.abort()
+
+
+def most_connections() -> int:
+    """A third of the files that the process may open, since `detector demo` has two ports."""
+    if sys.platform == "win32" or (files := os.sysconf("SC_OPEN_MAX")) < 0:
+        return MOST_CONNECTIONS
+    return min(files // 3, MOST_CONNECTIONS)
+
+
+def sweep(connections: Collection[object]) -> None:
+    """Close those that are idle, and the stalled readers whose answers take too much memory."""
+    now = monotonic()
+    for connection in still_open(connections):
+        connection.close_if_idle(now)
+    readers = sorted((each for each in still_open(connections) if each.unsent), key=attrgetter("last_heard"))
+    unsent = sum(reader.unsent for reader in readers)
+    for reader in readers[:-1]:
+        if unsent > MOST_UNSENT_BYTES:
+            unsent -= reader.unsent
+            reader.hang_up()
+
+
+def still_open(connections: Collection[object]) -> list[Connection]:
+    return [each for each in connections if isinstance(each, Connection) and each.is_open]
