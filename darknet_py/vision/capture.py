@@ -21,6 +21,7 @@ os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # AV_LOG_QUIET
 
 USUAL_FPS = 25.0
 
+_OPENCV_ERRORS_ONLY = 2  # LOG_LEVEL_ERROR
 _TIMEOUT_SECONDS = 15.0
 # OpenCV reports a bad frame just as it does the end, so only failures in a row tell them apart.
 # At the end each takes some 40 microseconds.
@@ -135,15 +136,21 @@ def _open(source: str | int) -> tuple[cv2.VideoCapture, str]:
 def _open_address(address: str) -> cv2.VideoCapture:
     timeout = round(1000 * _TIMEOUT_SECONDS)
     limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, timeout, cv2.CAP_PROP_READ_TIMEOUT_MSEC, timeout]
+    _silence_opencv_warnings()
     return cv2.VideoCapture(address, cv2.CAP_FFMPEG, limits)
 
 
 def _open_pipeline(pipeline: str) -> cv2.VideoCapture:
     if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         raise DarknetError("this OpenCV, like PyPI's, has no GStreamer; a pipeline needs one built with it")
-    # OpenCV's warnings quote the pipeline's properties. Later versions keep this function in utils.logging.
-    getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+    _silence_opencv_warnings()
     return cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER)
+
+
+def _silence_opencv_warnings() -> None:
+    """They quote a pipeline's properties, and repeat at every try at a source that is away."""
+    logging = getattr(cv2.utils, "logging", cv2)  # early releases of OpenCV 4 have the function at the top
+    logging.setLogLevel(_OPENCV_ERRORS_ONLY)
 
 
 def for_ffmpeg(path: PathLike) -> str:
