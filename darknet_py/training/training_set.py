@@ -37,7 +37,7 @@ def listed_pictures(data: DataFile, key: str) -> list[str]:
     if 2 * len(missing) > len(pictures):
         raise DarknetError(
             f"{data.file(key)}: cannot find {len(missing)} of its {len(pictures)} pictures, such as "
-            f"{missing[0]}\nIf they have moved, correct the list, or run `darknet init` again with -overwrite."
+            f"{missing[0]}\nIf they have moved, correct the list, or run `darknet init` with -overwrite."
         )
     return pictures
 
