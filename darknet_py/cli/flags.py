@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import click
 
+from ..addresses import is_stream
 from ..errors import near_miss
 from .c_flags import HARMLESS, ignored_by
 from .console import log
@@ -18,6 +19,7 @@ from .console import log
 HELP_FLAGS = ["-h", "--help"]
 
 _FLAG = re.compile(r"--?[^\W\d]")  # so neither a lone dash nor a negative number
+_MAY_TAKE_AN_ADDRESS = ("url", "cluster", "seed", "api_key")  # the last two take any text
 
 
 class SortedLine(NamedTuple):
@@ -51,6 +53,9 @@ def sort_line(name: str, command: click.Command, args: Sequence[str]) -> SortedL
             values = [attached] if equals else list(args[at : at + wanted])
             if len(values) != wanted or (not equals and any(_is_among(v, declared) for v in values)):
                 line.faults.append(f"{typed} {'needs a value' if wanted else 'takes no value'}")
+            elif key not in _MAY_TAKE_AN_ADDRESS and any(map(is_stream, values)):
+                # The flag's own error would quote pieces of the value, and so of a password.
+                line.faults.append(f"{typed} does not take an address")
             line.flags.extend([spelling, *values])
         elif key in ignored:
             wanted, note = ignored[key]

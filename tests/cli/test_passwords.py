@@ -53,12 +53,11 @@ def test_in_any_place_on_any_command_line(offline, name):
     takes_data = any((each.metavar or "").startswith("DATA ") for each in command.params)
     files = ["spots.data", *MODEL] if takes_data else [*MODEL]
     flags = [each.opts[0] for each in command.params if isinstance(each, click.Option) and not each.is_flag]
-    for source in SOURCES:
-        lines = [[*files[:at], source, *files[at + 1 :]] for at in range(len(files) + 1)]
-        # Without its files a command ends early, but only after its flags have been read.
-        lines += [["gone", f"{flag}={source}"] for flag in flags]
-        for line in lines:
-            assert_kept_secret(darknet(*name.split(), *line), *line)
+    flags = [flag for flag in flags if flag != "-api_key"]  # with which `serve` would start
+    lines = [[*files[:at], source, *files[at + 1 :]] for source in SOURCES for at in range(len(files) + 1)]
+    lines += [[*files, flag, f"http://127.0.0.1/live?p=a,{SECRET} {SECRET}"] for flag in flags]
+    for line in lines:
+        assert_kept_secret(darknet(*name.split(), *line), *line)
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -68,8 +67,7 @@ def test_in_any_place_on_any_command_line(offline, name):
         "{}",
         "detector {}",
         "detect spots.cfg {}",
-        "detect spots.cfg spots.weights a.png -outdir {}",
-        "detect spots.cfg spots.weights a.png -gemm {}",
+        "detect spots.cfg spots.weights a.png -outdir={}",
         "detector demo spots.cfg spots.weights a.png {}",
         "pull yolov3 -url {}",
     ],
