@@ -19,7 +19,7 @@ from .console import log
 HELP_FLAGS = ["-h", "--help"]
 
 _FLAG = re.compile(r"--?[^\W\d]")  # so neither a lone dash nor a negative number
-_MAY_TAKE_AN_ADDRESS = ("url", "cluster", "seed", "api_key")  # the last two take any text
+_MAY_TAKE_AN_ADDRESS = ("url", "cluster", "allow_host", "seed", "api_key")  # the last two take any text
 
 
 class SortedLine(NamedTuple):

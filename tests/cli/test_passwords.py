@@ -53,7 +53,7 @@ def test_in_any_place_on_any_command_line(offline, name):
     takes_data = any((each.metavar or "").startswith("DATA ") for each in command.params)
     files = ["spots.data", *MODEL] if takes_data else [*MODEL]
     flags = [each.opts[0] for each in command.params if isinstance(each, click.Option) and not each.is_flag]
-    flags = [flag for flag in flags if flag != "-api_key"]  # with which `serve` would start
+    flags = [flag for flag in flags if flag not in ("-api_key", "-allow_host")]  # `serve` would start
     lines = [[*files[:at], source, *files[at + 1 :]] for source in SOURCES for at in range(len(files) + 1)]
     lines += [[*files, flag, f"http://127.0.0.1/live?p=a,{SECRET} {SECRET}"] for flag in flags]
     for line in lines:
