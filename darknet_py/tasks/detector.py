@@ -1,24 +1,24 @@
 """From a picture to its detections: fit, forward pass, boxes and non-maximum suppression."""
 
-import dataclasses
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import Size, checked_call, checked_fraction, checked_size, checked_switch
 from ..formats.files import PathLike
 from ..importers.names import Names, class_names, reported_classes
 from ..importers.purpose import purpose_of
-from ..layers.heads import Candidates
+from ..layers.heads import Candidates, Head
 from ..network import Network, as_network, find_candidates, model_of
 from ..timing import span
-from ..vision.boxes import from_corners, undo_letterbox
+from ..vision.boxes import Boxes, corners, from_corners, undo_letterbox
 from ..vision.nms import refuse_a_flood, refuse_too_many, suppress, survivors
-from ..vision.pictures import Source
-from ..vision.tiles import Sightings, joined, tiles_over
+from ..vision.pictures import Picture, Source
+from ..vision.tiles import Sightings, View, least_support, merge_views, tiles_over
 from .detections import Detections
 from .pipeline import OnError, PictureTask, Prepared, prepared, stacked_inputs
 from .tracking import Tracker
@@ -104,77 +104,110 @@ class Detector(PictureTask[Detections]):
 
     def _infer(self, batch: Sequence[Prepared], thresh: float | None = None) -> list[Detections]:
         thresh = self.thresh if thresh is None else thresh
-        wholes = self._look(batch, thresh)
-        return [self._with_tiles(*pair, thresh) for pair in zip(batch, wholes, strict=True)]
+        if not self.tile:
+            return [self._detections(*each) for each in self._look(batch, thresh)]
+        results = []
+        for item in batch:
+            if tiles := tiles_over(_size_of(item.picture), self.tile):
+                results.append(self._tiled_detections(item, tiles, thresh))
+            else:
+                results.append(self._detections(*self._look([item], thresh)[0]))
+        return results
 
-    def _with_tiles(self, item: Prepared, whole: Detections, thresh: float) -> Detections:
-        """Tiles go through the network one by one, and only their boxes are kept."""
-        if not (self.tile and (tiles := tiles_over(whole.size, self.tile))):
-            return whole
-        views = [Sightings((0, 0, *whole.size), whole.xyxy, whole.confidence, whole.class_id)]
-        seconds, count = whole.seconds, len(whole)
-        for tile in tiles:
-            left, top, right, bottom = tile
-            (found,) = self._look([self._prepare(item.picture[top:bottom, left:right])], thresh)
-            shift = np.array([left, top] * 2, np.float32)
-            views.append(Sightings(tile, found.xyxy + shift, found.confidence, found.class_id))
-            seconds += found.seconds
-            refuse_too_many(count := count + len(found))
-        xyxy, confidence, class_id = joined(views, self.agnostic_nms)
-        boxes = from_corners(xyxy)
-        found = dataclasses.replace(
-            whole,
-            xywhn=(boxes / (whole.size * 2)).astype(np.float32),
-            confidence=confidence,
-            class_id=class_id,
-            seconds=seconds,
-        )
-        if self.nms:
-            found = found[
-                survivors(boxes, confidence, self.nms, None, None if self.agnostic_nms else class_id)
-            ]
-        return found[found.confidence > thresh]
-
-    def _look(self, batch: Sequence[Prepared], thresh: float) -> list[Detections]:
-        """One forward pass."""
+    def _look(self, batch: Sequence[Prepared], thresh: float) -> list[tuple[Prepared, Candidates, float]]:
+        """One forward pass, with each picture's share of its seconds."""
         started = perf_counter()
         found = find_candidates(self.network, stacked_inputs(batch), thresh, self.hier)
         seconds = (perf_counter() - started) / len(batch)
-        return [self._detections(*pair, seconds) for pair in zip(batch, found, strict=True)]
+        return [(item, candidates, seconds) for item, candidates in zip(batch, found, strict=True)]
 
     def _detections(self, item: Prepared, candidates: Candidates, seconds: float) -> Detections:
-        head, (boxes, _, scores) = model_of(self.network).heads[-1], candidates
+        size = _size_of(item.picture)
+        boxes, scores = self._boxes_and_scores(candidates, size)
+        if self.nms:
+            with span("do_nms_sort"):
+                measured = boxes * np.array(size * 2, np.float32) if self._nms_in_pixels else boxes
+                if self.agnostic_nms:
+                    order = survivors(measured, scores.max(axis=1), self.nms, self._head.nms_exponent)
+                else:
+                    order = suppress(measured, scores, self.nms, self._head.nms_exponent)
+                boxes, scores = boxes[order], scores[order]
+        rows, classes = np.logical_and(scores, self._reported).nonzero()
+        return self._result(item, boxes[rows], scores[rows, classes], classes, seconds)
+
+    def _tiled_detections(self, item: Prepared, tiles: Sequence[View], thresh: float) -> Detections:
+        """Views go through the network one by one, and only their boxes are kept."""
+        size = _size_of(item.picture)
+        whole, views, seconds, count = (0, 0, *size), [], 0.0, 0
+        for view in (whole, *tiles):
+            left, top, right, bottom = view
+            part = item if view == whole else self._prepare(item.picture[top:bottom, left:right])
+            ((_, candidates, elapsed),) = self._look([part], least_support(thresh))
+            views.append(self._sightings(view, candidates))
+            seconds += elapsed
+            refuse_too_many(count := count + len(views[-1].xyxy))
+        xyxy, confidence, class_id = merge_views(views, thresh, self.nms, self.agnostic_nms)
+        xywhn = (from_corners(xyxy) / (size * 2)).astype(np.float32)
+        return self._result(item, xywhn, confidence, class_id, seconds)
+
+    def _sightings(self, view: View, candidates: Candidates) -> Sightings:
+        """It avoids `suppress`, in which the threshold can decide which of two equal scores wins."""
+        left, top, right, bottom = view
+        size = right - left, bottom - top
+        boxes, scores = self._boxes_and_scores(candidates, size)
+        rows, classes = np.logical_and(scores, self._reported).nonzero()
+        if self.nms:
+            with span("do_nms_sort"):
+                rivals = None if self.agnostic_nms else classes
+                kept = survivors(
+                    boxes[rows], scores[rows, classes], self.nms, self._head.nms_exponent, rivals
+                )
+                rows, classes = rows[kept], classes[kept]
+        xyxy = corners(boxes[rows] * np.array(size * 2, np.float32)) + np.array([left, top] * 2, np.float32)
+        return Sightings(view, xyxy, scores[rows, classes], classes)
+
+    def _boxes_and_scores(self, candidates: Candidates, size: Size) -> tuple[Boxes, NDArray[np.float32]]:
+        """Ready for suppression, with the boxes as fractions of a picture of this size."""
+        boxes, _, scores = candidates
         _, input_height, input_width = self.network.input_shape
-        size = item.picture.shape[1], item.picture.shape[0]
         with span("get_network_boxes"):
             if not np.abs(boxes).max(initial=0) < _LARGEST_BOX:
                 finite = np.abs(boxes).max(axis=1) < _LARGEST_BOX
                 boxes, scores = boxes[finite], scores[finite]
-            if self.letter_box and head.undoes_letterbox:
+            if self.letter_box and self._head.undoes_letterbox:
                 boxes = undo_letterbox(boxes, size, (input_width, input_height))
         refuse_a_flood(scores)
         if self.agnostic_nms:
             scores = scores * self._reported
             scores *= np.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)
-        if self.nms:
-            with span("do_nms_sort"):
-                measured = boxes * np.array(size * 2, np.float32) if self._nms_in_pixels else boxes
-                if self.agnostic_nms:
-                    order = survivors(measured, scores.max(axis=1), self.nms, head.nms_exponent)
-                else:
-                    order = suppress(measured, scores, self.nms, head.nms_exponent)
-                boxes, scores = boxes[order], scores[order]
-        rows, classes = np.logical_and(scores, self._reported).nonzero()
+        return boxes, scores
+
+    @property
+    def _head(self) -> Head:
+        return model_of(self.network).heads[-1]
+
+    def _result(
+        self,
+        item: Prepared,
+        xywhn: Boxes,
+        confidence: NDArray[np.float32],
+        class_id: NDArray[np.intp],
+        seconds: float,
+    ) -> Detections:
         return Detections(
-            xywhn=boxes[rows],
-            confidence=scores[rows, classes],
-            class_id=classes,
+            xywhn=xywhn,
+            confidence=confidence,
+            class_id=class_id,
             class_names=self.class_names,
-            size=size,
+            size=_size_of(item.picture),
             path=item.path,
             image=item.colour_picture,
             seconds=seconds,
         )
+
+
+def _size_of(picture: Picture) -> Size:
+    return picture.shape[1], picture.shape[0]
 
 
 class BenchmarkDetector(Detector):

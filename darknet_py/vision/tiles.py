@@ -2,10 +2,15 @@
 
 A view is a rectangle of the picture that the network has looked at: a tile, or the whole. Here both views
 and boxes are left, top, right and bottom, in the picture's pixels.
+
+Raising the threshold removes only the objects that are below it. That holds because objects are formed from
+the surest sighting down, each from sightings above its own `least_support`, and none is surer than its
+surest sighting. So nothing that a higher threshold hides has a say in an object that passes it.
 """
 
+import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +18,14 @@ from numpy.typing import NDArray
 
 from ..errors import DarknetError, Size
 from .boxes import Boxes, from_corners, iou
+from .nms import survivors
 
 _OVERLAP = 0.25  # the least share of a tile's side that its neighbour sees too
 _MOST_TILES = 10_000
 _NEAR_A_SEAM = 0.02  # of a tile's side: a detector ends a cut box only about where the tile ends
-_SAME_OBJECT = 0.4  # IoU, within what both views show
-_FRAGMENT = 0.5  # what is left of the confidence of a box whose far side no view has found
+_SAME_OBJECT = 0.5  # IoU, within what both views show
+_SUPPORT = 1 / 8  # of an object's surest sighting: a weaker one says nothing of its box
+_NOISE = 0.01  # a confidence below which a model gives boxes by the thousand
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 View = tuple[int, int, int, int]
@@ -51,40 +58,54 @@ def _spans(length: int, side: int) -> list[tuple[int, int]]:
     return [(start, min(start + side, length)) for start in starts.tolist()]
 
 
-def joined(views: Sequence[Sightings], agnostic: bool) -> tuple[Boxes, NDArray[np.float32], NDArray[np.intp]]:
-    """The box, confidence and class of each object, best first. The first view is the whole picture.
+def least_support(confidence: float) -> float:
+    """What a sighting must exceed to join one of this confidence. It never falls as the confidence rises."""
+    confidence = float(np.float32(confidence))  # a threshold is compared in float32
+    return float(np.float32(max(confidence * _SUPPORT, min(confidence, _NOISE))))
 
-    Each side of a box is the mean of the views that saw that side, favouring the sure and the close ones.
+
+def merge_views(
+    views: Sequence[Sightings], thresh: float, nms: float, agnostic: bool
+) -> tuple[Boxes, NDArray[np.float32], NDArray[np.intp]]:
+    """The box, confidence and class of each object above `thresh`, best first.
+
+    The first view is the whole picture. Each holds its sightings above `least_support(thresh)`.
+
+    Each side of a box is the mean of the views that saw that side, favouring the sure and the close ones. The
+    confidence is halfway from the surest sighting to the surest of the side that was seen worst.
     """
     bounds, *columns = zip(*views, strict=True)
     xyxy, confidence, class_id = map(np.concatenate, columns)
     view_of = np.arange(len(views)).repeat([len(each.xyxy) for each in views])
-    objects = _objects(view_of, sorted(_matches(views, agnostic), reverse=True))
-    ranked = np.argsort(-confidence, kind="stable")
-    _, firsts = np.unique(objects[ranked], return_index=True)
-    best = ranked[np.sort(firsts)]  # each object's surest row
+    rows, object_of = _group(confidence, view_of, _matches(views, agnostic), thresh)
+    xyxy, confidence, class_id, view_of = xyxy[rows], confidence[rows], class_id[rows], view_of[rows]
+    _, firsts = np.unique(object_of, return_index=True)  # each object's surest row
 
-    view = np.array(bounds, np.float32)[view_of]
-    sides = np.tile(view[:, 2:] - view[:, :2], 2)
-    is_cut = ((view - xyxy) * _OUTWARDS < _NEAR_A_SEAM * sides) & (view != bounds[0])
-    weights = ~is_cut * confidence[:, None].astype(np.float64) / sides
-    total, weighted, farthest = np.zeros_like(weights), np.zeros_like(weights), xyxy * _OUTWARDS
-    np.add.at(total, objects, weights)
-    np.add.at(weighted, objects, weights * xyxy)
-    np.maximum.at(farthest, objects, xyxy * _OUTWARDS)
-    boxes = np.divide(weighted, total, out=farthest * _OUTWARDS, where=total > 0)[objects[best]]
-    confidence = confidence[best] * np.where(total[objects[best]].all(axis=1), 1, _FRAGMENT)
-    order = np.argsort(-confidence, kind="stable")
-    return boxes[order], confidence[order].astype(np.float32), class_id[best][order]
+    rectangles = np.array(bounds, np.float32)
+    support = _sides_seen(xyxy, rectangles, view_of, object_of) * confidence[:, None]
+    boxes = _mean_boxes(xyxy, support / _lengths(rectangles)[view_of], firsts)
+    scores = (confidence[firsts] + np.maximum.reduceat(support, firsts).min(axis=1)) / 2
+    classes = class_id[np.lexsort((-support.sum(axis=1), object_of))[firsts]]
+
+    kept = np.arange(len(boxes))
+    if nms:
+        # What overlaps an object that is larger than a tile may be made of its parts, so cannot replace it.
+        is_large = (_lengths(xyxy.clip(0, _lengths(rectangles[0]))) > _lengths(rectangles[-1])).any(axis=1)
+        kept = survivors(from_corners(boxes), scores, nms, None, None if agnostic else classes)
+        kept = np.union1d(kept, object_of[is_large & (view_of == 0)])
+    kept = kept[scores[kept] > thresh]
+    kept = kept[np.argsort(-scores[kept], kind="stable")]
+    return boxes[kept], scores[kept], classes[kept]
 
 
-def _matches(views: Sequence[Sightings], agnostic: bool) -> Iterator[tuple[float, int, int]]:
-    """An IoU and two rows, counted through all the views, for each pair that may be one object.
+def _matches(views: Sequence[Sightings], agnostic: bool) -> list[list[tuple[float, int]]]:
+    """For each row, counted through all the views, the IoU and the row of each that may be the same object.
 
     Both boxes are first cut to what both views show, so that a piece matches the whole and the next piece.
     """
-    starts = np.cumsum([0, *(len(each.xyxy) for each in views)])
+    starts = np.cumsum([0, *(len(each.xyxy) for each in views)]).tolist()
     bounds = np.array([each.view for each in views], np.float32)
+    matches: list[list[tuple[float, int]]] = [[] for _ in range(starts[-1])]
     for at, ours in enumerate(views):
         low, high = np.maximum(bounds[:at, :2], bounds[at, :2]), np.minimum(bounds[:at, 2:], bounds[at, 2:])
         for other in np.flatnonzero((low < high).all(axis=1)).tolist() if len(ours.xyxy) else ():
@@ -92,16 +113,64 @@ def _matches(views: Sequence[Sightings], agnostic: bool) -> Iterator[tuple[float
             overlap = iou(from_corners(ours.xyxy.clip(*limits)), from_corners(theirs.xyxy.clip(*limits)))
             alike = agnostic | (ours.class_id[:, None] == theirs.class_id)
             for row, column in np.argwhere(alike & (overlap > _SAME_OBJECT)).tolist():
-                yield overlap[row, column], starts[at] + row, starts[other] + column
+                matches[starts[at] + row].append((overlap.item(row, column), starts[other] + column))
+                matches[starts[other] + column].append((overlap.item(row, column), starts[at] + row))
+    return matches
 
 
-def _objects(view_of: NDArray[np.intp], matches: Sequence[tuple[float, int, int]]) -> NDArray[np.intp]:
-    """For each row, one row that stands for its object. Two boxes that a view tells apart stay apart."""
-    objects = np.arange(len(view_of))
-    members = [{view: row} for row, view in enumerate(view_of.tolist())]
-    for _, *rows in matches:
-        kept, absorbed = objects[rows]
-        if members[kept].keys().isdisjoint(members[absorbed]):
-            members[kept] |= members[absorbed]
-            objects[list(members[absorbed].values())] = kept
-    return objects
+def _group(
+    confidence: NDArray[np.float32],
+    view_of: NDArray[np.intp],
+    matches: Sequence[Sequence[tuple[float, int]]],
+    thresh: float,
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows of the objects, and the object of each, by rising object and with its surest row first.
+
+    An object grows by its closest match, and takes only one row from a view, which tells its own boxes apart.
+    """
+    object_of: dict[int, int] = {}  # by row
+    count = 0
+    for surest in np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence > thresh)].tolist():
+        if surest in object_of:
+            continue
+        least, views, waiting = least_support(confidence[surest]), set(), [(0.0, surest)]
+        while waiting:
+            _, row = heapq.heappop(waiting)
+            if row in object_of or view_of[row] in views:
+                continue
+            object_of[row] = count
+            views.add(view_of[row])
+            for overlap, other in matches[row]:
+                if confidence[other] > least:
+                    heapq.heappush(waiting, (-overlap, other))
+        count += 1
+    return np.fromiter(object_of, np.intp), np.fromiter(object_of.values(), np.intp)
+
+
+def _sides_seen(
+    xyxy: Boxes, rectangles: Boxes, view_of: NDArray[np.intp], object_of: NDArray[np.intp]
+) -> NDArray[np.bool_]:
+    """Which sides of each box are its object's own, and not the end of what a tile shows.
+
+    A tile that holds only part of the whole picture's box has seen none. A detector often ends its box of a
+    part well short of the seam, at a head or a wheel.
+    """
+    view = rectangles[view_of]
+    is_seam = view != rectangles[0]
+    is_cut = is_seam & ((view - xyxy) * _OUTWARDS < _NEAR_A_SEAM * _lengths(view))
+    whole_boxes = np.full_like(xyxy, np.nan)  # by object
+    whole_boxes[object_of[view_of == 0]] = xyxy[view_of == 0]
+    is_part = (is_seam & ((whole_boxes[object_of] - view) * _OUTWARDS > 0)).any(axis=1, keepdims=True)
+    return ~(is_cut | is_part)
+
+
+def _mean_boxes(xyxy: Boxes, weights: NDArray[np.floating], firsts: NDArray[np.intp]) -> Boxes:
+    """Of each run of rows that begins at one of `firsts`. A side with no weight is the farthest out."""
+    total = np.add.reduceat(weights, firsts)
+    farthest = np.maximum.reduceat(xyxy * _OUTWARDS, firsts) * _OUTWARDS
+    return np.divide(np.add.reduceat(weights * xyxy, firsts), total, out=farthest, where=total > 0)
+
+
+def _lengths(xyxy: Boxes) -> Boxes:
+    """Width, height, width and height, to go with the four sides."""
+    return np.tile(xyxy[..., 2:] - xyxy[..., :2], 2)

@@ -11,7 +11,7 @@ from support import spots
 from support.command_line import darknet
 
 from darknet_py import DarknetError, Detector
-from darknet_py.vision.tiles import Sightings, joined, tiles_over
+from darknet_py.vision.tiles import Sightings, least_support, merge_views, tiles_over
 
 WHOLE, LEFT, MIDDLE, RIGHT = (0, 0, 250, 100), (0, 0, 100, 100), (75, 0, 175, 100), (150, 0, 250, 100)
 
@@ -22,8 +22,8 @@ def seen(view, *rows):
     return Sightings(view, table[:, :4], table[:, 4], table[:, 5].astype(np.intp))
 
 
-def objects(*views, agnostic=False):
-    return np.column_stack(joined(views, agnostic)).astype(float).round(3).tolist()
+def objects(*views, agnostic=False, nms=0):
+    return np.column_stack(merge_views(views, 0, nms, agnostic)).astype(float).round(3).tolist()
 
 
 @pytest.mark.parametrize("size", [(101, 60), (175, 61), (176, 30), (1000, 777)])
@@ -39,13 +39,13 @@ def test_tiles_cover_the_picture_and_overlap_by_a_quarter(size):
 def test_pieces_are_joined_across_two_seams():
     pieces = [seen(LEFT, [40, 20, 100, 60, 0.6, 0]), seen(MIDDLE, [75, 20, 175, 60, 0.5, 0])]
     assert objects(seen(WHOLE), *pieces, seen(RIGHT, [150, 20, 220, 60, 0.7, 0])) == [
-        [40, 20, 220, 60, 0.7, 0]
+        [40, 20, 220, 60, 0.65, 0]
     ]
 
 
 def test_a_piece_does_not_shorten_the_box_of_a_view_that_saw_it_all():
     views = seen(WHOLE), seen(LEFT, [85, 20, 99, 60, 0.9, 0]), seen(MIDDLE, [85, 20, 140, 60, 0.5, 0])
-    assert objects(*views) == [[85, 20, 140, 60, 0.9, 0]]
+    assert objects(*views) == [[85, 20, 140, 60, 0.7, 0]]
 
 
 def test_only_a_piece_that_is_left_over_loses_confidence():
@@ -70,6 +70,72 @@ def test_classes_are_joined_only_if_agnostic():
     views = seen(WHOLE, [20, 20, 40, 60, 0.5, 1]), seen(LEFT, [20, 20, 40, 60, 0.9, 2])
     assert len(objects(*views)) == 2
     assert objects(*views, agnostic=True) == [[20, 20, 40, 60, 0.9, 2]]
+
+
+def test_parts_neither_shrink_nor_replace_an_object_that_is_larger_than_a_tile():
+    large, head = [10, 10, 150, 90, 0.3, 0], [30, 20, 95, 80, 0.9, 1]
+    assert objects(seen(WHOLE, large), seen(LEFT, head), agnostic=True) == [[10, 10, 150, 90, 0.6, 0]]
+    # Too weak to join these pieces, and close enough to their sum to be suppressed by it.
+    weak = [10, 10, 240, 90, 0.1, 0]
+    pieces = seen(LEFT, [20, 20, 100, 80, 0.9, 0]), seen(MIDDLE, [75, 20, 170, 80, 0.9, 0])
+    assert weak in objects(seen(WHOLE, weak), *pieces, nms=0.45)
+
+
+def random_views(random):
+    """A crowd as a poor detector sees it: cut short, doubled, misnamed, and with many equal confidences."""
+    size = random.integers(120, 300, 2).tolist()
+    centres, sides = random.uniform(0, size, (25, 2)), np.exp(random.uniform(2, 5.3, (25, 2)))
+    truths = np.hstack([centres - sides / 2, centres + sides / 2]).clip(0, size * 2)
+    for view in [(0, 0, *size), *tiles_over(size, (100, 100))]:
+        boxes = random.choice(truths, 40).clip(view[:2] * 2, view[2:] * 2)
+        boxes += random.normal(0, 0.05, boxes.shape) * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+        rows = np.column_stack([boxes, (random.integers(1, 21, 40) / 20) ** 3, random.integers(0, 2, 40)])
+        yield seen(view, *rows[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)])
+
+
+def merged_at(views, thresh, agnostic):
+    """From only what a detector would pass on."""
+    least = least_support(thresh)
+    passed = [Sightings(view, *(each[columns[1] > least] for each in columns)) for view, *columns in views]
+    return np.column_stack(merge_views(passed, thresh, 0.45, agnostic))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_in_random_crowds_a_threshold_only_filters_and_large_objects_keep_their_boxes(seed):
+    random = np.random.default_rng(seed)
+    views, agnostic = list(random_views(random)), seed % 3 == 0
+    everything = merged_at(views, 0, agnostic)
+    for thresh in [0.001, 0.008, 0.125, 1, *random.uniform(size=3), *random.choice(everything[:, 4], 3)]:
+        thresh = float(np.float32(thresh))
+        expected = everything[everything[:, 4] > thresh]
+        np.testing.assert_array_equal(merged_at(views, thresh, agnostic), expected)
+    whole, xyxy, confidence, _ = views[0]
+    inside = xyxy.clip(0, whole[2:] * 2)
+    is_large = (inside[:, 2:] - inside[:, :2] > 100).any(axis=1)
+    for box, least in zip(xyxy[is_large], confidence[is_large], strict=True):
+        assert everything[np.abs(everything[:, :4] - box).max(axis=1) < 1e-3, 4].max(initial=0) >= least
+
+
+@pytest.mark.parametrize("settings", [{}, {"agnostic_nms": True}, {"letter_box": True, "nms": 0}])
+def test_in_a_photo_a_threshold_only_filters_and_large_objects_keep_their_boxes(shared, settings):
+    model = [shared / f"models/yolo-fastest-1.1.{end}" for end in ("cfg", "weights")]
+    photo = cv2.imread(str(shared / "images/horses.jpg"))
+    detector = Detector(*model, tile=(280, 280), size=(192, 192), **settings)
+    everything = detector(photo, 0.005)
+    for thresh in (0.02, 0.1, 0.25, 0.5):
+        assert detector(photo, thresh).to_dicts() == everything[everything.confidence > thresh].to_dicts()
+    whole = Detector(detector.network, **settings)(photo, 0.1)
+    large = whole.xyxy[np.diff(whole.xyxy[:, ::2].clip(0, photo.shape[1]))[:, 0] > 280]
+    assert len(large) and (np.abs(large[:, None] - everything.xyxy).max(axis=2).min(axis=1) < 0.01).all()
+
+
+def test_the_threshold_does_not_decide_between_equal_scores():
+    model = spots.write_model(".", side=32)  # so that boxes of neighbouring cells have an IoU of 0.6
+    picture = np.zeros((32, 64, 3), np.uint8)
+    picture[12, 4], picture[12, 12] = (255, 0, 75), (255, 75, 0)  # equally blue, with a faint second class
+    detector = Detector(*model, tile=True, classes=["blue"])
+    results = [detector(picture, thresh) for thresh in (0.01, 0.97)]
+    assert results[1] and results[0][results[0].confidence > 0.97].to_dicts() == results[1].to_dicts()
 
 
 @pytest.fixture
