@@ -43,7 +43,7 @@ tracking_options = declare.gathered(
 
 
 def print_totals(tracker: "Tracker", names: Sequence[str], to_stderr: bool) -> None:
-    for line, counts in tracker.tallies():
+    for line, counts in tracker.totals():
         classes = sorted({class_id for each in counts.values() for class_id in each})
         rows: list[Sequence[object]] = [
             ["line {},{},{},{}".format(*line), *counts],

@@ -1,28 +1,31 @@
-"""Following objects from frame to frame with `trackers`, and counting crossings with supervision."""
+"""Following objects from frame to frame with `trackers`."""
 
 import dataclasses
 import itertools
-import logging
-import math
-from collections.abc import Iterable, Sequence
+import statistics
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import import_extra
-from ..vision.boxes import corners, iou
+from ..errors import DarknetError, import_extra
+from ..vision.boxes import iou
 from ..vision.drawing import Line, Tally
 from ..vision.nms import survivors
+from .counting import LineCounter
 from .detections import Detections
-
-log = logging.getLogger(__name__)
+from .jumps import JumpFinder
 
 _PATIENCE = 60  # for an object that is out of sight, in 30ths of a second, or in frames that have no time
+_LONGEST_MEAN_GAP = 0.2  # seconds between frames, on the tracker's clock
+_RECENT_GAPS = 8  # in that mean: few enough that no one gap outlasts the patience
+_BLIND_GAP = 1  # seconds between frames, beyond which an object may cross a line while seen only once
+_MISSED_SHARE = 0.2  # of a line's count: with more crossings missed than this, the count is refused
+_MISSED_TO_STOP = 20  # before the end, so that a camera does not run all day for a count that is refused
 _REACH = 0.3  # of a box's size, added all round when matching, for objects that move fast
 _ONE_OBJECT = 0.8  # the IoU above which a truck and a car are one pickup
-_CORE = 0.2  # of a box, across a line. All of it must pass, so that jitter on the line counts for nothing.
-_FORGOTTEN_FRAMES = 1000  # after which a line forgets a lost object's side; longer than the tracker waits
 # Times the library's variances for x, y, width and height. Less loses ids behind poles, and more at turns.
 _DOUBT = np.array([100, 100, 10_000, 10_000])
 
@@ -41,37 +44,91 @@ class Tracker:
             state_estimator_class=_steady_estimator(),
             iou=trackers.BIoU(_REACH),
         )
-        self._counters = [_Counter(self._supervision, line) for line in lines]
+        self._counters = [LineCounter(line) for line in lines]
         self._ids: dict[Any, int] = {}  # by the library's tracklet
         self._new_ids = itertools.count(1)
-        self._scene: object = None
-        self._time = -math.inf
+        self._last: Detections | None = None  # the objects of the frame before, with their ids
+        self._last_new: set[int] = set()  # the ids that began there
+        self._jumps = JumpFinder()
+        self._gaps: deque[float] = deque(maxlen=_RECENT_GAPS)
+        self._clock = 0.0
+        self._missed_at: tuple[str | None, float] = None, 0  # the source, and the gap between its frames
 
     def __call__(self, found: Detections) -> Detections:
-        self._follow_scene(found)
+        if self._last is None or not _follows(found, self._last):
+            self._start_scene(found)
+        elif found.time is not None and self._last.time is not None:
+            self._advance_clock(found.time - self._last.time)
         objects = found[survivors(found.xywh, found.confidence, _ONE_OBJECT)]
+        known = set(self._ids.values())
         ids = self._identify(objects)
+        objects = dataclasses.replace(objects, track_id=ids, image=None)
+        new = set(ids.tolist()) - known
         for counter in self._counters:
-            counter.add(objects, ids, self._ids.values())
+            counter.add(objects, ids.tolist(), self._ids.values())
+        if self._counters and self._last is not None:
+            self._estimate_missed(self._last, objects, new)
+            self._refuse_wrong_counts(_MISSED_TO_STOP)
+        self._last, self._last_new = objects, new
         track_id = ids[iou(found.xywh, objects.xywh).argmax(axis=1)] if len(found) else ids
         return dataclasses.replace(found, track_id=track_id, _tallies=self.tallies())
 
     def tallies(self) -> list[Tally]:
+        """The running counts."""
         return [counter.tally() for counter in self._counters]
 
-    def _follow_scene(self, found: Detections) -> None:
-        scene = None if found.time is None else found.path, found.size
-        if scene != self._scene or (found.time is not None and found.time <= self._time):
-            self._tracker.reset()
-            for counter in self._counters:
-                counter.check(found)
-        self._scene, self._time = scene, found.time or 0
+    def totals(self) -> list[Tally]:
+        """The counts at the end. It raises if too many crossings seem to have been missed."""
+        self._refuse_wrong_counts(1)
+        return self.tallies()
+
+    def _start_scene(self, found: Detections) -> None:
+        self._tracker.reset()
+        self._gaps.clear()
+        self._last, self._jumps = None, JumpFinder()
+        for counter in self._counters:
+            counter.warn_if_outside(found.size)
+
+    def _advance_clock(self, gap: float) -> None:
+        """Slow video is played faster to the library, which would forget an object between two frames."""
+        self._gaps.append(gap)
+        self._clock += gap * min(_LONGEST_MEAN_GAP / statistics.fmean(self._gaps), 1)
+
+    def _estimate_missed(self, last: Detections, objects: Detections, new: set[int]) -> None:
+        assert last.track_id is not None and objects.track_id is not None
+        gap = self._gaps[-1] if self._gaps else 0
+        is_lost = ~np.isin(last.track_id, objects.track_id)
+        is_new = np.isin(objects.track_id, list(new))
+        jumps = self._jumps(last[is_lost], objects[is_new], len(objects), gap)
+        anywhere = 0  # objects of which nothing is known, so that they may have crossed any line
+        if self._jumps.is_widespread:
+            anywhere = len(jumps)
+        elif gap > _BLIND_GAP:
+            anywhere = len(self._last_new.intersection(last.track_id[is_lost].tolist()))
+        for counter in self._counters:
+            if missed := max(sum(map(counter.is_met_by, jumps)), anywhere):
+                counter.missed += missed
+                self._missed_at = objects.path, gap
+
+    def _refuse_wrong_counts(self, least_missed: int) -> None:
+        for counter in self._counters:
+            if counter.missed >= least_missed and counter.missed > _MISSED_SHARE * counter.counted:
+                source, gap = self._missed_at
+                line = ",".join(map(str, counter.line))
+                frames = f"frames {round(gap, 2):g} seconds apart" if gap else "one frame and the next"
+                raise DarknetError(
+                    f"cannot count {source or 'these pictures'} at the line {line}: "
+                    f"objects move too far between {frames} to be followed "
+                    f"(crossings counted: {counter.counted}; perhaps missed: {counter.missed})\n"
+                    "Use more frames a second; from a camera, a smaller -size keeps more of them. "
+                    "If the objects are false, narrow -classes or raise -thresh."
+                )
 
     def _identify(self, objects: Detections) -> NDArray[np.intp]:
         """The library numbers an object only at its second sighting, so we number its tracklets instead."""
         rows = {"row": np.arange(len(objects))}
         seen = self._supervision.Detections(objects.xyxy, confidence=objects.confidence, data=rows)
-        tracked = self._tracker.update(seen, timestamp=objects.time)
+        tracked = self._tracker.update(seen, timestamp=None if objects.time is None else self._clock)
         self._ids = {each: self._ids.get(each) or next(self._new_ids) for each in self._tracker.tracks}
         known = {each.tracker_id: ours for each, ours in self._ids.items()}
         newborn = (ours for each, ours in self._ids.items() if each.tracker_id < 0)  # in the rows' order
@@ -79,6 +136,15 @@ class Tracker:
         for row, theirs in zip(tracked.data.get("row", ()), tracked.tracker_id, strict=True):
             ids[row] = next(newborn) if theirs < 0 else known[theirs]
         return ids
+
+
+def _follows(found: Detections, last: Detections) -> bool:
+    """Whether it is a later frame of the same video. Pictures of one size are taken as a video."""
+    if found.size != last.size:
+        return False
+    if found.time is None or last.time is None:
+        return found.time is last.time
+    return found.path == last.path and found.time > last.time
 
 
 def _steady_estimator() -> type:
@@ -103,39 +169,3 @@ def _steady_estimator() -> type:
             self.kf.state[6:] = 0  # the rates of the width and the height
 
     return Steady
-
-
-class _Counter:
-    def __init__(self, supervision: Any, line: Line) -> None:
-        self._supervision, self._line = supervision, line
-        # With its ends in this order, supervision's "in" is to the right across a steep line, or else down.
-        start, end = line[:2], line[2:]
-        is_steep = abs(end[1] - start[1]) >= abs(end[0] - start[0])
-        if end[1] < start[1] if is_steep else end[0] > start[0]:
-            start, end = end, start
-        self._directions = ("right", "left") if is_steep else ("down", "up")
-        self._core = np.array([1, 1, _CORE, 0] if is_steep else [1, 1, 0, _CORE], np.float32)
-        self._visits: dict[int, int] = {}  # the zone's name for each object that is level with the line
-        self._new_visits = itertools.count()
-        self._zone = supervision.LineZone(
-            supervision.Point(*start), supervision.Point(*end), max_absent_frames=_FORGOTTEN_FRAMES
-        )
-
-    def check(self, found: Detections) -> None:
-        ends = np.reshape(self._line, (2, 2))
-        if (ends.min(axis=0) >= found.size).any() or (ends.max(axis=0) <= 0).any():
-            log.warning("the line %d,%d,%d,%d lies outside the %dx%d picture", *self._line, *found.size)
-
-    def add(self, objects: Detections, ids: NDArray[np.intp], alive: Iterable[int]) -> None:
-        """The zone would count a walk round the line's end, so whatever goes there comes back a stranger."""
-        start, end = np.reshape(self._line, (2, 2))
-        along = (objects.xywh[:, :2] - start) @ (end - start) / np.square(end - start).sum()
-        kept = set(alive) - set(ids[(along < 0) | (along > 1)].tolist())
-        self._visits = {each: visit for each, visit in self._visits.items() if each in kept}
-        visits = np.array([self._visits.setdefault(each, next(self._new_visits)) for each in ids.tolist()])
-        cores = corners(objects.xywh * self._core)
-        self._zone.trigger(self._supervision.Detections(cores, class_id=objects.class_id, tracker_id=visits))
-
-    def tally(self) -> Tally:
-        counts = self._zone.in_count_per_class, self._zone.out_count_per_class
-        return Tally(self._line, dict(zip(self._directions, counts, strict=True)))

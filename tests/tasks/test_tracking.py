@@ -1,6 +1,7 @@
 """Tracking and counting, on films whose crossings are known."""
 
 import csv
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -12,7 +13,7 @@ from support import spots
 from support.command_line import darknet
 from support.spots import BLUE, GREEN, RED
 
-from darknet_py import Detections, Detector
+from darknet_py import DarknetError, Detections, Detector
 from darknet_py.tasks.tracking import Tracker
 
 pytest.importorskip("trackers")
@@ -150,3 +151,86 @@ def test_a_wrong_line_is_refused(line):
 def test_a_line_outside_the_picture_gets_a_warning(caplog):
     Tracker([(150, 0, 150, 100)])(frame())
     assert "outside the 100x100 picture" in caplog.text
+
+
+def test_a_long_step_through_a_short_line_counts_and_one_past_its_end_does_not():
+    tracker = Tracker([(50, 48, 50, 52), (50, 56, 50, 62)])
+    for x, y in [(34, 38), (43, 44), (57, 56), (66, 62)]:
+        tracker(frame((0, x), y=y))
+    assert [each.counts["right"] for each in tracker.totals()] == [{0: 1}, {}]
+
+
+def filmed(frames, gaps, line=(50, 0, 50, 100)):
+    """A tracker that has seen them, each this many seconds after the last, or with no times."""
+    tracker = Tracker([line])
+    times = [None] * len(frames) if gaps is None else np.resize(gaps, len(frames)).cumsum().tolist()
+    for found, time in zip(frames, times, strict=True):
+        tracker(dataclasses.replace(found, time=time, path="street.mp4"))
+    return tracker
+
+
+def total(tracker):
+    return sum(sum(counts.values()) for counts in tracker.totals()[0].counts.values())
+
+
+SPACINGS = [None, [0.04], [0.2], [0.5], [1], [3], [3600], [0.001, 0.001, 0.9], [0.1, 0.1, 0.1, 5]]
+
+
+@pytest.mark.parametrize("gaps", SPACINGS, ids=str)
+@pytest.mark.parametrize("step", [2, 9])
+def test_an_object_that_can_be_followed_is_counted_however_far_apart_the_frames_are(gaps, step):
+    assert total(filmed([frame((0, x)) for x in range(10, 90, step)], gaps)) == 1
+
+
+@pytest.mark.parametrize("gaps", SPACINGS, ids=str)
+@pytest.mark.parametrize("line_x", [20, 50, 80])
+def test_one_that_moves_too_far_to_be_followed_is_refused(gaps, line_x):
+    tracker = filmed([frame((0, x)) for x in (5, 35, 65, 95)], gaps, (line_x, 0, line_x, 100))
+    with pytest.raises(DarknetError, match=r"street\.mp4 .* move too far .*counted: 0; perhaps missed"):
+        tracker.totals()
+
+
+def test_at_any_pace_and_irregular_times_the_count_is_right_or_refused():
+    random, outcomes = np.random.default_rng(0), []
+    for _ in range(40):
+        gaps = random.exponential(1, 60).clip(0.01, 3)
+        places = (gaps.cumsum() - gaps[0]) * random.uniform(3, 30)
+        mean_gap = np.exp(random.uniform(np.log(0.3), np.log(60)))
+        try:
+            outcomes.append(total(filmed([frame((0, x)) for x in places[places < 180]], gaps * mean_gap)))
+        except DarknetError:
+            outcomes.append("refused")
+    assert set(outcomes) == {1, "refused"}
+    assert outcomes.count(1) > 20
+
+
+def test_a_jump_that_lands_on_the_line_is_refused():
+    with pytest.raises(DarknetError, match=r"frames 0\.5 seconds apart"):
+        filmed([frame((0, x)) for x in (5, 7, 49, 55, 60)], [0.5]).totals()
+
+
+def test_objects_that_a_time_lapse_shows_only_once_are_refused_before_the_end():
+    with pytest.raises(DarknetError, match=r"frames 60 seconds apart .* missed: 20\)"):
+        filmed([frame((0, 20)), frame()] * 30, [60])
+
+
+@pytest.mark.parametrize("gaps", [None, [0.04], [0.1]], ids=str)
+def test_false_boxes_that_flicker_on_both_sides_are_no_reason_to_refuse(gaps):
+    assert total(filmed([frame((0, 20)), frame((0, 80))] * 30, gaps)) == 0
+
+
+def test_a_crowd_that_is_new_in_every_picture_is_refused():
+    sides = frame((0, 5), (1, 30), width=6), frame((0, 70), (1, 95), width=6)
+    with pytest.raises(DarknetError, match="one frame and the next"):
+        filmed(sides * 3, None).totals()
+
+
+@pytest.mark.parametrize("command", ["detect", "detector demo -dont_show"])
+def test_a_refused_count_prints_no_totals_and_keeps_the_records(model, command):
+    writer = cv2.VideoWriter("slow.avi", cv2.VideoWriter.fourcc(*"MJPG"), 1, (SIDE, SIDE))
+    for x in range(2, SIDE, 56):
+        writer.write(cv2.rectangle(np.zeros((SIDE, SIDE, 3), np.uint8), (x, 98), (x + 3, 101), RED, -1))
+    writer.release()
+    run = darknet(*command.split(), *model, "slow.avi", "-count_line", "128,0,128,256", "-out", "found.json")
+    assert (run.status, run.err.count("error: cannot count slow.avi"), "total" in run.out) == (1, 1, False)
+    assert len(json.loads(Path("found.json").read_text())) == 5
