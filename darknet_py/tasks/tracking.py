@@ -115,7 +115,7 @@ class Tracker:
             if counter.missed >= least_missed and counter.missed > _MISSED_SHARE * counter.counted:
                 source, gap = self._missed_at
                 line = ",".join(map(str, counter.line))
-                frames = f"frames {round(gap, 2):g} seconds apart" if gap else "one frame and the next"
+                frames = f"frames {round(gap, 2):g} s apart" if gap else "one frame and the next"
                 raise DarknetError(
                     f"cannot count {source or 'these pictures'} at the line {line}: "
                     f"objects move too far between {frames} to be followed "

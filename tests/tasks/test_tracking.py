@@ -205,12 +205,12 @@ def test_at_any_pace_and_irregular_times_the_count_is_right_or_refused():
 
 
 def test_a_jump_that_lands_on_the_line_is_refused():
-    with pytest.raises(DarknetError, match=r"frames 0\.5 seconds apart"):
+    with pytest.raises(DarknetError, match=r"frames 0\.5 s apart"):
         filmed([frame((0, x)) for x in (5, 7, 49, 55, 60)], [0.5]).totals()
 
 
 def test_objects_that_a_time_lapse_shows_only_once_are_refused_before_the_end():
-    with pytest.raises(DarknetError, match=r"frames 60 seconds apart .* missed: 20\)"):
+    with pytest.raises(DarknetError, match=r"frames 60 s apart .* missed: 20\)"):
         filmed([frame((0, 20)), frame()] * 30, [60])
 
 
