@@ -1,8 +1,8 @@
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import Size
 from ..formats.files import spare
 from . import declare
 from .arguments import Files
@@ -10,59 +10,68 @@ from .console import aligned, log, progress, shell_line
 
 if TYPE_CHECKING:
     from ..training.datasets import Dataset
+    from ..training.initialization import Initialized
+
+_PATH = click.Path(readable=False, path_type=Path)
+_MOST_NAMED = 8
 
 
 @declare.command("DATASET CFG [WEIGHTS]")
-@declare.option("-outdir DIR", declare.PATH, "Where the files go.", required=True)
+@declare.option("-outdir DIR", _PATH, "Where the files go.", required=True)
 @declare.size_option
-@declare.option("-batch N", click.IntRange(1, 4096), "Pictures in each iteration.", default=8)
+@declare.option("-batch N", click.IntRange(2, 4096), "Pictures in each iteration.", default=8)
 @declare.option("-steps N", click.IntRange(1, 10**9), "Iterations. Default: 10 epochs, and at least 400.")
-@declare.names_option
-@declare.option("-seed N", click.IntRange(min=0), "For the split and the new layers.", default=0)
+@declare.option("-names FILE", _PATH, "The set's class names, one a line.")
+@declare.option("-weights_names FILE", _PATH, "The names of the classes that WEIGHTS know.")
+@declare.flag("-new_heads", "Start the heads afresh, with anchors from the set, even for known classes.")
+@declare.option(
+    "-format", ["darknet", "voc", "coco", "labelme", "cvat"], "Use only the labels in this format."
+)
+@declare.option(
+    "-match_by", ["stem", "filename"], "Find a label's picture by the label's own name, or the one in it."
+)
+@declare.option(
+    "-seed N", click.IntRange(min=0), "For the split and the new layers. Default: 0, or the last init's."
+)
 @declare.flag("-overwrite", "Replace the files of an earlier `init`.")
-def command(
-    files: Files,
-    outdir: str,
-    size: Size | None,
-    batch: int,
-    steps: int | None,
-    names: str | None,
-    seed: int,
-    overwrite: bool,
-) -> None:
-    """Prepare to train the detector in CFG on a folder of labelled pictures.
+def command(files: Files, outdir: Path, **flags: Any) -> None:
+    """Prepare to train the detector in CFG on a set of labelled pictures.
 
-    DATASET has Darknet labels, beside the pictures or under labels/; or VOC XML; or COCO JSON. It is left
-    as it is. WEIGHTS are CFG's own, or a backbone for it; without them, training starts from nothing.
+    DATASET is a folder, or a file that describes the set: data.yaml, a .data file, a list, or COCO's or
+    CVAT's labels. It may have Darknet, VOC, COCO, LabelMe or CVAT labels, and is left as it is. WEIGHTS are
+    CFG's own, or a backbone for it; without them, training starts from nothing.
 
     Examples:
       darknet init cells/ cfg/yolov4-tiny.cfg yolov4-tiny.weights -outdir run
-      darknet init cells/ cfg/yolov4-tiny.cfg yolov4-tiny.weights -outdir run -batch 64 -steps 6000
+      darknet init cells/data.yaml cfg/yolov4-tiny.cfg yolov4-tiny.weights -outdir run -batch 64 -steps 6000
     """
-    from ..formats.lists import read_names
-    from ..training.datasets import read_dataset
-    from ..training.project import Project, transplanted
-    from ..training.recipe import fitted_cfg
-    from ..training.start import open_start
+    from ..training.initialization import initialize
 
     if len(files) not in (2, 3) or files[0].lower().endswith(".cfg"):
         raise click.UsageError("give the folder of labelled pictures, then CFG, and WEIGHTS if there are any")
     spare(*files)
-    folder, cfg, weights = files[0], files[1], files[2] if files[2:] else None
-    project = Project(outdir, overwrite)
-    model, loaded = open_start(cfg, weights, seed, size=size)
+    weights = files[2] if len(files) == 3 else None
     with progress(None, " pictures", desc="checking", leave=False) as advance:
-        dataset = read_dataset(folder, read_names(names) if names else None, seed, advance)
-    cfg_text = fitted_cfg(model, dataset.splits["train"], len(dataset.names), batch, steps)
-    start, kept = transplanted(model, loaded, cfg_text, seed)
-    project.write(dataset, cfg_text, start)
+        result = initialize(Path(files[0]), files[1], weights, outdir, advance=advance, **flags)
 
-    print(_counts(dataset))
-    layers = sum(bool(layer.specs) for layer in start.layers)
-    print(f"\n{project.weights} keeps the weights of {len(kept)} of the {layers} layers that have any.")
-    if not kept and steps is None:
+    project = result.project
+    print(_account(result.dataset, project.notes), _counts(result.dataset), _what_is_kept(result), sep="\n\n")
+    if not result.kept_layers and flags["steps"] is None:
         log.warning("from nothing, a network needs many thousands of iterations; give WEIGHTS, or -steps")
     print(f"Next:\n  {shell_line('detector train', project.data, project.cfg, project.weights, '-map')}")
+
+
+def _account(dataset: "Dataset", notes: Path) -> str:
+    """A table of what became of every picture and label."""
+    from ..training.datasets.account import USED
+
+    rows = list(dataset.account.rows())
+    cells = [
+        (len(items), kind, outcome, "" if outcome == USED else items[0]) for kind, outcome, items in rows
+    ]
+    if all(row.outcome == USED for row in rows):
+        return aligned(cells, "><<<")
+    return aligned([("", "", "", "such as"), *cells], "><<<") + f"\n{notes} names them all."
 
 
 def _counts(dataset: "Dataset") -> str:
@@ -77,7 +86,20 @@ def _counts(dataset: "Dataset") -> str:
     }
     for split, outcome in (("train", "cannot be learned"), ("valid", "score 0 in mAP")):
         if absent := [name for name, boxes in zip(dataset.names, counts[split], strict=True) if not boxes]:
-            log.warning("classes with no box in %s, which %s: %s", split, outcome, ", ".join(absent))
+            log.warning("classes with no box in %s, which %s: %s", split, outcome, _some_of(absent))
     rows = [(at, name, *(column[at] for column in counts.values())) for at, name in enumerate(dataset.names)]
     heading, pictures = ("", "class", *counts), ("", "(pictures)", *map(len, dataset.splits.values()))
     return aligned([heading, *rows, pictures], "><" + ">" * len(counts))
+
+
+def _what_is_kept(result: "Initialized") -> str:
+    share = f"{result.kept_layers} of the {result.layers}"
+    layers = f"{result.project.weights} keeps the weights of {share} layers that have any."
+    if not result.known_classes:
+        return f"{layers}\nIts heads are new, with anchors from the set."
+    return f"{layers}\nIts heads keep their anchors, and already know: {_some_of(result.known_classes)}."
+
+
+def _some_of(names: list[str]) -> str:
+    named = ", ".join(names[:_MOST_NAMED])
+    return f"{named} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else named

@@ -6,6 +6,7 @@ command is, nothing that has been read or named can be written over.
 
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -109,6 +110,11 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
 def write_bytes(path: PathLike, data: bytes) -> None:
     with atomic_write(path) as temporary:
         temporary.write_bytes(data)
+
+
+def copy_file(source: PathLike, target: PathLike) -> None:
+    with atomic_write(target) as temporary:
+        shutil.copyfile(source, temporary)
 
 
 def make_folder(path: PathLike) -> None:

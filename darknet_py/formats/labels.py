@@ -57,7 +57,8 @@ def label_lines(path: PathLike) -> Iterator[tuple[str, list[str]]]:
             yield f"{path}:{number}", words
 
 
-def parse_label(words: list[str], classes: int, place: str) -> list[float]:
+def parse_label(words: list[str], classes: int | None, place: str) -> list[float]:
+    """A box that was dragged from right to left may have a negative size, which is made positive."""
     try:
         class_id, *box = numbers = [float(word.rstrip(",")) for word in words]
     except ValueError:
@@ -66,8 +67,11 @@ def parse_label(words: list[str], classes: int, place: str) -> list[float]:
         raise DarknetError(
             f"{place}: expected five numbers, `class x y width height`, not {' '.join(words)[:60]!r}"
         )
-    if not (class_id.is_integer() and 0 <= class_id < classes):
+    if classes is None and not (class_id.is_integer() and class_id >= 0):
+        raise DarknetError(f"{place}: a class is a whole number from 0 up, not {words[0]}")
+    if classes is not None and not (class_id.is_integer() and 0 <= class_id < classes):
         raise DarknetError(f"{place}: this model has no class {words[0]}; its classes are 0 to {classes - 1}")
     if max(map(abs, box)) > _LARGEST_FRACTION:
         raise DarknetError(f"{place}: the box seems to be in pixels; divide it by the picture's size")
-    return numbers
+    x, y, width, height = box
+    return [class_id, x, y, abs(width), abs(height)]

@@ -141,12 +141,18 @@ def resolve(written: str, *referrers: PathLike) -> str:
 def label_path(picture: PathLike) -> Path:
     """Where a picture's labels are, or else would go: beside it, or in `labels` beside `images`."""
     beside = Path(picture).with_suffix(".txt")
-    folders = beside.parent.parts
-    at = max((at for at, name in enumerate(folders) if name in ("images", "JPEGImages")), default=None)
-    if at is None:
+    if (apart := label_folder(beside.parent)) is None:
         return beside
-    labels = Path(*folders[:at], "labels")
-    apart = Path(labels, *folders[at + 1 :], beside.name)
-    is_voc_or_coco = re.match(r"JPEGImages|images/(train|val)201[47]", "/".join(folders[at:]))
-    places = (apart, beside) if is_voc_or_coco or os.path.isdir(labels) else (beside,)
+    places = apart / beside.name, beside
     return next(filter(os.path.exists, places), places[0])
+
+
+def label_folder(folder: Path) -> Path | None:
+    """labels/train for images/train, if the set keeps its labels apart from its pictures."""
+    names = folder.parts
+    at = max((at for at, name in enumerate(names) if name in ("images", "JPEGImages")), default=None)
+    if at is None:
+        return None
+    labels = Path(*names[:at], "labels")
+    is_voc_or_coco = re.match(r"JPEGImages|images/(train|val)201[47]", "/".join(names[at:]))
+    return Path(labels, *names[at + 1 :]) if is_voc_or_coco or os.path.isdir(labels) else None

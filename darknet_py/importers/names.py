@@ -30,7 +30,7 @@ def class_names(model: "Model", classes: int, given: Names | None = None) -> tup
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() == ".data":
         given = names_file_of(given)
     if given is None:
-        given = model.names or _default_file(model.cfg_path, classes)
+        given = model.names or default_names_file(model.cfg_path, classes)
     if given is None:
         log.info("hint: classes are shown as numbers; give their names with -names FILE")
         return tuple(map(str, range(classes)))
@@ -74,7 +74,7 @@ def reported_classes(names: Sequence[str], wanted: Iterable[str | int] | None) -
     return [at in ids for at in range(len(names))]
 
 
-def _default_file(cfg: Path | None, classes: int) -> Path | None:
+def default_names_file(cfg: Path | None, classes: int) -> Path | None:
     if cfg and os.path.isfile(beside := Path(cfg).with_suffix(".names")):
         return beside
     return BUNDLED / "data/coco.names" if classes == _COCO_CLASSES else None

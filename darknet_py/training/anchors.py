@@ -1,6 +1,7 @@
 """Anchors that suit a set's boxes: k-means over their sizes, with 1 - IoU as the distance."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..ops import Tensor
 from ..vision.boxes import at_origin, iou
@@ -24,6 +25,11 @@ def average_iou(sizes: Tensor, anchors: Tensor) -> float:
     return float(_likeness(anchors, sizes).max(axis=0).mean())
 
 
+def nearest_anchors(sizes: Tensor, anchors: Tensor) -> NDArray[np.intp]:
+    """For each box, the index of the anchor most like it."""
+    return _likeness(anchors, sizes).argmax(axis=0)
+
+
 def _likeness(anchors: Tensor, sizes: Tensor) -> Tensor:
     return iou(at_origin(anchors), at_origin(sizes))
 
@@ -39,7 +45,7 @@ def _spread_out(sizes: Tensor, count: int, rng: np.random.Generator) -> Tensor:
 
 def _settled(sizes: Tensor, anchors: Tensor) -> Tensor:
     for _ in range(_MOST_ROUNDS):
-        nearest = _likeness(anchors, sizes).argmax(axis=0)
+        nearest = nearest_anchors(sizes, anchors)
         members = [sizes[nearest == at] for at in range(len(anchors))]
         moved = np.array(
             [own.mean(axis=0) if len(own) else old for own, old in zip(members, anchors, strict=True)]

@@ -4,7 +4,6 @@ import filecmp
 import glob
 import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from ..errors import DarknetError, import_extra
 from ..formats.data import DataFile
-from ..formats.files import PathLike, atomic_write, make_folder, wrap_os_errors
+from ..formats.files import PathLike, copy_file, make_folder, wrap_os_errors
 from ..formats.lists import resolve
 
 
@@ -24,7 +23,7 @@ class Backup:
         self.history, self.chart = self.folder / f"{stem}_history.json", self.folder / f"chart_{stem}.png"
         # Weights are of no use without these two, and the originals get edited for the next run.
         self.cfg, self.names = self.folder / f"{stem}_trained.cfg", self.folder / f"{stem}_trained.names"
-        self._data = data
+        self.lock = self.folder / ".lock"
 
     def weights(self, label: str | int) -> Path:
         return self.folder / f"{self.stem}_{label}.weights"
@@ -46,19 +45,17 @@ class Backup:
         return [each for each in self.all_weights() if each.samefile(path)]
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, remedy: str) -> Iterator[None]:
         """The operating system holds the lock, so a run that is killed leaves none behind."""
         filelock = import_extra("filelock", "train")
         make_folder(self.folder)
-        path = self.folder / ".lock"
         with ExitStack() as held:
-            with wrap_os_errors(path, "lock"):
+            with wrap_os_errors(self.lock, "lock"):
                 try:
-                    held.enter_context(filelock.FileLock(path, timeout=0))
+                    held.enter_context(filelock.FileLock(self.lock, timeout=0))
                 except filelock.Timeout:
                     raise DarknetError(
-                        f"another run is writing to {self.folder}; wait for it, "
-                        f"or give this one a copy of {self._data.path} with another `backup` folder"
+                        f"another run is writing to {self.folder}; wait for it, or {remedy}"
                     ) from None
             yield
 
@@ -73,9 +70,9 @@ class Backup:
         for path in files + _existing([self.chart]):
             with wrap_os_errors(path, "move"):
                 if path in given:
-                    _copy(path, folder / path.name)
+                    copy_file(path, folder / path.name)
                     path.unlink()  # it may be a link, which the new run would write through
-                    _copy(folder / path.name, path)
+                    copy_file(folder / path.name, path)
                 else:
                     path.rename(folder / path.name)
         return folder
@@ -86,7 +83,7 @@ class Backup:
             return None
         folder = self._new_folder()
         for path in files + _existing([self.cfg, self.names]):
-            _copy(path, folder / path.name)
+            copy_file(path, folder / path.name)
         return folder
 
     def _is_kept(self, path: Path) -> bool:
@@ -102,8 +99,3 @@ class Backup:
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
     return [path for path in dict.fromkeys(paths) if path.is_file()]
-
-
-def _copy(source: Path, target: Path) -> None:
-    with atomic_write(target) as temporary:
-        shutil.copyfile(source, temporary)

@@ -12,8 +12,8 @@ from .batches import Batch
 from .deltas import Teacher
 from .processes import Team
 from .schedule import Schedule, unsigned
-from .start import yolo_heads
 from .trainable import Trainable
+from .transfer import yolo_heads
 
 
 class Learner:

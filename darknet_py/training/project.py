@@ -1,69 +1,131 @@
 """The folder that `darknet init` writes: all that `detector train` needs, and that the C programs would."""
 
 import os
-import shutil
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
-from itertools import chain, count
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import chain
 from pathlib import Path
 
 from ..errors import DarknetError
-from ..export.weights import new_header, save_weights
-from ..formats.cfg import parse_cfg
-from ..formats.files import make_folder, refuse_to_replace, wrap_os_errors, write_bytes
+from ..export.weights import save_weights
+from ..formats.data import DataFile
+from ..formats.files import copy_file, make_folder, refuse_to_replace, wrap_os_errors, write_bytes
 from ..formats.labels import labels_text
-from ..layers.model import Model, build_model
+from ..layers.model import Model
 from ..vision.boxes import corners
-from .datasets import Dataset, Labelled
-from .start import fresh_reader
+from .backup import Backup
+from .datasets import Dataset, Example
+from .datasets.layout import folded
+from .digests import file_digest
+from .manifest import MANIFEST, NOTES, OUTPUTS, PICTURES, WEIGHTS, Manifest, Placed, read_manifest
 
 
 class Project:
-    def __init__(self, folder: str, overwrite: bool) -> None:
-        self.folder = Path(folder)
-        names = "obj.data", "obj.cfg", "obj.names", "start.weights", "test.data", "pictures"
-        lists = "train.txt", "valid.txt", "test.txt"
-        self._outputs = [self.folder / name for name in (*names, *lists)]
-        self.data, self.cfg, self._names, self.weights, self._test_data, self._pictures = self._outputs[:6]
-        if not overwrite and (taken := next(filter(os.path.lexists, self._outputs), None)):
-            raise DarknetError(f"{taken} is there already; choose another -outdir, or give -overwrite")
+    def __init__(self, folder: Path, overwrite: bool) -> None:
+        """Refuses a folder in which anything that `init` did not write would be replaced."""
+        self.folder = folder
+        self.data, self.cfg, self.weights = folder / "obj.data", folder / "obj.cfg", folder / WEIGHTS
+        self.notes, self._names, self._pictures = folder / NOTES, folder / "obj.names", folder / PICTURES
+        earlier = read_manifest(folder)
+        self.earlier = earlier or Manifest()
+        foreign = [
+            name for name in OUTPUTS if os.path.lexists(folder / name) and not self.earlier.owns(folder, name)
+        ]
+        if self._pictures.is_symlink() or (earlier is None and self._pictures.exists()):
+            foreign.append(PICTURES)
+        if foreign:
+            raise DarknetError(
+                f"{folder / foreign[0]} is there already, and is not as `init` wrote it; "
+                "choose another -outdir, or move that away"
+            )
+        if earlier and not overwrite:
+            raise DarknetError(
+                f"{folder} has the files of an earlier `init`; choose another -outdir, or give -overwrite"
+            )
 
-    def write(self, dataset: Dataset, cfg_text: str, start: Model) -> None:
-        everything = {each.picture: each for each in chain(*dataset.splits.values())}
-        if any(
-            self._pictures.resolve() in picture.parent.resolve().joinpath("_").parents
-            for picture in everything
-        ):
-            raise DarknetError(f"{self._pictures} holds the data set itself; choose another -outdir")
-        for output in self._outputs:
-            refuse_to_replace(output)
-        make_folder(self._pictures)
+    def write(self, dataset: Dataset, cfg_text: str, start: Model, seed: int) -> None:
+        """obj.data goes first and comes last, so that a folder that is half written cannot be trained on."""
+        examples = list({each.picture: each for each in chain(*dataset.splits.values())}.values())
+        self._refuse_to_replace_inputs(examples)
         make_folder(self.folder / "backup")  # which the C programs do not make
-        save_weights(self.weights, start, {self.cfg: cfg_text.encode()})
-        _write_lines(self._names, dataset.names)
-        links = dict(zip(everything, self._link(everything.values()), strict=True))
-        for name, part in dataset.splits.items():
-            _write_lines(self.folder / f"{name}.txt", (links[each.picture] for each in part))
-        if "test" in dataset.splits:
-            self._write_data(self._test_data, len(dataset.names), "test")
-        self._write_data(self.data, len(dataset.names), "valid")
+        with self._without_training():
+            self.earlier.save(self.folder)
+            make_folder(self._pictures)
+            self._remove_earlier()
+            links = dict(self._link_names(examples))
+            manifest = self._manifest(dataset, links, seed)
+            manifest.save(self.folder)
 
-    def _link(self, pictures: Iterable[Labelled]) -> Iterable[Path]:
+            save_weights(self.weights, start, {self.cfg: cfg_text.encode()})
+            manifest.files[WEIGHTS] = file_digest(self.weights)
+            manifest.save(self.folder)
+            _write_lines(self._names, dataset.names)
+            write_bytes(self.notes, dataset.account.text().encode(errors="surrogateescape"))
+            for example in examples:
+                _write_example(example, links[example.picture])
+            for name, part in dataset.splits.items():
+                _write_lines(self.folder / f"{name}.txt", (links[each.picture] for each in part))
+            if "test" in dataset.splits:
+                self._write_data(self.folder / "test.data", len(dataset.names), "test")
+            self._write_data(self.data, len(dataset.names), "valid")
+
+    def _refuse_to_replace_inputs(self, examples: Iterable[Example]) -> None:
+        pictures = self._pictures.resolve()
+        for example in examples:
+            if pictures in (example.picture.parent.resolve(), example.picture.resolve().parent):
+                raise DarknetError(f"{self._pictures} holds the data set itself; choose another -outdir")
+        for name in (*OUTPUTS, MANIFEST):
+            refuse_to_replace(self.folder / name)
+
+    @contextmanager
+    def _without_training(self) -> Iterator[None]:
+        """No run may be going on, and an earlier run's weights keep the cfg and names that they need."""
+        backup = Backup(
+            DataFile(self.data, {"backup": str(self.folder.absolute() / "backup")}, {}), str(self.cfg)
+        )
+        with backup.locked("choose another -outdir") if backup.lock.exists() else nullcontext():
+            if backup.all_weights() and not backup.cfg.exists():
+                for own, kept in ((self._names, backup.names), (self.cfg, backup.cfg)):
+                    if own.exists():
+                        copy_file(own, kept)
+            yield
+
+    def _remove_earlier(self) -> None:
+        """All but the cfg, the names and the weights, which are replaced whole."""
+        replaced = self.cfg.name, self._names.name, WEIGHTS
+        for name in sorted(self.earlier.files, key=lambda name: name != self.data.name):
+            if name not in replaced and self.earlier.owns(self.folder, name):
+                with wrap_os_errors(self.folder / name, "remove"):
+                    (self.folder / name).unlink()
+
+    def _link_names(self, examples: Iterable[Example]) -> Iterator[tuple[Path, Path]]:
         """Darknet looks for labels beside a picture, and nothing may be written beside the user's."""
-        taken = set()
-        for picture, _, (class_id, boxes) in pictures:
-            stems = chain([picture.stem], (f"{picture.stem}-{number}" for number in count(2)))
-            taken.add((stem := next(each for each in stems if each.casefold() not in taken)).casefold())
-            link = self._pictures.absolute() / f"{stem}{picture.suffix}"
-            write_bytes(link.with_suffix(".txt"), labels_text(class_id.tolist(), corners(boxes)).encode())
-            with wrap_os_errors(link, "write"):
-                link.unlink(missing_ok=True)
-                with suppress(OSError):
-                    link.symlink_to(picture.resolve())
-                if not os.path.lexists(link):  # Windows and cloud drives refuse links, and wine ignores them
-                    shutil.copyfile(picture, link)
-            yield link
+        with wrap_os_errors(self._pictures):
+            taken = {folded(path.stem) for path in self._pictures.iterdir()}
+        repeats: Counter[str] = Counter()
+        for picture, *_ in examples:
+            stem = wanted = re.sub(r"[\r\n\\]", "_", picture.stem)  # which no list could hold
+            while folded(stem) in taken:
+                repeats[folded(wanted)] += 1
+                stem = f"{wanted}-{repeats[folded(wanted)] + 1}"
+            taken.add(folded(stem))
+            yield picture, self._pictures.absolute() / f"{stem}{picture.suffix}"
+
+    def _manifest(self, dataset: Dataset, links: dict[Path, Path], seed: int) -> Manifest:
+        files: dict[str, str | None] = dict.fromkeys(name for name in OUTPUTS if not name.startswith("test."))
+        if "test" in dataset.splits:
+            files |= dict.fromkeys(["test.data", "test.txt"])
+        placed = {each.path: each for each in self.earlier.placed}
+        for split, part in reversed(
+            dataset.splits.items()
+        ):  # so that a picture in two is noted as trained on
+            for picture, _, digest, _ in part:
+                files[f"{PICTURES}/{links[picture].name}"] = digest
+                files[f"{PICTURES}/{links[picture].stem}.txt"] = None
+                placed[os.path.realpath(picture)] = Placed(os.path.realpath(picture), digest, split)
+        return Manifest(files, list(placed.values()), seed)
 
     def _write_data(self, path: Path, classes: int, valid: str) -> None:
         files = {"train": "train.txt", "valid": f"{valid}.txt", "names": self._names.name, "backup": "backup"}
@@ -71,15 +133,13 @@ class Project:
         _write_lines(path, [f"classes = {classes}", *lines])
 
 
-def transplanted(model: Model, loaded: set[int], cfg_text: str, seed: int) -> tuple[Model, set[int]]:
-    """The network in `cfg_text`, with those of the loaded layers that still fit it, and which they are."""
-    new = build_model(parse_cfg(cfg_text, str(model.cfg_path)), model.dialect)
-    kept = {index for index in loaded if new.layers[index].specs == model.layers[index].specs}
-    fresh = fresh_reader(new, seed)
-    new.bind(
-        lambda layer: model.layers[layer.index].read_parameters() if layer.index in kept else fresh(layer)
-    )
-    return replace(new, header=new_header(new)), kept
+def _write_example(example: Example, link: Path) -> None:
+    class_id, boxes = example.truths
+    write_bytes(link.with_suffix(".txt"), labels_text(class_id.tolist(), corners(boxes)).encode())
+    with suppress(OSError):
+        link.symlink_to(example.picture.resolve())
+    if not os.path.lexists(link):  # Windows and cloud drives refuse links, and wine ignores them
+        copy_file(example.picture, link)
 
 
 def _write_lines(path: Path, lines: Iterable[object]) -> None:

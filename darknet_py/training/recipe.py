@@ -7,12 +7,14 @@ import numpy as np
 
 from ..formats.cfg import Edits, Section, edited
 from ..formats.weights import VALUE_BYTES
-from ..layers.convolutional import Convolutional
 from ..layers.model import Model
+from ..layers.yolo import Yolo
+from ..ops import Tensor
 from ..vision.resize import letterboxed_size
-from .anchors import find_anchors
-from .datasets import Labelled
-from .start import yolo_heads
+from .anchors import find_anchors, nearest_anchors
+from .datasets import Example
+from .manifest import CFG_HEADING
+from .transfer import class_edits, yolo_heads
 
 _EPOCHS, _LEAST_STEPS = 10, 400  # enough to fine-tune published weights
 
@@ -41,14 +43,40 @@ _PASS_BYTES = 6 << 30
 _COPIES = 3  # of each layer's output that training keeps: before batch norm, after it, and a gradient
 
 
-def fitted_cfg(model: Model, train: Sequence[Labelled], classes: int, batch: int, steps: int | None) -> str:
+def fitted_cfg(
+    model: Model, train: Sequence[Example], classes: int, batch: int, steps: int | None, keeps_heads: bool
+) -> str:
+    """Heads that are kept keep their anchors, which their boxes' sizes are multiples of."""
     steps = steps or max(100 * math.ceil(_EPOCHS * len(train) / batch / 100), _LEAST_STEPS)
-    net = model.sections[0]
-    net_edits = _NET | _missing(net, _NET_DEFAULTS) | _gentler(net, _GENTLE_NET, steps)
-    edits = [(net, net_edits | _schedule(model, batch, steps)), *_head_edits(model, train, classes, steps)]
-    return f"# Fitted to a set of {classes} classes by `darknet init`, from:\n" + edited(
-        model.cfg_text, edits
-    )
+    net, heads = model.sections[0], yolo_heads(model)
+    sizes = np.concatenate([each.truths.boxes[:, 2:] * _fitted_size(model, each) for each in train])
+    class_id = np.concatenate([each.truths.class_id for each in train])
+    counts = np.bincount(class_id, minlength=classes)
+    if keeps_heads:
+        anchor_edits = _without_idle_anchors(heads, sizes)
+    else:
+        # Every class counts alike in mAP, so the commonest must not take all the anchors.
+        anchor_edits = _new_anchors(
+            heads, sizes.repeat(np.minimum(counts.max() // counts[class_id], _MOST_REPEATS), 0)
+        )
+    most_boxes = max(len(each.truths.boxes) for each in train)
+    edits = [
+        (
+            net,
+            _NET
+            | _missing(net, _NET_DEFAULTS)
+            | _gentler(net, _GENTLE_NET, steps)
+            | _schedule(model, batch, steps),
+        ),
+        *class_edits(model, classes),
+        *anchor_edits,
+        *(
+            (head.section, _training_edits(head.section, counts.tolist(), most_boxes, steps))
+            for head in heads
+        ),
+        *((model.layers[head.sources[0]].section, _FEEDER) for head in heads),
+    ]
+    return CFG_HEADING.format(classes) + edited(model.cfg_text, edits)
 
 
 def _schedule(model: Model, batch: int, steps: int) -> Edits:
@@ -72,41 +100,44 @@ def _schedule(model: Model, batch: int, steps: int) -> Edits:
     }
 
 
-def _head_edits(
-    model: Model, train: Sequence[Labelled], classes: int, steps: int
-) -> Iterator[tuple[Section, Edits]]:
-    """The finest grid gets the smallest anchors. Each goes to one head, so that no box goes unlearned."""
-    heads = sorted(yolo_heads(model), key=lambda head: -math.prod(head.input_shape[1:]))
-    sizes = np.concatenate([each.truths.boxes[:, 2:] * _fitted_size(model, each) for each in train])
-    class_id = np.concatenate([each.truths.class_id for each in train])
-    counts = np.bincount(class_id, minlength=classes)
-    # Every class counts alike in mAP, so the commonest must not take all the anchors.
-    sizes = sizes.repeat(np.minimum(counts.max() // counts[class_id], _MOST_REPEATS), axis=0)
+def _new_anchors(heads: Sequence[Yolo], sizes: Tensor) -> Iterator[tuple[Section, Edits]]:
+    """The finest grid gets the smallest. Each goes to one head, so that no box goes unlearned."""
     anchors = find_anchors(sizes, sum(len(head.mask) for head in heads)).round().clip(1).astype(int)
-    most_boxes, first = max(len(each.truths.boxes) for each in train), 0
+    first = 0
+    for head in sorted(heads, key=lambda head: -math.prod(head.input_shape[1:])):
+        yield head.section, _anchor_edits(anchors.tolist(), range(first, first + len(head.mask)))
+        first += len(head.mask)
+
+
+def _without_idle_anchors(heads: Sequence[Yolo], sizes: Tensor) -> Iterator[tuple[Section, Edits]]:
+    """A box whose best anchor is in no mask, as yolov4-tiny's smallest is, would be taught as background."""
+    used = sorted({index for head in heads for index in head.mask})
     for head in heads:
-        section, feeder, count = head.section, model.layers[head.sources[0]], len(head.mask)
-        if not isinstance(feeder, Convolutional):
-            raise section.fault(
-                None, "the layer before [yolo] must be a convolution, whose filters can be set"
-            )
-        edits = _missing(section, _HEAD_DEFAULTS) | {
-            "mask": _listed(range(first, first := first + count)),
-            "anchors": ", ".join(map(_listed, anchors)),
-            "num": len(anchors),
-            "classes": classes,
-        }
-        if "counters_per_class" in section:
-            edits["counters_per_class"] = _listed(counts)
-        if most_boxes > section.integer("max", 200):
-            edits["max"] = most_boxes
-        yield section, edits | _HEAD | _gentler(section, _GENTLE_HEAD, steps)
-        yield feeder.section, _FEEDER | {"filters": count * (5 + classes)}
+        anchors = np.array(head.section.numbers("anchors"), np.float32)[: 2 * len(head.all_anchors)].reshape(
+            -1, 2
+        )
+        if len(anchors) > max(used) and not set(nearest_anchors(sizes, anchors).tolist()) <= set(used):
+            yield head.section, _anchor_edits(anchors[used].tolist(), map(used.index, head.mask))
 
 
-def _fitted_size(model: Model, labelled: Labelled) -> tuple[int, int]:
+def _anchor_edits(anchors: Sequence[Sequence[float]], mask: Iterable[int]) -> Edits:
+    pairs = (f"{width:g},{height:g}" for width, height in anchors)
+    return {"mask": _listed(mask), "anchors": ", ".join(pairs), "num": len(anchors)}
+
+
+def _training_edits(head: Section, counts: Sequence[int], most_boxes: int, steps: int) -> Edits:
+    """`counts` are each class's boxes, and `most_boxes` those of the fullest picture."""
+    edits = _missing(head, _HEAD_DEFAULTS) | _HEAD | _gentler(head, _GENTLE_HEAD, steps)
+    if "counters_per_class" in head:
+        edits["counters_per_class"] = _listed(counts)
+    if most_boxes > head.integer("max", 200):
+        edits["max"] = most_boxes
+    return edits
+
+
+def _fitted_size(model: Model, example: Example) -> tuple[int, int]:
     _, height, width = model.input_shape
-    return letterboxed_size(*labelled.size, width, height) if model.letter_box else (width, height)
+    return letterboxed_size(*example.size, width, height) if model.letter_box else (width, height)
 
 
 def _missing(section: Section, defaults: Edits) -> Edits:

@@ -104,7 +104,8 @@ class Run:
         seen = self.model.header.seen if self.model.header and not settings.clear else 0
         if team.leads:
             self.history = self._new_history(seed, data_digest(pictures, truths))
-            cleanup.enter_context(self.backup.locked())
+            remedy = f"give this one a copy of {self._data.path} with another `backup` folder"
+            cleanup.enter_context(self.backup.locked(remedy))
             if resumed := run_to_resume(self.backup, self.history, self.model, settings.seed):
                 self.history, seen = resumed, self._load_last()
             else:

@@ -3,8 +3,6 @@
 import logging
 import os
 
-import numpy as np
-
 from ..errors import DarknetError
 from ..formats.data import DataFile
 from ..formats.labels import Truths
@@ -19,7 +17,7 @@ def read_training_set(data: DataFile, classes: int) -> tuple[list[str], list[Tru
     pictures = listed_pictures(data, "train")
     if (declared := data.integer("classes", classes)) != classes:
         log.warning("%s: classes=%s, but the cfg has %d", data.place("classes"), declared, classes)
-    truths = [_unsigned(each) for each in true_boxes(pictures, classes)]
+    truths = true_boxes(pictures, classes)
     if faulty := [picture for picture, each in zip(pictures, truths, strict=True) if not _are_visible(each)]:
         log.warning(
             "label files with a box that covers none of its picture, which is left out: %d, such as %s",
@@ -40,11 +38,6 @@ def listed_pictures(data: DataFile, key: str) -> list[str]:
             f"{missing[0]}\nIf they have moved, correct the list, or run `darknet init` with -overwrite."
         )
     return pictures
-
-
-def _unsigned(truths: Truths) -> Truths:
-    """Some tools give a negative size to a box that was dragged leftwards or upwards."""
-    return Truths(truths.class_id, np.hstack([truths.boxes[:, :2], np.abs(truths.boxes[:, 2:])]))
 
 
 def _are_visible(truths: Truths) -> bool:

@@ -1,185 +1,26 @@
-"""`darknet init`, on one generated set that is saved in each of the ways that people keep theirs."""
+"""The cfg and the weights that `darknet init` writes."""
 
-import json
-import re
 import shlex
 from pathlib import Path
-from unittest import mock
 
 import cv2
 import numpy as np
 import pytest
 from support import ROOT
 from support.command_line import darknet
-from support.training import HEIGHT, NAMES, WIDTH, arrays, cfg_text, label_line, write_scene
+from support.datasets import beside, init, voc, write_model
+from support.label_files import write
+from support.training import arrays, cfg_text
 
 from darknet_py import Detector
 from darknet_py.export.weights import save_weights
 from darknet_py.formats.cfg import parse_cfg
-from darknet_py.formats.data import read_data
 from darknet_py.importers.loading import open_model
-
-COUNT = 10
-
-
-def write(path, text):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text, "utf-8")
-
-
-def part(number):
-    return "train" if number < 7 else "val"
-
-
-def beside():
-    for number in range(COUNT):
-        write(f"set/{number}.txt", label_line(*write_scene(f"set/{number}.png", number)))
-    write("set/classes.txt", "red\nblue\n")
-
-
-def listed():
-    beside()
-    write("set/train.txt", "".join(f"C:\\old place\\{number}.png\r\n" for number in range(7)))
-    write("set/test.txt", "".join(f"data/obj/{number}.png\n" for number in range(7, COUNT)))
-
-
-def apart(pattern="set/{kind}/{part}/{number}"):
-    for number in range(COUNT):
-        picture, label = (
-            pattern.format(kind=kind, part=part(number), number=number % 7) for kind in ("images", "labels")
-        )
-        write(f"{label}.txt", label_line(*write_scene(f"{picture}.png", number)))
-    write("set/data.yaml", "path: /elsewhere\nnames:\n  0: red\n  1: blue\n")
-
-
-def apart_by_split():
-    apart("set/{part}/{kind}/{number}")
-    write("set/data.yaml", "nc: 2\nnames: ['red', 'blue']\n")
-
-
-def voc_text(name, corners, size=(WIDTH, HEIGHT)):
-    box = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format(*corners)
-    hand = "<part><name>hand</name><bndbox><xmin>1</xmin></bndbox></part>"
-    return (
-        "<annotation><filename>old.jpg</filename><size><width>{}</width><height>{}</height></size>".format(
-            *size
-        )
-        + f"<object>{hand}<name> {name}\n</name><bndbox>{box}</bndbox></object></annotation>"
-    )
-
-
-def voc():
-    for number in range(COUNT):
-        class_id, corners = write_scene(f"set/JPEGImages/{number}.png", number)
-        write(
-            f"set/Annotations/{number}.xml",
-            voc_text(NAMES[class_id], corners, (WIDTH * (number > 0), HEIGHT)),
-        )
-    write_scene("set/SegmentationClass/1.png", 99)
-    for name, numbers in {
-        "trainval": range(7),
-        "train": range(5),
-        "val": (5, 6),
-        "test": range(7, COUNT),
-    }.items():
-        write(f"set/ImageSets/Main/{name}.txt", "\n".join(map(str, numbers)))
-
-
-def coco(pictures="set/{}2017", labels="set/annotations/instances_{}2017.json"):
-    categories = [
-        {"id": 7, "name": "blue", "supercategory": "all"},
-        {"id": 3, "name": "red"},
-        {"id": 0, "name": "all"},
-    ]
-    for split in ("train", "val"):
-        document = {"images": [], "annotations": [], "categories": categories}
-        for number in (number for number in range(COUNT) if part(number) == split):
-            class_id, (x, y, right, bottom) = write_scene(
-                f"{pictures.format(split)}/{number % 7}.png", number
-            )
-            entry = {
-                "image_id": number,
-                "category_id": (3, 7)[class_id],
-                "bbox": [x, y, right - x, bottom - y],
-            }
-            document["images"].append(
-                {"id": number, "file_name": f"{number % 7}.png", "width": WIDTH, "height": HEIGHT}
-            )
-            document["annotations"] += [entry, entry | {"iscrowd": 1}]
-        write(labels.format(split), json.dumps(document))
-
-
-def coco_by_split():
-    coco("set/{}", "set/{}/_annotations.coco.json")
 
 
 @pytest.fixture(autouse=True)
 def model(in_an_empty_folder):
-    write("old.cfg", cfg_text(classes=5, first="# a remark"))
-    save_weights(Path("old.weights"), open_model("old.cfg", seed=0), {})
-
-
-def init(*flags, dataset="set", model=("old.cfg", "old.weights"), outdir="run"):
-    return darknet("init", dataset, *model, "-outdir", outdir, *flags)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
-def checked_split(name, outdir="run"):
-    """How many pictures the split has. Each label must name and frame its picture's rectangle."""
-    names, pictures = (
-        Path(outdir, "obj.names").read_text().split(),
-        read_data(f"{outdir}/obj.data").pictures(name),
-    )
-    for path in pictures:
-        picture, (class_id, *box) = cv2.imread(path), np.loadtxt(Path(path).with_suffix(".txt"))
-        x, y, width, height = cv2.boundingRect(np.uint8(picture.max(axis=2) > 200))
-        assert names[int(class_id)] == ("red" if picture[y, x, 2] > 200 else "blue")
-        np.testing.assert_allclose(
-            np.multiply(box, (WIDTH, HEIGHT) * 2), (x + width / 2, y + height / 2, width, height), atol=0.02
-        )
-    return len(pictures)
-
-
-@pytest.mark.parametrize("layout", [listed, apart, apart_by_split, voc, coco, coco_by_split])
-def test_each_layout_keeps_its_boxes_and_its_split(layout):
-    layout()
-    before, run = contents("set"), init()
-    assert run.status == 0, run.err
-    assert (checked_split("train"), checked_split("valid")) == (7, 3)
-    assert re.search(r"red +4 +1\n", run.out) and re.search(r"blue +3 +2\n", run.out)
-    assert re.findall("warning: .*", run.err) == [
-        f"warning: left out, having no labels: {Path('set/SegmentationClass/1.png')}"
-    ] * (layout is voc)
-    assert contents("set") == before
-
-
-def test_a_third_split_gets_a_data_file_of_its_own():
-    voc()
-    Path("set/ImageSets/Main/trainval.txt").unlink()
-    init()
-    assert (
-        checked_split("train"),
-        checked_split("valid"),
-        len(read_data("run/test.data").pictures("valid")),
-    ) == (5, 2, 3)
-
-
-def test_a_set_with_no_split_gets_a_seeded_one_even_with_runs_inside_it():
-    beside()
-    kept_back = []
-    for outdir, seed in (("set/a", 0), ("set/b", 0), ("set/c", 1)):
-        init("-seed", seed, outdir=outdir)
-        assert (checked_split("train", outdir), checked_split("valid", outdir)) == (8, 2)
-        train, valid = (
-            {Path(x).name for x in read_data(f"{outdir}/obj.data").pictures(key)}
-            for key in ("train", "valid")
-        )
-        assert not train & valid
-        kept_back.append(valid)
-    assert kept_back[0] == kept_back[1] != kept_back[2]
+    write_model()
 
 
 def test_the_cfg_and_the_weights_fit_the_set():
@@ -234,116 +75,82 @@ def test_every_anchor_has_a_head_and_the_smallest_have_the_finest():
     assert fine.anchors.prod(axis=1).max() <= coarse.anchors.prod(axis=1).min()
 
 
+def scores(cfg, weights, picture="set/0.png"):
+    """Each class's boxes and confidences, in a fixed order."""
+    found = Detector(cfg, weights, thresh=1e-6, nms=0, dialect="alexeyab")(picture)
+    rows = np.c_[found.xywhn, found.confidence]
+    names = np.array(found.class_names)[found.class_id]
+    return {name: sorted(rows[names == name].round(4).tolist()) for name in set(names)}
+
+
+def test_known_classes_keep_their_boxes_and_scores_whatever_their_order():
+    beside()
+    write("set/classes.txt", "Red\nblue\ngreen\n")
+    write("old.names", "a\nblue\nb\nred\nc\n")
+    assert "already know: Red, blue." in init().out
+    old, new = scores("old.cfg", "old.weights"), scores("run/obj.cfg", "run/start.weights")
+    np.testing.assert_allclose(new["Red"], old["red"], atol=2e-4)
+    np.testing.assert_allclose(new["blue"], old["blue"], atol=2e-4)
+    assert max(row[4] for row in new["green"]) < 0.05
+    assert "Its heads are new" in init("-new_heads", "-overwrite").out
+
+
+def test_the_weights_names_may_be_given_and_the_cfg_may_have_been_edited():
+    beside()
+    write("edited.cfg", cfg_text(classes=2))
+    write("mine.txt", "a\nblue\nb\nred\nc\n")
+    assert "-weights_names FILE" in init(model=("edited.cfg", "old.weights")).err
+    init("-weights_names", "mine.txt", "-overwrite", model=("edited.cfg", "old.weights"))
+    old, new = scores("old.cfg", "old.weights"), scores("run/obj.cfg", "run/start.weights")
+    np.testing.assert_allclose(new["red"], old["3"], atol=2e-4)
+    refused = init("-weights_names", "set/classes.txt", "-overwrite")
+    assert "classes.txt has 2 names, but old.weights has 5 classes" in refused.err
+
+
+@pytest.mark.parametrize(("names", "is_kept"), [(None, True), ("cat\ndog", False)])
+def test_as_many_classes_are_the_same_ones_unless_their_names_differ(names, is_kept):
+    beside()
+    write_model(classes=2)
+    if names:
+        write("old.names", names)
+    init()
+    old, new = arrays("old.weights", "old.cfg"), arrays("run/start.weights", "run/obj.cfg")
+    assert np.array_equal(old[3, "weights"], new[3, "weights"]) == is_kept
+    assert ("anchors=8,8, 14,14" in Path("run/obj.cfg").read_text()) == is_kept
+
+
+def test_a_kept_head_loses_only_an_anchor_that_would_take_boxes_from_it():
+    beside()
+    write("old.cfg", cfg_text("mask=1,2").replace("num=2\nanchors=8,8,", "num=3\nanchors=11,11, 30,30,"))
+    save_weights(Path("old.weights"), open_model("old.cfg", seed=0), {})
+    init()
+    [old], [new] = open_model("old.cfg", seed=0).heads, open_model("run/obj.cfg", seed=0).heads
+    assert (len(new.all_anchors), new.anchors.tolist()) == (2, old.anchors.tolist())
+
+
+@pytest.mark.parametrize(("stored", "wanted"), [(3, 1), (1, 3)])
+def test_weights_are_converted_between_colour_and_grey(stored, wanted):
+    beside()
+    write_model(classes=2, channels=stored)
+    write("new.cfg", cfg_text(channels=wanted))
+    cv2.imwrite("grey.png", cv2.imread("set/0.png", cv2.IMREAD_GRAYSCALE))
+    assert "first layer is converted" in init(model=("new.cfg", "old.weights")).err
+    old, new = (
+        scores("old.cfg", "old.weights", "grey.png"),
+        scores("run/obj.cfg", "run/start.weights", "grey.png"),
+    )
+    np.testing.assert_allclose(new["red"], old["0"], atol=2e-4)
+
+    darknet("partial", "old.cfg", "old.weights", "backbone.weights", 2)
+    assert "2 of the 4 layers" in init("-overwrite", model=("new.cfg", "backbone.weights")).out
+
+
 def test_the_command_that_it_prints_trains(no_chart):
     voc()
     line = init("-steps", 2, outdir="my run").out.splitlines()[-1]
     words = shlex.split(line.replace("\\", "/"))
     assert darknet(*words[1:], "-threads", 1).status == 0
     assert Path("my run/backup/obj_best.weights").exists()
-
-
-def test_each_bad_label_and_picture_is_named():
-    beside()
-    write("set/0.txt", "0 .5 .5 .1\n2 .5 .5 .1 .1\n")
-    write("set/1.txt", "0 30 20 10 10\n")
-    write("set/2.png", "not a picture")
-    write("set/3.txt", "\ufeff" + Path("set/3.txt").read_text() + "0 .5 .5 0 .1\r\n")
-    left, top, right, bottom = np.divide(write_scene("set/4.png", 4)[1], (WIDTH, HEIGHT) * 2)
-    write("set/4.txt", f"0 {left} {top} {right} {top} {right} {bottom}")  # an outline
-    run = init()
-    for fault in (
-        "0.txt:1: expected five",
-        "0.txt:2: this model has no class 2",
-        "1.txt:1: .* in pixels",
-        "decode .*2.png",
-        "3.txt:2: the box covers none",
-    ):
-        assert re.search(fault, run.err)
-    assert checked_split("train") + checked_split("valid") == 7
-
-
-def test_faults_in_voc_files():
-    voc()
-    write("set/Annotations/0.xml", "<annotation><object>")
-    write("set/Annotations/1.xml", voc_text("red", (1, 2, "", 4)))
-    write("set/Annotations/2.xml", voc_text("red", (1, 2, 30, 40), (HEIGHT, WIDTH)))
-    corners = write_scene("set/JPEGImages/4.png", 4)[1]
-    write("set/Annotations/4.xml", voc_text("red", np.multiply(corners, 2), (2 * WIDTH, 2 * HEIGHT)))
-    write("set/Annotations/lost.xml", voc_text("red", corners))
-    run = init()
-    for fault in (
-        "0.xml is not sound XML",
-        "1.xml, object 1: expected",
-        "2.png: .* sideways",
-        "4.png: .* scaled to fit",
-        "lost.xml: cannot find",
-    ):
-        assert re.search(fault, run.err)
-    assert checked_split("train") == 4
-
-
-def test_faults_in_coco_files():
-    coco()
-    document = json.loads((file := Path("set/annotations/instances_train2017.json")).read_text())
-    document["annotations"][0]["bbox"], document["annotations"][2]["category_id"] = None, 9
-    document["images"][2]["file_name"] = "lost.png"
-    file.write_text(json.dumps(document))
-    run = init()
-    for fault in (
-        "annotation 1: expected a bbox",
-        "annotation 3: there is no category 9",
-        "cannot find lost.png",
-    ):
-        assert fault in run.err
-    assert checked_split("train") == 4
-    file.write_text("{\n[")
-    assert "instances_train2017.json:2: this is not sound JSON" in init("-overwrite").err
-
-
-def test_names_may_be_given_or_missing():
-    beside()
-    Path("set/classes.txt").unlink()
-    assert "-names FILE" in init().err
-    assert Path("run/obj.names").read_text() == "0\n1\n"
-    write("my.names", "rouge\nбелый\nunseen")
-    assert "no box in train, which cannot be learned: unseen" in init("-names", "my.names", "-overwrite").err
-    assert Path("run/obj.names").read_text("utf-8") == "rouge\nбелый\nunseen\n"
-
-
-@pytest.mark.parametrize("fault", [PermissionError, None])
-def test_pictures_are_copied_where_links_are_refused_or_ignored(fault):
-    listed()
-    with mock.patch.object(Path, "symlink_to", side_effect=fault):
-        assert init().status == 0
-    assert (checked_split("train"), checked_split("valid")) == (7, 3)
-
-
-def test_it_replaces_nothing_unasked_and_never_the_set():
-    listed()
-    init()
-    before = contents(".")
-    assert "give -overwrite" in init("-steps", 5).err
-    assert "also an input" in init("-overwrite", outdir="set").err
-    assert "holds the data set itself" in init("-overwrite", dataset="run/pictures").err
-    assert contents(".") == before
-    assert init("-overwrite").status == 0
-    assert contents(".") == before
-
-
-@pytest.mark.parametrize(
-    ("dataset", "message"),
-    [
-        ("nowhere", "cannot find nowhere"),
-        ("empty", "no pictures"),
-        ("bare", "but no labels"),
-        ("blank", "nothing to learn"),
-    ],
-)
-def test_a_set_that_cannot_be_used(dataset, message):
-    Path("empty").mkdir()
-    write_scene("bare/0.png", 0), write_scene("blank/0.png", 0), write("blank/0.txt", "")
-    run = init(dataset=dataset)
-    assert (run.status, message in run.err, Path("run").exists()) == (1, True, False)
 
 
 def test_an_int8_model_is_refused():

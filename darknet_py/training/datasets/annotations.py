@@ -1,43 +1,49 @@
-"""What each format's reader gives: labels as their files have them, before any picture is opened."""
+"""What each format's reader gives: a picture's labels as their file has them."""
 
-import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-log = logging.getLogger(__name__)
+FORMATS = {"darknet": "Darknet", "voc": "VOC", "coco": "COCO", "labelme": "LabelMe", "cvat": "CVAT"}
+UNREAD = "unread"  # in place of a format, for a label that is recognised and no more
 
-_MOST_NAMED = 10
+Frame = tuple[float, float]  # the picture's width and height, in the units of its boxes
+FRACTIONS: Frame = 1, 1
+UNSTATED: Frame = 0, 0
 
 
-class Mark(NamedTuple):
+class Box(NamedTuple):
     place: str  # for messages
     label: str | int  # a class's name, or its number
     edges: Sequence[float]  # left, top, right and bottom
+    is_difficult: bool = False  # VOC's mark, which its converters take as a reason to drop the box
 
 
-class Annotation(NamedTuple):
-    picture: Path
-    marks: list[Mark]
-    frame: tuple[float, float]  # the picture's size in the marks' units; zeros if the file does not say
-    source: Path | None = None  # a file of many pictures, whose name may tell their split
+@dataclass(eq=False)
+class Annotation:
+    file: Path
+    format: str
+    picture_name: str = ""  # as the file has it, if it does
+    subset: str | None = None  # for a file of many pictures, the name of its part of the set
+    frame: Frame = UNSTATED
+    is_upright: bool = False  # the boxes are known to follow the picture's EXIF rotation, whatever `frame` is
+    classes: tuple[str, ...] = ()  # all that the file declares
+    boxes: list[Box] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)  # shapes that give no box: why, and where
 
+    @property
+    def origin(self) -> str:
+        return str(self.file) if self.subset is None else f"{self.file} ({self.picture_name})"
 
-@dataclass
-class Labels:
-    names: list[str] = field(default_factory=list)
-    annotations: list[Annotation] = field(default_factory=list)
-    refused: set[Path] = field(default_factory=set)
-
-    def refuse(self, picture: Path, fault: object) -> None:
-        """To drop only the faulty label would teach that its object is background."""
-        log.warning("%s; the picture is left out", fault)
-        self.refused.add(picture)
-
-    def add(self, annotation: Annotation) -> None:
-        if annotation.picture not in self.refused:
-            self.annotations.append(annotation)
+    def add_box(self, place: str, label: str, points: Iterable[Sequence[float]]) -> None:
+        """The box round some points, each an x and a y."""
+        xs, ys = zip(*points, strict=True)
+        if not all(map(math.isfinite, xs + ys)):
+            raise ValueError("a coordinate is not a number")
+        self.boxes.append(Box(place, label, (min(xs), min(ys), max(xs), max(ys))))
 
 
 def one_line(name: object) -> str:
@@ -45,7 +51,14 @@ def one_line(name: object) -> str:
     return " ".join(str(name).split())
 
 
-def warn_of_many(what: str, paths: Sequence[Path]) -> None:
-    if paths:
-        more = f" and {len(paths) - _MOST_NAMED} more" * (len(paths) > _MOST_NAMED)
-        log.warning("%s: %s%s", what, ", ".join(map(str, paths[:_MOST_NAMED])), more)
+def number(value: object) -> float:
+    """NaN if it is none. Some tools write a decimal comma."""
+    try:
+        return float(str(value).replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def frame_of(width: object, height: object) -> Frame:
+    frame = number(width), number(height)
+    return frame if all(0 < side < math.inf for side in frame) else UNSTATED

@@ -1,78 +1,75 @@
 """Which pictures to train on, and which to keep back."""
 
+import hashlib
 import logging
-import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from ...formats.files import read_text
-from ...formats.lists import MAX_LIST_BYTES, split_lines, unquoted
-from .annotations import Annotation, warn_of_many
-from .folder import Folder
+from ...errors import DarknetError
+from ..manifest import EarlierSplit
+from .examples import Example
+from .lists import Members
 
 log = logging.getLogger(__name__)
 
-Splits = dict[str, list[Path]]
-
-_LIST = re.compile(r"(trainval|train|val|valid|validation|test)\d*\.(txt|list)", re.IGNORECASE)
-_OTHER_TASKS = {"Action", "Layout", "Segmentation"}  # VOC's lists for those have the same names
 _KEPT_BACK = 0.2
 
 
-def split(folder: Folder, annotations: Sequence[Annotation], boxes: Mapping[Path, int], seed: int) -> Splits:
-    """The set's own split, by its lists or else its folders' names. `boxes` counts each picture's."""
-    for own in (_listed(folder), _named(folder, annotations)):
-        parts = {name: [each for each in dict.fromkeys(part) if each in boxes] for name, part in own.items()}
-        if splits := _roles({name: part for name, part in parts.items() if any(map(boxes.get, part))}):
-            placed = {picture for part in splits.values() for picture in part}
-            warn_of_many(
-                "left out, being in no labelled split", [each for each in boxes if each not in placed]
-            )
-            warn_of_many("in both train and valid", sorted({*splits["train"]} & {*splits["valid"]}))
-            return splits
-    log.info("the set has no split of its own, so %.0f%% of it is kept back as `valid`", 100 * _KEPT_BACK)
-    return _by_chance(boxes, seed)
-
-
-def _listed(folder: Folder) -> Splits:
-    splits: Splits = defaultdict(list)
-    for file in folder.files:
-        if _LIST.fullmatch(file.name) and file.parent.name not in _OTHER_TASKS:
-            lines = filter(None, split_lines(read_text(file, MAX_LIST_BYTES, "surrogateescape")))
-            found = {line: folder.find(unquoted(line), file) for line in lines}
-            warn_of_many(
-                f"listed in {file}, but not found", [Path(line) for line in found if not found[line]]
-            )
-            splits[str(folder.split_named_in(file))] += filter(None, found.values())
-    return splits
-
-
-def _named(folder: Folder, annotations: Sequence[Annotation]) -> Splits:
-    splits: Splits = defaultdict(list)
-    for picture, _, _, source in annotations:
-        if name := (source and folder.split_named_in(source)) or folder.split_named_in(picture.parent):
-            splits[name].append(picture)
-    return splits
-
-
-def _roles(parts: Splits) -> Splits | None:
-    """A set that has `trainval` and `test`, as VOC does, means them to be used so."""
+def roles(parts: Mapping[str, Members], with_boxes: Collection[Path]) -> dict[str, Members] | None:
+    """train, valid and perhaps test, if the parts make a split. VOC trains on `trainval`."""
+    labelled = {name for name, part in parts.items() if any(picture in with_boxes for picture in part)}
     for train, valid in (("trainval", "test"), ("train", "val"), ("train", "test")):
-        if train in parts and valid in parts:
-            third = {"test": parts["test"]} if valid == "val" and "test" in parts else {}
+        if {train, valid} <= labelled and parts[train].keys() != parts[valid].keys():
             log.info("the set's own split: `%s` to train on, and `%s` as `valid`", train, valid)
-            return {"train": parts[train], "valid": parts[valid], **third}
+            splits = {"train": parts[train], "valid": parts[valid]}
+            if valid == "val" and "test" in labelled and parts["test"].keys() != parts["val"].keys():
+                splits["test"] = parts["test"]
+            return splits
     return None
 
 
-def _by_chance(boxes: Mapping[Path, int], seed: int) -> Splits:
-    """Pictures with objects and those without are divided apart, so that both splits get some objects."""
-    rng, kept_back = np.random.default_rng(seed), set()
-    for kind in ([each for each in boxes if boxes[each]], [each for each in boxes if not boxes[each]]):
-        count = max(round(_KEPT_BACK * len(kind)), len(kind) > 1)
-        kept_back |= {kind[at] for at in rng.permutation(len(kind))[:count]}
-    train = [each for each in boxes if each not in kept_back]
-    return {"train": train, "valid": sorted(kept_back) or train}
+def check_overlap(splits: Mapping[str, Members], is_declared: bool) -> None:
+    """Lists in several folders that overlap are the folds of a cross-validation, and not one split."""
+    both = [picture for picture in splits["valid"] if picture in splits["train"]]
+    for picture in both:
+        first, second = splits["train"][picture], splits["valid"][picture]
+        if first.parent != second.parent and not is_declared:
+            raise DarknetError(
+                f"{first} trains on {picture}, and {second} keeps it back; "
+                "give the file that is meant in place of the folder"
+            )
+    if both:
+        log.warning(
+            "%d pictures are in both train and valid, which flatters mAP; one is %s", len(both), both[0]
+        )
+
+
+def by_chance(examples: Sequence[Example], seed: int, earlier: EarlierSplit) -> dict[str, list[Example]]:
+    """Each picture's own name and bytes decide, so that it stays where it is when others come and go."""
+    log.info(
+        "the set has no split of its own, so about %.0f%% of it is kept back as `valid`", 100 * _KEPT_BACK
+    )
+    draws = {each.picture: _draw(each, seed) for each in examples}
+    settled = {each.picture: earlier.split_of(each.picture, each.digest) for each in examples}
+    sides = {
+        picture: settled[picture] or ("valid" if draw < _KEPT_BACK else "train")
+        for picture, draw in draws.items()
+    }
+    with_boxes = sorted((each.picture for each in examples if len(each.truths.boxes)), key=draws.__getitem__)
+    for side, in_order in (("valid", with_boxes), ("train", with_boxes[::-1])):  # each side needs an object
+        if all(sides[picture] != side for picture in with_boxes):
+            movable = [picture for picture in in_order if not settled[picture]]
+            if side == "train" or (movable and len(with_boxes) > 1):
+                sides[(movable or in_order)[0]] = side
+    train = [each for each in examples if sides[each.picture] == "train"]
+    valid = [each for each in examples if sides[each.picture] != "train"]
+    if not any(len(each.truths.boxes) for each in valid):
+        log.warning("no picture with a box can be kept back, so `valid` repeats `train`, which flatters mAP")
+        return {"train": list(examples), "valid": list(examples)}
+    return {"train": train, "valid": valid}
+
+
+def _draw(example: Example, seed: int) -> float:
+    """From 0 to 1."""
+    key = f"{seed} {example.picture.name} {example.digest}".encode(errors="surrogateescape")
+    return int.from_bytes(hashlib.sha256(key).digest()[:8], "big") / 2**64

@@ -1,0 +1,72 @@
+"""What became of each picture, label and box of a set."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+log = logging.getLogger(__name__)
+
+PICTURES, LABELS, BOXES = "pictures", "labels", "boxes"
+
+USED = "used"
+BACKGROUND = "used as background"
+SCALED = "used, scaled to the picture's size"
+
+# Why something is left out
+LOST_PICTURE = "the picture is missing"
+NO_AREA = "it has no area"
+NO_LABEL = "it has no label"
+FAULTY = "the label is faulty"
+WITH_PICTURE = "its picture is left out"
+
+_MOST_WARNINGS = 5  # for each reason
+
+
+class Row(NamedTuple):
+    kind: str
+    outcome: str
+    items: list[str]  # each names a file first, and may go on to say what is wrong with it
+
+
+class Account:
+    def __init__(self) -> None:
+        self._used: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._left_out: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._faults: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+
+    def use(self, kind: str, item: object, outcome: str = USED) -> None:
+        self._used[kind, outcome].append(str(item))
+
+    def leave_out(self, kind: str, item: object, reason: str, *faults: str) -> None:
+        """`faults` are what the user should mend, if anything."""
+        self._left_out[kind, reason].append(str(item))
+        if faults:
+            self._faults[kind, reason].update(dict.fromkeys(faults))
+
+    def rows(self) -> Iterator[Row]:
+        for kind in (PICTURES, LABELS, BOXES):
+            for (own, outcome), items in sorted(self._used.items()):
+                if own == kind:
+                    yield Row(kind, outcome, items)
+            for (own, reason), items in self._left_out.items():
+                if own == kind:
+                    yield Row(kind, f"left out: {reason}", items)
+
+    def warn(self) -> None:
+        """Of the first few faults of each kind. The others are counted."""
+        for (kind, reason), faults in self._faults.items():
+            for fault in list(faults)[:_MOST_WARNINGS]:
+                log.warning("%s", fault)
+            if (more := len(faults) - _MOST_WARNINGS) > 0:
+                log.warning("and %d more such faults, for %s left out since %s", more, kind, reason)
+
+    def text(self) -> str:
+        """Everything that was not simply used, with every fault. It is empty if there is nothing to say."""
+        lines = []
+        for kind, outcome, items in self.rows():
+            if outcome != USED:
+                faults = self._faults.get((kind, outcome.removeprefix("left out: ")), {})
+                lines += [f"{kind}, {outcome} ({len(items)})", *(f"  {item}" for item in items)]
+                lines += [f"  ! {fault}" for fault in faults]
+        return "".join(f"{line}\n" for line in lines)

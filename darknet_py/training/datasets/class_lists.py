@@ -1,0 +1,31 @@
+"""A set's list of class names, which says what the numbers in Darknet's labels mean."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...formats.lists import LABEL_NAMES, read_names
+
+
+@dataclass(frozen=True)
+class ClassList:
+    file: Path
+    names: tuple[str, ...]
+    is_given: bool = False  # by the user, with -names or as part of the file that stands for the set
+
+    def extends(self, other: "ClassList") -> bool:
+        """labelImg's list grows as classes are first used."""
+        return self.names[: len(other.names)] == other.names
+
+    def contradicts(self, other: "ClassList") -> bool:
+        """Whether a name has another number there. Lists with no name in common may be translations."""
+        return any(
+            name in other.names and other.names[at : at + 1] != (name,) for at, name in enumerate(self.names)
+        )
+
+
+def is_class_list(file: Path) -> bool:
+    return file.suffix.lower() in (".names", ".labels") or file.name.lower() == LABEL_NAMES
+
+
+def read_class_list(file: Path, is_given: bool = False) -> ClassList:
+    return ClassList(file, tuple(name or str(at) for at, name in enumerate(read_names(file))), is_given)

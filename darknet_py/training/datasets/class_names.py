@@ -1,0 +1,149 @@
+"""The classes of a set: what the numbers in Darknet's labels mean, and the order of all the names."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from ...errors import DarknetError
+from .annotations import Annotation
+from .class_lists import ClassList, is_class_list, read_class_list
+from .declarations import Declaration
+from .readers.darknet import MOST_CLASSES
+from .scope import Scope
+
+log = logging.getLogger(__name__)
+
+_REMEDY = "give the right names with -names FILE"
+_MOST_SLIPS = 0.05  # the share of labels that may have a number past the list's end by accident
+
+
+def name_the_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> ClassList | None:
+    """Give each of Darknet's boxes its class, and return the list by which those that keep a number go.
+
+    `labels` has each one's picture. Folders whose lists disagree each go by their own. Otherwise a list
+    that is given or declared for the whole set outranks theirs.
+    """
+    main, own = scope.class_list, _own_lists(labels, scope)
+    lists = list(dict.fromkeys(filter(None, own.values())))
+    longest = max(lists, key=lambda each: len(each.names), default=None)
+    rival = next((each for each in lists if longest and not longest.extends(each)), None)
+    if rival is None:
+        if main and longest and longest.contradicts(main):
+            if not main.is_given:
+                raise _two_lists(main, longest)
+            log.warning("%s numbers the classes otherwise than %s, which is used", longest.file, main.file)
+        main = main or longest
+        if labels and not main:
+            main = _only(_lists_in(scope.inventory.all_files(), scope.declarations))
+        own = dict.fromkeys(own, main)
+    elif main is None and longest and None in own.values():
+        unlisted = next(annotation.file for annotation, found in own.items() if found is None)
+        raise DarknetError(
+            f"the classes in {unlisted} could be those of {longest.file} or {rival.file}; {_REMEDY}"
+        )
+    _check_numbers({annotation: found or main for annotation, found in own.items()})
+    for annotation, found in own.items():
+        if found and not (main and main.extends(found)):
+            annotation.classes = found.names
+            if not annotation.faults:
+                annotation.boxes = [
+                    box._replace(label=found.names[int(box.label)]) for box in annotation.boxes
+                ]
+    return main
+
+
+def _own_lists(labels: Mapping[Annotation, Path], scope: Scope) -> dict[Annotation, ClassList | None]:
+    """The list beside each label or its picture, or else the nearest above them."""
+    main = scope.class_list
+
+    @cache
+    def list_of(folder: Path) -> ClassList | None:
+        if main and len(scope.in_force) == 1 and folder == scope.in_force[0].file.parent:
+            return None  # the whole set's
+        lists = _lists_in(scope.inventory.files.get(folder, ()), scope.declarations)
+        if main and len({each.names for each in lists}) > 1:
+            return next((each for each in lists if each.names == main.names), None)
+        return _only(lists)
+
+    @cache
+    def nearest(*folders: Path) -> ClassList | None:
+        above = {each for folder in folders for each in folder.parents}
+        in_order = [*folders, *sorted(above, key=lambda each: (-len(each.parts), each))]
+        return next(filter(None, map(list_of, in_order)), None)
+
+    return {
+        annotation: nearest(annotation.file.parent, picture.parent) for annotation, picture in labels.items()
+    }
+
+
+def _lists_in(files: Iterable[Path], declarations: Sequence[Declaration]) -> list[ClassList]:
+    """A declaration speaks for the lists beside it."""
+    declared = {each.file: found for each in declarations if (found := each.class_list)}
+    files = [file for file in files if file in declared or is_class_list(file)]
+    spoken_for = {file.parent for file in files if file in declared}
+    return [
+        declared.get(file) or read_class_list(file)
+        for file in files
+        if file in declared or (file.parent not in spoken_for and file.is_file() and file.stat().st_size)
+    ]
+
+
+def _only(lists: Sequence[ClassList]) -> ClassList | None:
+    for other in lists[1:]:
+        if other.names != lists[0].names:
+            raise _two_lists(lists[0], other)
+    return lists[0] if lists else None
+
+
+def _two_lists(first: ClassList, second: ClassList) -> DarknetError:
+    return DarknetError(f"both {first.file} and {second.file} name the classes, and they differ; {_REMEDY}")
+
+
+def _check_numbers(lists: Mapping[Annotation, ClassList | None]) -> None:
+    """One wrong number is a fault of its label. The same one in many is a fault of the list."""
+    unknown = defaultdict(list)
+    for annotation, found in lists.items():
+        count = len(found.names) if found else MOST_CLASSES
+        for number, place in {int(box.label): box.place for box in annotation.boxes}.items():
+            if number >= count:
+                known = f"{found.file} names only" if found else "the limit is"
+                annotation.faults.append(f"{place}: there is no class {number}; {known} 0 to {count - 1}")
+                unknown[number, count].append(annotation.faults[-1])
+    for (number, count), faults in unknown.items():
+        if len(faults) > 1 and (number == count or len(faults) > _MOST_SLIPS * len(lists)):
+            raise DarknetError(
+                f"{faults[0]}\n{len(faults)} labels have that class; add the missing names, or {_REMEDY}"
+            )
+
+
+def all_names(annotations: Sequence[Annotation], main: ClassList | None, is_declared: bool) -> list[str]:
+    """The set's list first, then the classes that files declare, then any others in the alphabet's order.
+
+    A list that is given has the last word. So has one that `is_declared`, if labels go by its numbers.
+    """
+    labels = {box.label for annotation in annotations for box in annotation.boxes}
+    numbers = [label for label in labels if isinstance(label, int)]
+    named = sorted(label for label in labels if isinstance(label, str))
+    if numbers and main is None:
+        if named:
+            with_number, with_name = (
+                next(
+                    each.file
+                    for each in annotations
+                    if any(isinstance(box.label, kind) for box in each.boxes)
+                )
+                for kind in (int, str)
+            )
+            raise DarknetError(
+                f"{with_name} gives its classes by name, and {with_number} by number; "
+                "say which number is which name with -names FILE"
+            )
+        log.info("hint: the classes have no names; give them with -names FILE")
+        return [str(number) for number in range(max(numbers) + 1)]
+    first = list(main.names) if main and (numbers or main.is_given or set(named) <= set(main.names)) else []
+    if main and (main.is_given or (is_declared and numbers)):
+        return first
+    declared = [name for classes in dict.fromkeys(each.classes for each in annotations) for name in classes]
+    return first + [name for name in dict.fromkeys([*declared, *named]) if name and name not in first]

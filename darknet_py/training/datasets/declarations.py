@@ -1,0 +1,197 @@
+"""What a set says of itself, in an Ultralytics data.yaml or a Darknet .data file."""
+
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ...errors import DarknetError, import_extra
+from ...formats.data import MAX_DATA_BYTES, read_data
+from ...formats.files import read_text, wrap_os_errors
+from .annotations import one_line
+from .class_lists import ClassList, read_class_list
+from .inventory import Inventory, have_same_contents
+from .layout import split_named, written_path
+from .readers.darknet import MOST_CLASSES
+
+SUFFIXES = ".yaml", ".yml", ".data"
+
+_SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_YAML_KEYS = re.compile(rb"(?m)^(\xef\xbb\xbf)?((names|kpt_shape)\s*:|train *: *[^\s#{]|\{.*\bnames\b)")
+_DATA_KEYS = re.compile(rb"(?mi)^(\xef\xbb\xbf)?\s*(names|train)\s*=")
+
+
+@dataclass
+class Declaration:
+    file: Path
+    base: Path  # the folder that its paths start from
+    class_list: ClassList | None = None
+    sources: dict[str, list[Path]] = field(default_factory=dict)  # each split's folders, lists or pictures
+    missing: dict[str, str] = field(default_factory=dict)  # for a split, a path that leads nowhere
+    keypoint_values: int = 0  # how many numbers follow each box
+
+    def add_source(self, key: str, written: str, bases: Sequence[Path]) -> None:
+        if path := _located(written, self.file, bases):
+            self.sources.setdefault(_SPLIT_KEYS[key], []).append(path)
+        else:
+            self.missing[_SPLIT_KEYS[key]] = written
+
+
+def read_declaration(file: Path) -> Declaration:
+    return _from_data(file) if _is_data(file) else _from_yaml(file)
+
+
+def find_declarations(inventory: Inventory) -> list[Declaration]:
+    """Those in a folder. A .data file whose list is missing is a stock one, for another set."""
+    found = [read_declaration(file) for file in inventory.all_files() if _declares_a_set(file)]
+    found = [each for each in found if each.class_list or each.sources or each.keypoint_values]
+    return [each for each in found if not (_is_data(each.file) and "train" in each.missing)]
+
+
+def in_force(found: Sequence[Declaration], inventory: Inventory, needs_names: bool) -> list[Declaration]:
+    """Those that speak for the whole set. Any other only names the classes of its own folder."""
+    folders = {picture.parent for picture in inventory.pictures()}
+    above_pictures = {above for folder in folders for above in (folder, *folder.parents)}
+    with_pictures = [each for each in found if "train" in each.sources]
+    of_the_root = [each for each in found if each.file.parent == inventory.root]
+    set_apart = [each for each in with_pictures if each.file.parent not in above_pictures]  # as in cfg/
+    if whole := of_the_root or set_apart:
+        return [_the_one(whole, needs_names)]
+    by_folder = defaultdict(list)
+    for each in with_pictures:
+        by_folder[each.file.parent].append(each)
+    if all(not by_folder.keys().isdisjoint((folder, *folder.parents)) for folder in folders):
+        return [_the_one(candidates, needs_names) for candidates in by_folder.values()]
+    return []
+
+
+def _the_one(candidates: list[Declaration], needs_names: bool) -> Declaration:
+    """Stock files lead to no pictures, and a second file for the test split says so in its name."""
+    candidates = [each for each in candidates if "train" in each.sources] or candidates
+    candidates = [each for each in candidates if split_named([each.file.stem]) != "test"] or candidates
+    first, *others = sorted(candidates, key=lambda each: (each.class_list is None, _is_data(each.file)))
+    for other in others:
+        both = f"both {first.file} and {other.file} describe the set"
+        # One set is often declared for both trainers, by folders in one file and by lists in the other.
+        if _is_data(first.file) == _is_data(other.file) and _real_sources(first) != _real_sources(other):
+            raise DarknetError(f"{both}, with other pictures; give the right one in place of the folder")
+        if (
+            needs_names
+            and first.class_list
+            and other.class_list
+            and first.class_list.names != other.class_list.names
+        ):
+            raise DarknetError(
+                f"{both}, with other classes; give the right one in place of the folder, or give -names FILE"
+            )
+    return first
+
+
+def _is_data(file: Path) -> bool:
+    return file.suffix.lower() == ".data"
+
+
+def _real_sources(declaration: Declaration) -> dict[str, set[str]]:
+    return {split: set(map(os.path.realpath, paths)) for split, paths in declaration.sources.items()}
+
+
+def _declares_a_set(file: Path) -> bool:
+    if not (file.name.lower().endswith(SUFFIXES) and file.is_file()):
+        return False
+    with wrap_os_errors(file), open(file, "rb") as opened:
+        start = opened.read(MAX_DATA_BYTES)
+    return b"\0" not in start and bool((_DATA_KEYS if _is_data(file) else _YAML_KEYS).search(start))
+
+
+def _from_data(file: Path) -> Declaration:
+    data, declaration = read_data(file), Declaration(file, file.parent)
+    bases = [file.parent, file.parent / "..", Path()]
+    for key in _SPLIT_KEYS:
+        if written := data.get(key):
+            declaration.add_source(key, written, bases)
+    if (written := data.get("names")) and (names_file := _located(written, file, bases)):
+        declaration.class_list = read_class_list(names_file)
+    elif written:
+        declaration.missing["names"] = written
+    return declaration
+
+
+def _from_yaml(file: Path) -> Declaration:
+    yaml = import_extra("yaml", "train")
+    try:
+        # This loader keeps `no` and `007` as they are written.
+        document = yaml.load(read_text(file, MAX_DATA_BYTES), yaml.BaseLoader)
+        if not isinstance(document, dict):
+            raise ValueError("expected keys such as train, val and names")
+        return _from_document(file, document)
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise DarknetError(f"cannot read {file}: {one_line(error)}") from None
+
+
+def _from_document(file: Path, document: dict[str, Any]) -> Declaration:
+    bases = [file.parent, file.parent / "..", Path()]
+    if (written := document.get("path")) and (base := _located_base(str(written), file)):
+        bases.insert(0, base)
+    names = _names(document.get("names"))
+    declaration = Declaration(file, bases[0], ClassList(file, tuple(names)) if names else None)
+    for key in _SPLIT_KEYS:
+        entries = document.get(key, [])
+        for entry in entries if isinstance(entries, list) else [entries]:
+            if isinstance(entry, str) and entry not in ("", "null", "~", "None"):
+                declaration.add_source(key, entry, bases)
+    if shape := document.get("kpt_shape"):
+        declaration.keypoint_values = math.prod(map(int, shape))
+    return declaration
+
+
+def _names(names: object) -> list[str]:
+    """From a list, or a mapping from numbers."""
+    if isinstance(names, dict) and names:
+        numbered = {int(key): name for key, name in names.items()}
+        names = [numbered.get(at, "") for at in range(min(max(numbered) + 1, MOST_CLASSES))]
+    if not isinstance(names, list):
+        return []
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("each of the names must be one word or phrase")
+    return [one_line(name) or str(at) for at, name in enumerate(names)]
+
+
+def _located_base(written: str, file: Path) -> Path | None:
+    """Ultralytics looks for a relative `path` in a folder called datasets too."""
+    path = os.path.expanduser(written_path(written))
+    for base in (file.parent, file.parent / "..", file.parent / "datasets", Path(), Path("datasets")):
+        if os.path.isdir(base / path):
+            return None if leads_to_original(base / path / file.name, file) else base / path
+    return None
+
+
+def _located(written: str, file: Path, bases: Sequence[Path]) -> Path | None:
+    """Where a path leads. In a set that has moved or been copied, only its end still holds."""
+    path = PurePosixPath(os.path.expanduser(written_path(written)))
+    exact = next((base / path for base in bases if os.path.exists(base / path)), None)
+    moved = next((each for each in _endings(path, bases[0]) if os.path.exists(each)), None)
+    if exact is None:
+        return moved
+    # Roboflow writes ../train/images for train/images.
+    is_doubtful = (
+        path.parts[:1] == ("..",) and len(path.parts) == 3 and moved == bases[0].joinpath(*path.parts[1:])
+    )
+    return moved if moved and (is_doubtful or leads_to_original(exact, file)) else exact
+
+
+def _endings(path: PurePosixPath, base: Path) -> Iterator[Path]:
+    """The longest first. `images` is no ending of `valid/images`, which would lose the split."""
+    for start in range(1, len(path.parts)):
+        if split_named(path.parts[start:]) == split_named(path.parts[-2:]) or start < len(path.parts) - 1:
+            yield base.joinpath(*path.parts[start:])
+
+
+def leads_to_original(path: Path, file: Path) -> bool:
+    """Whether `file` is in a copy of a set, and the `path` that it holds leads back to the original."""
+    twins = (folder / file.name for folder in Path(os.path.abspath(path)).parents)
+    twin = next(filter(os.path.isfile, twins), None)
+    return twin is not None and not os.path.samefile(twin, file) and have_same_contents(twin, file)

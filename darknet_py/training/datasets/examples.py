@@ -1,0 +1,108 @@
+"""From pictures and their labels to what is trained on. Every picture is opened, and every box checked."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import DarknetError, Size
+from ...formats.labels import Truths
+from ...vision.boxes import from_corners
+from ...vision.pictures import as_picture
+from ..digests import file_digest
+from .account import BOXES, FAULTY, LABELS, NO_AREA, SCALED, Account
+from .annotations import FORMATS, Annotation
+from .class_lists import ClassList
+from .geometry import fractions, have_area, is_scaled
+from .merging import merged
+
+_MOST_READERS = 8
+
+
+class Opened(NamedTuple):
+    size: Size
+    digest: str
+
+
+class Example(NamedTuple):
+    picture: Path
+    size: Size
+    digest: str
+    truths: Truths
+
+
+def open_pictures(
+    pictures: Iterable[Path], advance: Callable[[], object]
+) -> dict[Path, Opened | DarknetError]:
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS))
+    opened = {}
+    try:
+        for picture, result in {picture: pool.submit(_open, picture) for picture in pictures}.items():
+            opened[picture] = result.result()
+            advance()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return opened
+
+
+def _open(picture: Path) -> Opened | DarknetError:
+    try:
+        height, width, _ = as_picture(picture).shape
+        return Opened((width, height), file_digest(picture))
+    except DarknetError as error:
+        return error
+
+
+def preferred_formats(labels: Iterable[Sequence[Annotation]], numbers_have_names: bool) -> list[str]:
+    """By how many pictures each labels. Among equals Darknet's comes first, if its classes have names."""
+    counts = Counter(name for own in labels for name in {each.format for each in own})
+    return sorted(FORMATS, key=lambda name: (-counts[name], name == "darknet" and not numbers_have_names))
+
+
+def chosen_labels(
+    picture: Path, size: Size, labels: Sequence[Annotation], formats: Sequence[str], main: ClassList | None
+) -> list[Annotation]:
+    """Those that label a picture once. Dropping only a faulty box would teach it as background."""
+    faulty = {each.format for each in labels if each.faults}
+    sound = [each for name in formats if name not in faulty for each in labels if each.format == name]
+    return merged(picture, size, sound, main.names if main else ())
+
+
+def fault_unknown_names(
+    labels: Iterable[Annotation], numbers: Mapping[str, int], main: ClassList | None
+) -> None:
+    for label in labels:
+        for place, name, *_ in label.boxes:
+            if main and isinstance(name, str) and name not in numbers:
+                label.faults.append(f"{place}: '{name}' is not among the names in {main.file}")
+
+
+def truths_of(labels: Sequence[Annotation], size: Size, numbers: Mapping[str, int]) -> Truths:
+    class_ids, edges = [], []
+    for label in labels:
+        own = fractions(label, size)
+        for at in np.flatnonzero(have_area(own, size)):
+            name = label.boxes[at].label
+            class_ids.append(numbers[name] if isinstance(name, str) else name)
+            edges.append(own[at])
+    return Truths(np.array(class_ids, np.intp), from_corners(np.array(edges, np.float32).reshape(-1, 4)))
+
+
+def account_for_used(label: Annotation, size: Size, account: Account) -> None:
+    if is_scaled(label, size):
+        account.use(LABELS, label.origin, SCALED)
+    else:
+        account.use(LABELS, label.origin)
+    for at in np.flatnonzero(~have_area(fractions(label, size), size)):
+        place = label.boxes[at].place
+        account.leave_out(BOXES, place, NO_AREA, f"{place}: the box covers none of the picture")
+    for reason, place in label.skipped:
+        account.leave_out(BOXES, place, reason)
+
+
+def account_for_unused(label: Annotation, reason: str, account: Account) -> None:
+    account.leave_out(LABELS, label.origin, FAULTY if label.faults else reason, *label.faults)

@@ -1,0 +1,129 @@
+"""The files of a data set. Each has one spelling, however the set's own files refer to it."""
+
+import filecmp
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...errors import DarknetError
+from ...formats.files import wrap_os_errors
+from ...formats.lists import label_folder
+from ..manifest import written_by_init
+from .layout import LABEL_WORDS, folded, is_picture, part_named
+
+
+class Inventory:
+    def __init__(self, root: Path, outdir: Path | None = None) -> None:
+        """What `init` has written is no part of a set: neither in `outdir`, nor in a folder below `root`."""
+        self.root = root
+        self.files: dict[Path, list[Path]] = {}  # by folder
+        self._spellings = Path(os.path.abspath(root)), Path(os.path.realpath(root))
+        self._is_outdir = outdir is not None and os.path.realpath(outdir) == os.path.realpath(root)
+        self.add_tree(root)
+
+    def add_tree(self, top: Path) -> list[Path]:
+        """Take in a folder and those below it, and return their pictures."""
+        pictures: list[Path] = []
+        visited: set[str] = set()
+        pending = [self.spelling(top)]
+        while pending:
+            folder = pending.pop()
+            if (real := os.path.realpath(folder)) not in visited:
+                visited.add(real)
+                pending += reversed(self._scan(folder))
+                pictures += filter(is_picture, self.files[folder])
+        return pictures
+
+    def add_folder(self, folder: Path) -> None:
+        if (folder := self.spelling(folder)) not in self.files and folder.is_dir():
+            self._scan(folder)
+
+    def add_label_folders(self) -> None:
+        """`labels` lies outside a root that is `images` itself."""
+        for folder in {picture.parent for picture in self.pictures()}:
+            if labels := label_folder(Path(os.path.abspath(folder))):
+                self.add_folder(labels)
+
+    def _scan(self, folder: Path) -> list[Path]:
+        """Note a folder's files, and return its folders. Links come last, so that real names are used."""
+        with wrap_os_errors(folder), os.scandir(folder) as listing:
+            entries = [each for each in listing if not each.name.startswith((".", "__MACOSX"))]
+        if folder != self.root or self._is_outdir:
+            outputs = written_by_init({each.name for each in entries})
+            entries = [each for each in entries if each.name not in outputs]
+        entries.sort(key=lambda each: (os.path.isdir(each) and each.is_symlink(), each.name))
+        self.files[folder] = [folder / each.name for each in entries if _is_file_or_broken_link(each)]
+        return [folder / each.name for each in entries if os.path.isdir(each) and os.access(each, os.R_OK)]
+
+    def all_files(self) -> Iterator[Path]:
+        for files in self.files.values():
+            yield from files
+
+    def ending(self, *suffixes: str) -> list[Path]:
+        return [file for file in self.all_files() if file.name.lower().endswith(suffixes)]
+
+    def pictures(self) -> list[Path]:
+        return list(filter(is_picture, self.all_files()))
+
+    def copies(self) -> dict[Path, Path]:
+        """The original of each picture that is there twice, as when JPEGImages is copied to images."""
+        namesakes = defaultdict(list)
+        for folder, files in self.files.items():
+            part = self.part_of(folder)
+            for picture in filter(is_picture, files):
+                namesakes[part, folded(picture.name)].append(picture)
+        return {
+            other: first
+            for first, *others in namesakes.values()
+            for other in others
+            if have_same_contents(first, other)
+        }
+
+    def spelling(self, path: Path) -> Path:
+        """Below the root as the user gave it, or else absolute. Links stay unresolved where they can."""
+        if path.is_relative_to(self.root) and ".." not in path.relative_to(self.root).parts:
+            return path
+        absolute = Path(os.path.realpath(path.parent), path.name) if ".." in path.parts else path
+        absolute = Path(os.path.abspath(absolute))
+        for root in self._spellings:
+            if absolute.is_relative_to(root):
+                return self.root / absolute.relative_to(root)
+        return absolute
+
+    def holds(self, path: Path) -> bool:
+        return self.spelling(path).is_relative_to(self.root)
+
+    def names_below_root(self, path: Path) -> tuple[str, ...]:
+        """For a path that lies elsewhere, all of its names."""
+        return path.relative_to(self.root).parts if path.is_relative_to(self.root) else path.parts
+
+    def part_of(self, folder: Path) -> tuple[str, ...]:
+        """The same for a folder of pictures and for the folder that mirrors it with their labels."""
+        return part_named(Path(os.path.abspath(folder)).parts)
+
+
+def root_for(path: Path) -> Path:
+    """The folder of the set that the user means by a folder, or by a file such as annotations/train.json."""
+    if not os.path.exists(path):
+        raise DarknetError(f"cannot find {path}; give the folder of labelled pictures")
+    if path.is_dir():
+        return path
+    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+        raise DarknetError(f"{path} is an archive; unpack it, and give the folder")
+    folder = path.parent
+    while folded(Path(os.path.abspath(folder)).name) in LABEL_WORDS:
+        folder = Path(os.path.normpath(folder / ".."))
+    return folder
+
+
+def have_same_contents(first: Path, second: Path) -> bool:
+    if not (os.path.isfile(first) and os.path.isfile(second)):
+        return False
+    with wrap_os_errors(second):
+        return filecmp.cmp(first, second, shallow=False)
+
+
+def _is_file_or_broken_link(entry: os.DirEntry[str]) -> bool:
+    """A pipe or a device could never be read to its end."""
+    return os.path.isfile(entry) or not os.path.exists(entry)

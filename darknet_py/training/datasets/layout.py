@@ -1,0 +1,72 @@
+"""What the names of a set's folders say: whether they hold pictures or labels, and of which part."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import PurePath, PurePosixPath
+
+from ...formats.lists import is_picture_name
+
+PICTURE_WORDS = frozenset(
+    ("images", "image", "imgs", "img", "jpegimages", "pngimages", "pictures", "photos", "jpg", "jpgs", "jpeg")
+)
+LABEL_WORDS = frozenset(
+    (
+        *("labels", "label", "annotations", "annotation", "annots", "annot", "anns", "ann", "gt"),
+        *("instances", "imagesets", "main", "xml", "xmls", "json", "jsons", "txt", "txts"),
+    )
+)
+_ROLE_WORDS = PICTURE_WORDS | LABEL_WORDS | {"coco", "files", "data"}
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    "trainval": "trainval",
+}
+_WORD = re.compile(r"[^\W\d_]+|\d+")
+_UNREADABLE_PICTURES = (".heic", ".heif", ".dng")  # counted as pictures, so that they are accounted for
+
+
+def words_in(name: str) -> list[str]:
+    return _WORD.findall(folded(name))
+
+
+def folded(name: str) -> str:
+    """A name as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def part_named(names: Iterable[str]) -> tuple[str, ...]:
+    """The part of a set that a path's folders name, whether they hold its pictures or its labels.
+
+    `images/valid/day` and `val_labels/day` both give ("val", "day").
+    """
+    return tuple(filter(None, map(_without_roles, names)))
+
+
+@lru_cache(maxsize=4096)
+def _without_roles(name: str) -> str:
+    if not (words := words_in(name)):
+        return name
+    return " ".join(_SPLIT_WORDS.get(word, word) for word in words if word not in _ROLE_WORDS)
+
+
+def split_named(names: Iterable[str]) -> str | None:
+    """train, val, test or trainval: the last that any of these names has as a word."""
+    found = [_SPLIT_WORDS[word] for name in names for word in words_in(name) if word in _SPLIT_WORDS]
+    return found[-1] if found else None
+
+
+def is_picture(path: PurePath) -> bool:
+    return is_picture_name(path) or path.name.lower().endswith(_UNREADABLE_PICTURES)
+
+
+def picture_stem(path: PurePath) -> str:
+    """What a picture and its label have in common. `path` may lack the picture's suffix."""
+    return folded(path.stem if is_picture(path) else path.name)
+
+
+def written_path(text: str) -> PurePosixPath:
+    """A path as a file has it, from any system."""
+    return PurePosixPath(text.strip().replace("\\", "/"))

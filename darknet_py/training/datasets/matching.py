@@ -1,0 +1,270 @@
+"""Which picture a label or a list means.
+
+Sets move, so the paths in them seldom hold, and many sets number the pictures in every folder alike. A name
+alone therefore proves nothing. A picture must also lie in a folder that fits the reference, and references
+that share a folder are judged together: when one of them has lost its picture, it does not take a namesake
+from a folder that the others have passed over.
+"""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from enum import IntEnum
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from .inventory import Inventory
+from .layout import PICTURE_WORDS, folded, is_picture, part_named, picture_stem, split_named, words_in
+
+Part = tuple[str, ...]  # see `part_named`
+Words = frozenset[str]  # the same, in any order
+
+
+class Reference(NamedTuple):
+    file: Path  # the label or the list
+    written: PurePosixPath  # the picture, perhaps without its suffix
+    subset: str | None = None  # for a file of many pictures, the name of its part of the set
+
+
+class Survey(NamedTuple):
+    part_words: (
+        Words  # the folders' names that tell parts of the set apart, in both pictures' and labels' paths
+    )
+    repeats_names: bool
+
+
+class Fit(IntEnum):
+    """How a picture's folder fits a reference, from best to worst."""
+
+    EXACT = 0  # where the path leads
+    SUBSET = 1  # images/night for annotations/instances_night.json
+    MIRROR = 2  # images/day for labels/day
+    MOVED = 3  # where the end of the path leads
+    SHARED = 4  # as MIRROR, going by the part words alone
+    UNIQUE = 5  # anywhere, in a set where no name is repeated
+
+
+class Candidate(NamedTuple):
+    """In order of preference. Two that differ only in `picture` cannot be told apart."""
+
+    has_other_suffix: bool
+    fit: Fit
+    is_excluded: bool
+    unusual_folder: int
+    has_other_case: bool
+    picture: Path
+
+
+class Matcher:
+    def __init__(self, inventory: Inventory, matters: Callable[[Path], bool] = lambda picture: True) -> None:
+        """A picture that does not `matter` is no part of the set, and is a reference's last choice."""
+        self._inventory, self._matters = inventory, matters
+        self._part_of, self._words_of = cache(inventory.part_of), cache(self._find_words)
+        self.copies = inventory.copies()
+        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._by_part: dict[tuple[Part, str], list[Path]] = defaultdict(list)
+        for picture in inventory.pictures():
+            self._by_stem[picture_stem(picture)].append(picture)
+            self._by_part[self._part_of(picture.parent), picture_stem(picture)].append(picture)
+
+    def has_picture_named(self, label: Path) -> bool:
+        return picture_stem(PurePosixPath(label.stem)) in self._by_stem
+
+    def survey(self, references: Sequence[Reference]) -> Survey:
+        """What the references of all formats together show of how the set is laid out."""
+        of_labels = set().union(*(self._words_in_path(each) | _subset_words(each) for each in references))
+        for folder in {each.file.parent for each in references if each.subset is not None}:
+            for file in self._inventory.files.get(folder, ()):  # the other subsets, which may not be read
+                if file.suffix.lower() in (".json", ".xml"):
+                    of_labels.update(part_named([file.stem]))
+        named = defaultdict(set)  # for each stem, the parts that its references are in
+        for each in references:
+            named[picture_stem(each.written)].add(self._words_in_path(each) | _subset_words(each))
+        pictures = self._inventory.pictures()
+        folders = {each.parent for each in pictures if picture_stem(each) in named or self._matters(each)}
+        of_pictures = set(map(self._words_of, folders))
+        part_words = of_labels & set().union(*of_pictures)
+        if len(of_pictures) > 1:
+            part_words -= frozenset.intersection(*of_pictures)
+        repeats_names = any(len(each) > 1 for each in (*self._by_stem.values(), *named.values()))
+        return Survey(frozenset(part_words), repeats_names)
+
+    def match(
+        self, references: Sequence[Reference], survey: Survey, usual_folder: str = "images"
+    ) -> list[list[Path]]:
+        """For each reference of one format: its picture, no picture, or two that it could equally mean."""
+        fits = [dict(self._near(reference)) for reference in references]
+        self._add_far(references, fits, survey)
+        rankings = [
+            self._ranked(reference, found, usual_folder)
+            for reference, found in zip(references, fits, strict=True)
+        ]
+        nearly_matched = {each[0].picture for each in rankings if each and each[0].fit <= Fit.MIRROR}
+        groups = defaultdict(list)
+        for at, (file, written, subset) in enumerate(references):
+            groups[file.parent if subset is None else (file, subset, written.parent)].append(at)
+        matches: list[list[Path]] = [[] for _ in references]
+        for members in groups.values():
+            is_file_of_one = references[members[0]].subset is None
+            settled = _settled([rankings[at] for at in members], nearly_matched, is_file_of_one)
+            for at, pictures in zip(members, settled, strict=True):
+                matches[at] = [self.copies.get(picture, picture) for picture in pictures]
+        return matches
+
+    def _near(self, reference: Reference) -> Iterator[tuple[Path, Fit]]:
+        """Each picture comes last with its best fit."""
+        file, written, subset = reference
+        stem, home, folders = picture_stem(written), self._part_of(file.parent), written.parent.parts
+        fitting = [(home + part_named(folders), Fit.MIRROR)]
+        if subset is None:
+            fitting.append((home, Fit.MIRROR))
+        else:
+            fitting.append((home + part_named([subset, *folders]), Fit.SUBSET))
+        for part, fit in fitting:
+            yield from ((picture, fit) for picture in self._by_part.get((part, stem), ()))
+        exact = [self._inventory.spelling(file.parent / written.parent) if folders else file.parent]
+        if subset is None:
+            exact.append(file.parent)
+        for folder in exact:
+            for picture in self._by_part.get((self._part_of(folder), stem), ()):
+                if picture.parent == folder:
+                    yield picture, Fit.EXACT
+
+    def _add_far(self, references: Sequence[Reference], fits: list[dict[Path, Fit]], survey: Survey) -> None:
+        shared = self._sharing_a_part(references, fits, survey.part_words)
+        for reference, found, of_its_part in zip(references, fits, shared, strict=True):
+            for picture in self._moved(reference):
+                found.setdefault(picture, Fit.MOVED)
+            for picture in of_its_part:
+                found.setdefault(picture, Fit.SHARED)
+            if reference.subset is None or survey.repeats_names:
+                continue
+            for picture in self._by_stem.get(picture_stem(reference.written), ()):
+                # A set is often split anew without moving its pictures.
+                words = (self._words_in_path(reference) | self._words_of(picture.parent)) & survey.part_words
+                if all(split_named([word]) for word in words):
+                    found.setdefault(picture, Fit.UNIQUE)
+
+    def _sharing_a_part(
+        self, references: Sequence[Reference], fits: Sequence[dict[Path, Fit]], part_words: Words
+    ) -> list[list[Path]]:
+        """For each reference, the pictures of its name whose folders have the same part words.
+
+        The other words are taken to mean "pictures" and "labels", as in raw/day and drawn/day. They could
+        also be two parts, one with no labels left and one with no pictures. So where other references fit
+        well, a pair of such words must recur.
+        """
+        by_words = defaultdict(list)
+        for stem in {picture_stem(each.written) for each in references}:
+            for picture in self._by_stem.get(stem, ()):
+                by_words[self._words_of(picture.parent) & part_words, stem].append(picture)
+
+        def other_words(reference: Reference, picture: Path) -> tuple[Words, Words]:
+            of_label, of_picture = self._words_in_path(reference), self._words_of(picture.parent)
+            if reference.subset is None:
+                of_label = self._words_of(reference.file.parent)
+            return of_label - of_picture, of_picture - of_label
+
+        found = []
+        folders = defaultdict(set)  # for each pair of other words, the pictures' folders that have it
+        for each in references:
+            words = (self._words_in_path(each) | _subset_words(each)) & part_words
+            found.append(by_words.get((words, picture_stem(each.written)), []))
+            for picture in found[-1]:
+                folders[other_words(each, picture)].add(picture.parent)
+        if not any(fits):
+            return found
+        accepted = {pair for pair in folders if not all(pair) or len(folders[pair]) > 1}
+        accepted.update(
+            other_words(each, picture)
+            for each, near in zip(references, fits, strict=True)
+            for picture in near
+        )
+        return [
+            [picture for picture in pictures if other_words(each, picture) in accepted]
+            for each, pictures in zip(references, found, strict=True)
+        ]
+
+    def _moved(self, reference: Reference) -> list[Path]:
+        """Those at the longest end of the written path, from the file's folder or from the root."""
+        stem, folders = picture_stem(reference.written), part_named(reference.written.parent.parts)
+        for start in range(len(folders)):
+            for base in (reference.file.parent, self._inventory.root):
+                if pictures := self._by_part.get((self._part_of(base) + folders[start:], stem)):
+                    return pictures
+        return []
+
+    def _words_in_path(self, reference: Reference) -> Words:
+        return self._words_of(reference.file.parent) | _words(reference.written.parent.parts)
+
+    def _find_words(self, folder: Path) -> Words:
+        return _words(self._inventory.names_below_root(folder))
+
+    def _ranked(self, reference: Reference, fits: dict[Path, Fit], usual_folder: str) -> list[Candidate]:
+        written = reference.written
+        candidates = sorted(
+            Candidate(
+                has_other_suffix=is_picture(written) and picture.suffix.lower() != written.suffix.lower(),
+                fit=fit,
+                is_excluded=not self._matters(picture),
+                unusual_folder=_how_unusual(self._inventory.names_below_root(picture.parent), usual_folder),
+                has_other_case=written.name not in (picture.name, picture.stem),
+                picture=picture,
+            )
+            for picture, fit in fits.items()
+        )
+        distinct: dict[Path, Candidate] = {}
+        for each in candidates:
+            distinct.setdefault(self.copies.get(each.picture, each.picture), each)
+        return list(distinct.values())
+
+
+def _settled(
+    rankings: Sequence[list[Candidate]], nearly_matched: Collection[Path], is_file_of_one: bool
+) -> Iterator[list[Path]]:
+    """The pictures of references that share a folder, given each one's candidates."""
+    winners = [ranking[0] for ranking in rankings if ranking]
+    wins = Counter(each.picture.parent for each in winners)
+    losses = defaultdict(list)  # for each folder, the rankings in which another was preferred
+    for ranking in rankings:
+        for loser in ranking[1:]:
+            if loser.picture.parent != ranking[0].picture.parent:
+                losses[loser.picture.parent].append([ranking[0].picture, loser.picture])
+    taken = {
+        each.picture.parent for each in winners if each.fit > Fit.MIRROR and each.picture in nearly_matched
+    }
+    lie_beside = is_file_of_one and 2 * sum(each.fit == Fit.EXACT for each in winners) >= len(winners)
+    for ranking in rankings:
+        if not ranking:
+            yield []
+            continue
+        best, folder = ranking[0], ranking[0].picture.parent
+        if (best.fit > Fit.MIRROR and folder in taken) or (lie_beside and best.fit != Fit.EXACT):
+            yield []
+        elif ranking[1:] and ranking[1][:-1] == best[:-1]:
+            yield [best.picture, ranking[1].picture]
+        elif folder not in losses:
+            yield [best.picture]
+        elif wins[folder] > len(losses[folder]):  # too many to be a few pictures that were deleted
+            yield losses[folder][0]
+        else:
+            yield []
+
+
+def _words(names: Sequence[str]) -> Words:
+    """`train2017` counts as `train` too."""
+    return frozenset(filter(None, [*part_named(names), split_named(names)]))
+
+
+def _subset_words(reference: Reference) -> Words:
+    """A path that names its own folders needs no help from the subset's name."""
+    if not reference.subset or part_named(reference.written.parent.parts):
+        return frozenset()
+    return _words([reference.subset])
+
+
+def _how_unusual(names: Sequence[str], usual_folder: str) -> int:
+    if usual_folder in map(folded, names):
+        return 0
+    return 2 if PICTURE_WORDS.isdisjoint(words_in(os.sep.join(names))) else 1

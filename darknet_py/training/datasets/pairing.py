@@ -1,0 +1,102 @@
+"""Giving each label its picture."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+
+from ...errors import DarknetError
+from .annotations import UNREAD, Annotation
+from .layout import picture_stem, written_path
+from .matching import Matcher, Reference
+
+MATCH_BY = "stem", "filename"
+
+
+def pair(
+    annotations: Sequence[Annotation], matcher: Matcher, matters: Callable[[Path], bool], match_by: str | None
+) -> dict[Annotation, Path]:
+    """Those that have a picture. Doubt is an error only about a picture that `matters`."""
+    by_format = defaultdict(list)
+    for annotation in annotations:
+        by_format[annotation.format].append(annotation)
+    survey = matcher.survey([_by_stem(each) for each in annotations])
+    pictures = {}
+    for format_name, alike in by_format.items():
+        usual_folder = "jpegimages" if format_name == "voc" else "images"
+        found = matcher.match([_by_stem(each) for each in alike], survey, usual_folder)
+        if any(map(_has_two_names, alike)):
+            declared = matcher.match([_by_filename(each) for each in alike], survey, usual_folder)
+            found = _reconciled(alike, found, declared, match_by)
+        for annotation, candidates in zip(alike, found, strict=True):
+            if len(candidates) == 1:
+                pictures[annotation] = candidates[0]
+            elif format_name != UNREAD and any(map(matters, candidates)):
+                raise DarknetError(
+                    f"{annotation.origin} could label {candidates[0]} or {candidates[1]}; "
+                    "remove one of them, or put each folder's labels beside its pictures"
+                )
+    return pictures
+
+
+def _has_two_names(annotation: Annotation) -> bool:
+    """Whether a file for one picture is named after one, and names another inside."""
+    if annotation.subset is not None or not annotation.picture_name:
+        return False
+    return picture_stem(written_path(annotation.picture_name)) != picture_stem(
+        PurePosixPath(annotation.file.stem)
+    )
+
+
+def _by_filename(annotation: Annotation) -> Reference:
+    written = written_path(annotation.picture_name or annotation.file.stem)
+    return Reference(annotation.file, written, annotation.subset)
+
+
+def _by_stem(annotation: Annotation) -> Reference:
+    if _has_two_names(annotation):
+        return Reference(annotation.file, PurePosixPath(annotation.file.stem))
+    return _by_filename(annotation)
+
+
+def _reconciled(
+    annotations: Sequence[Annotation],
+    by_stem: Sequence[list[Path]],
+    by_filename: Sequence[list[Path]],
+    match_by: str | None,
+) -> list[list[Path]]:
+    """Renaming pictures with their labels leaves the old names inside, and those may now be other pictures'.
+
+    So where both names lead to a picture, a folder's labels go by the one that accounts for more pictures.
+    """
+    if match_by:
+        return list(by_stem if match_by == "stem" else by_filename)
+    folders = defaultdict(list)
+    undisputed: set[Path] = set()
+    for at, annotation in enumerate(annotations):
+        if _has_two_names(annotation):
+            folders[annotation.file.parent].append(at)
+        else:
+            undisputed.update(by_stem[at])
+    chosen = list(by_stem)
+    for members in folders.values():
+        stem_reading, filename_reading = (
+            {at: [picture for picture in reading[at] if picture not in undisputed] for at in members}
+            for reading in (by_stem, by_filename)
+        )
+        stem_pictures, filename_pictures = (
+            {picture for found in reading.values() for picture in found}
+            for reading in (stem_reading, filename_reading)
+        )
+        disputed = next((at for at in members if stem_reading[at] and filename_reading[at]), None)
+        if disputed is not None and len(stem_pictures) == len(filename_pictures):
+            raise DarknetError(
+                f"{annotations[disputed].file} is named after {stem_reading[disputed][0]}, but says that "
+                f"it labels {filename_reading[disputed][0]}; give -match_by stem or -match_by filename"
+            )
+        is_by_stem = len(stem_pictures) > len(filename_pictures)
+        for at in members:
+            if disputed is None and stem_pictures.isdisjoint(filename_pictures):
+                chosen[at] = filename_reading[at] or stem_reading[at]
+            else:
+                chosen[at] = stem_reading[at] if is_by_stem else filename_reading[at]
+    return chosen

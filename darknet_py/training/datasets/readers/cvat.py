@@ -1,0 +1,86 @@
+"""CVAT's labels: one XML file for many pictures, or for a video's frames. Each shape becomes its box."""
+
+import math
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from ....errors import DarknetError
+from ..account import NO_AREA
+from ..annotations import Annotation, frame_of, number, one_line
+
+Point = tuple[float, float]
+
+_WITH_AREA = "box", "polygon", "ellipse", "mask"
+_WITHOUT_AREA = "polyline", "points", "skeleton", "cuboid"
+
+
+def is_cvat(root: Element) -> bool:
+    return root.tag == "annotations" and (root.find("image") is not None or root.find("track") is not None)
+
+
+def read(file: Path, root: Element) -> list[Annotation]:
+    classes = tuple(
+        one_line(label.findtext("name", ""))
+        for label in root.iterfind("meta/*/labels/label")
+        if label.find("parent") is None and label.findtext("type") not in ("tag", *_WITHOUT_AREA)
+    )
+
+    def start(element: Element, picture_name: str, width: str | None, height: str | None) -> Annotation:
+        subset = element.get("subset") or file.stem
+        return Annotation(file, "cvat", picture_name, subset, frame_of(width, height), classes=classes)
+
+    annotations = []
+    for image in root.iterfind("image"):
+        annotations.append(start(image, image.get("name", ""), image.get("width"), image.get("height")))
+        for shape in image:
+            _add(annotations[-1], shape, shape.get("label", ""))
+
+    tracks = root.findall("track")
+    if len({track.get("task_id") for track in tracks}) > 1:
+        raise DarknetError(f"{file} has the tracks of several videos; export them as 'CVAT for images'")
+    width, height = (root.findtext(f"meta//original_size/{side}") for side in ("width", "height"))
+    frames: dict[str, Annotation] = {}
+    for track in tracks:
+        for shape in track:
+            if shape.get("outside") != "1":
+                name = f"frame_{shape.get('frame', ''):0>6}"
+                _add(
+                    frames.setdefault(name, start(track, name, width, height)), shape, track.get("label", "")
+                )
+    return [*annotations, *frames.values()]
+
+
+def _add(annotation: Annotation, shape: Element, label: str) -> None:
+    place = f"{annotation.origin}, a {shape.tag}"
+    if shape.tag in _WITHOUT_AREA:
+        annotation.skipped.append((NO_AREA, place))
+    elif shape.tag in _WITH_AREA:
+        try:
+            if not one_line(label):
+                raise ValueError
+            annotation.add_box(place, one_line(label), _outermost_points(shape))
+        except ValueError:
+            annotation.faults.append(f"{place}: expected a label and its coordinates")
+
+
+def _outermost_points(shape: Element) -> list[Point]:
+    def numbers(*keys: str) -> list[float]:
+        return [number(shape.get(key)) for key in keys]
+
+    if shape.tag == "polygon":
+        pairs = [point.split(",") for point in shape.get("points", "").split(";")]
+        return [(float(x), float(y)) for x, y in pairs]
+    if shape.tag == "mask":
+        left, top, width, height = numbers("left", "top", "width", "height")
+        return [(left, top), (left + width, top + height)]
+
+    angle = math.radians(number(shape.get("rotation", 0)))  # about the centre
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    if shape.tag == "ellipse":
+        x, y, across, down = numbers("cx", "cy", "rx", "ry")
+        reach_x, reach_y = math.hypot(across * cos, down * sin), math.hypot(across * sin, down * cos)
+    else:
+        left, top, right, bottom = numbers("xtl", "ytl", "xbr", "ybr")
+        x, y, across, down = (left + right) / 2, (top + bottom) / 2, (right - left) / 2, (bottom - top) / 2
+        reach_x, reach_y = abs(across) * cos + abs(down) * sin, abs(across) * sin + abs(down) * cos
+    return [(x - reach_x, y - reach_y), (x + reach_x, y + reach_y)]

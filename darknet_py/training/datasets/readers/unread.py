@@ -1,0 +1,68 @@
+"""Formats that are recognised but not read. They get named, and their pictures are not taken as empty."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ....formats.files import wrap_os_errors
+from ..annotations import FORMATS, UNREAD, Annotation, number
+
+SUFFIXES = ".json", ".jsonl", ".ndjson", ".manifest", ".csv", ".txt", ".tfrecord", ".record"
+
+_START_BYTES = 256 << 10
+_PICTURE = rb"\.(?:jpe?g|png|bmp|webp|tiff?)"
+_SIGNATURES = {
+    "Label Studio's JSON": rb'"(rectanglelabels|polygonlabels)"',
+    "Create ML's JSON": rb'(?s)\A\s*\[.*"annotations?".*"coordinates"',
+    "VIA's format": rb"shape_attributes",
+    "Supervisely's JSON": rb'"classTitle"',
+    "BDD100K's JSON": rb'"box2d"',
+    "Datumaro's JSON": rb'"label_id".*"bbox"|"dm_format_version"',
+    "VoTT's or Labelbox's JSON": rb'"(boundingBox|bounding_box)"',
+    "a JSON Lines list of boxes": rb'\A\{[^\n]*"(bbox|boxes|annotations)"[^\n]*\}\s*\n\{',
+    "a CSV table of boxes": rb'(?i)\A[^\n{]*[,;]"? ?(x_?min|x1|bbox\w*)"?[,;\r\n]',
+    "a list of pictures with their boxes": rb"(?im)^[^\n{]*"
+    + _PICTURE
+    + rb"[, ]\d+(\.\d+)?(,\d+(\.\d+)?){3}",
+    "TFRecord": rb"image/object/bbox",
+}
+_MENTION = re.compile(rb"(?i)(?<=[\"',;/\\\n])[^\"',;/\\\n]{1,255}?" + _PICTURE)
+
+
+def kind_of_file(file: Path) -> str | None:
+    with wrap_os_errors(file), open(file, "rb") as opened:
+        start = opened.read(_START_BYTES)
+    return next((kind for kind, signature in _SIGNATURES.items() if re.search(signature, start)), None)
+
+
+def kind_of_lines(lines: Sequence[Sequence[str]]) -> str | None:
+    """For a text file that is named after a picture. None if any line starts as Darknet's do."""
+    if any(len(words) > 1 and math.isfinite(number(words[0])) and not _is_dota(words) for words in lines):
+        return None
+    words = lines[-1]
+    if _is_dota(words):
+        return "DOTA's format"
+    if len(words) == 1 and words[0].count(",") >= 4:
+        return "a format with commas, such as VisDrone's"
+    if len(words) >= 5 and all(math.isfinite(number(word)) for word in words[-4:]):
+        return "KITTI's format" if len(words) in (15, 16) else "a format with names, such as Open Images'"
+    return "an unknown format"
+
+
+def _is_dota(words: Sequence[str]) -> bool:
+    return len(words) == 10 and math.isnan(number(words[8]))
+
+
+def annotation(file: Path, kind: str, picture_name: str = "") -> Annotation:
+    *others, last = FORMATS.values()
+    fault = f"{file} is in {kind}, which is not read; convert it to that of {', '.join(others)} or {last}"
+    return Annotation(file, UNREAD, picture_name, file.stem if picture_name else None, faults=[fault])
+
+
+def annotations(file: Path, kind: str) -> list[Annotation]:
+    """One for each picture that the file mentions, or else one for the picture that it is named after."""
+    with wrap_os_errors(file), open(file, "rb") as opened:
+        names = {name: None for line in opened for name in _MENTION.findall(b"\n" + line)}
+    mentioned = [annotation(file, kind, name.decode(errors="surrogateescape").strip()) for name in names]
+    return mentioned or [annotation(file, kind)]

@@ -1,0 +1,114 @@
+"""What a set consists of, by the file that the user names or else by those that it holds."""
+
+import logging
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from ...errors import DarknetError
+from ...formats.files import wrap_os_errors
+from . import declarations, readers
+from .account import Account
+from .annotations import UNREAD, Annotation
+from .class_lists import ClassList, is_class_list, read_class_list
+from .declarations import Declaration
+from .inventory import Inventory, root_for
+from .layout import is_picture
+from .lists import Members, find_lists, is_list_name, members_of
+
+log = logging.getLogger(__name__)
+
+_ULTRALYTICS_RUN = re.compile(r"(^|/)runs/(detect|segment|pose|obb|train|val)/")
+
+
+class Scope:
+    def __init__(self, path: Path, names: Path | None, outdir: Path | None, account: Account) -> None:
+        root = root_for(path)
+        suffix = path.suffix.lower() if path.is_file() else None
+        named = declarations.read_declaration(path) if suffix in declarations.SUFFIXES else None
+        self.inventory = Inventory(named.base if named and named.base != path.parent else root, outdir)
+        if names is None and suffix and is_class_list(path):
+            names = path
+
+        # A COCO or CVAT file that is named is the set's only one.
+        of_many = readers.read_file(path) if suffix in (".json", ".xml", ".csv") else []
+        self.named_labels: list[Annotation] = [each for each in of_many if each.subset is not None]
+        if self.named_labels and self.named_labels[0].format == UNREAD:
+            raise DarknetError(self.named_labels[0].faults[0])
+        named_list = path if suffix in (".txt", ".list") and _is_list_of_pictures(path) else None
+
+        self.declarations: list[Declaration] = []  # all that bear on the set
+        self.in_force: list[Declaration] = []
+        if named:
+            self.declarations = self.in_force = [named]
+        elif not self.named_labels:
+            self.declarations = declarations.find_declarations(self.inventory)
+            self.in_force = declarations.in_force(self.declarations, self.inventory, names is None)
+        self.class_list = self._main_list(names, is_named=named is not None)
+
+        sources = _lists_with(named_list, self.inventory) if named_list else self._declared_sources(named)
+        self.declarer = (named_list or self.in_force[0].file) if sources else None
+        if not sources and len(lists := find_lists(self.inventory.all_files())) > 1:
+            sources = lists
+        self.parts: dict[str, Members] = members_of(sources, self.inventory, account)  # by split
+        self.listed = {picture for part in self.parts.values() for picture in part}
+        self.inventory.add_label_folders()
+
+    def includes(self, picture: Path) -> bool:
+        return self.exclusion_of(picture) is None
+
+    def exclusion_of(self, picture: Path) -> str | None:
+        """Why a picture is no part of the set."""
+        if picture in self.listed:
+            return None
+        if self.declarer:
+            return f"{self.declarer.name} does not include it"
+        if _ULTRALYTICS_RUN.search("/".join(self.inventory.names_below_root(picture))):
+            return "another trainer drew it"
+        return None
+
+    def use_originals(self, copies: dict[Path, Path]) -> None:
+        self.parts = {
+            split: {copies.get(picture, picture): source for picture, source in part.items()}
+            for split, part in self.parts.items()
+        }
+        self.listed.update(*self.parts.values())
+
+    def _main_list(self, names: Path | None, is_named: bool) -> ClassList | None:
+        if names:
+            return read_class_list(names, is_given=True)
+        for each in self.in_force:
+            if "names" in each.missing:
+                raise DarknetError(
+                    f"{each.file}: cannot find {each.missing['names']}; mend that, or give -names FILE"
+                )
+        declared = self.in_force[0].class_list if len(self.in_force) == 1 else None
+        return replace(declared, is_given=is_named) if declared else None
+
+    def _declared_sources(self, named: Declaration | None) -> dict[str, list[Path]]:
+        sources: dict[str, list[Path]] = defaultdict(list)
+        for each in self.in_force:
+            if "train" in each.missing:
+                lost = f"{each.file}: cannot find {each.missing['train']}"
+                if named or "train" in each.sources:
+                    raise DarknetError(f"{lost}; mend that path, or its `path`")
+                log.warning("%s, so only its classes are used", lost)
+            elif "train" in each.sources:
+                for split, paths in each.sources.items():
+                    sources[split] += paths
+        return dict(sources)
+
+
+def _is_list_of_pictures(file: Path) -> bool:
+    with wrap_os_errors(file), open(file, "rb") as opened:
+        first_line = opened.readline(4096).decode(errors="replace").strip()
+    return is_list_name(file) or is_picture(Path(first_line))
+
+
+def _lists_with(named: Path, inventory: Inventory) -> dict[str, list[Path]]:
+    """A split's list stands for those beside it too."""
+    beside = (
+        find_lists(inventory.files.get(inventory.spelling(named).parent, ())) if is_list_name(named) else {}
+    )
+    return beside if "train" in beside or {"trainval", "test"} <= beside.keys() else {"train": [named]}
