@@ -204,6 +204,8 @@ def true_boxes(pictures: Sequence[str], classes: int, required: bool = True) -> 
     if required and missing:
         example = next(iter(missing))
         if missing.keys() == set(paths):
+            if absent := next((picture for picture in pictures if not os.path.exists(picture)), None):
+                raise DarknetError(f"cannot find {absent}; if the pictures have moved, correct their list")
             raise DarknetError(f"none of the pictures has a label file; the first should be {example}")
         log.warning("label files missing, so taken as empty: %d, such as %s", len(missing), example)
     return [NO_TRUTHS if path in missing else read_labels(path, classes) for path in paths]

@@ -57,7 +57,7 @@ def test_a_hit_on_a_difficult_object_is_left_out():
 
 def test_labels_as_people_save_them(tmp_path):
     (path := tmp_path / "a.txt").write_bytes(
-        b"\xef\xbb\xbf# made\r\n1.0\t.5  0.25 1e-1 1 # cat\r\n\r\n0, 0, 0, 1, 1,"
+        b"\xef\xbb\xbf# made\r\n1.0\t.5  0.25 -1e-1 1 # cat\r\n\r\n0, 0, 0, 1, 1,"
     )
     class_ids, boxes = read_labels(path, 2)
     assert class_ids.tolist() == [1, 0]
@@ -184,6 +184,8 @@ def test_missing_labels_warn_and_none_at_all_is_an_error(labelled):
     assert run.status == 0 and "val_012.txt" in run.err and "unique_truth_count = 2" in run.out
     Path("set/val_007.txt").unlink()
     assert "none of the pictures has a label file" in darknet("detector", "map", *MODEL).err
+    Path("set/val_007.png").unlink()
+    assert "val_007.png; if the pictures have moved" in darknet("detector", "map", *MODEL).err
 
 
 def test_the_difficult_list(labelled):
