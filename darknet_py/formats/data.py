@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import DarknetError, near_miss
+from ..errors import DarknetError, near_miss, refuse_stream
 from .files import PathLike, locate, read_text
 from .lists import pictures_below, read_list, resolve, split_lines, unquoted
 
@@ -41,6 +41,7 @@ class DataFile:
         key = next((key for key in keys if key in self.values), None)
         if key is None:
             raise DarknetError(f"{self.path} has no '{keys[0]}' line; add one: {keys[0]} = FILE")
+        refuse_stream(self.values[key])
         path = resolve(self.values[key], self.path)
         if not Path(path).exists():
             raise DarknetError(

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import DarknetError, DiskFullError
+from ..addresses import is_stream
+from ..errors import DarknetError, DiskFullError, refuse_stream
 
 PathLike = str | os.PathLike[str]
 
@@ -29,6 +30,7 @@ _inputs: set[_Identity | None] | None = None
 def checked_path(path: object) -> Path:
     if not (isinstance(path, str | os.PathLike) and isinstance(name := os.fspath(path), str)):
         raise DarknetError(f"expected a file's path, as a str or a Path, not {path!r:.60}")
+    refuse_stream(name)
     return Path(name)
 
 
@@ -44,13 +46,15 @@ def locate(path: PathLike) -> Path:
 @contextmanager
 def wrap_os_errors(path: PathLike, action: str = "read") -> Iterator[None]:
     """Report an operating-system failure in the block as a fault of `path`."""
+    refuse_stream(os.fspath(path))
     if "\0" in os.fspath(path):
         raise DarknetError(f"cannot {action} {os.fspath(path)!r}: a path cannot hold a NUL character")
     try:
         yield
     except OSError as error:
         kind = DiskFullError if error.errno in _NO_ROOM else DarknetError
-        raise kind(f"cannot {action} {path}: {error.strerror or error}{_hint(path, error)}") from error
+        # A traceback would show the cause's copy of the path, which may be a mistyped address.
+        raise kind(f"cannot {action} {path}: {error.strerror or error}{_hint(path, error)}") from None
 
 
 def _hint(path: PathLike, error: OSError) -> str:
@@ -146,7 +150,7 @@ def sparing_inputs() -> Iterator[None]:
 def spare(*inputs: PathLike | None) -> None:
     """Readers call this for what they read, and commands for what they will read later."""
     if _inputs is not None:
-        _inputs.update(_identity(locate(path)) for path in inputs if path)
+        _inputs.update(_identity(locate(path)) for path in inputs if path and not is_stream(str(path)))
 
 
 def is_spared(path: PathLike) -> bool:

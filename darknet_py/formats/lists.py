@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ..addresses import is_address, is_stream, public_name
 from ..errors import DarknetError
 from .files import PathLike, locate, not_text, read_text, wrap_os_errors
 
@@ -27,7 +28,6 @@ _VIDEO_SUFFIXES = (
 )
 _COMPANION_SUFFIXES = (*_LIST_SUFFIXES, ".names", ".data", ".xml", ".json", ".jsonl", ".csv")  # of a data set
 _MOST_NAMED = 5
-_ADDRESS = re.compile(r"[a-zA-Z][\w+]+://")
 _LINE_END = re.compile(r"\r\n|\r|\n")  # str.splitlines would also split inside names
 
 
@@ -40,10 +40,6 @@ def is_video_name(path: PathLike) -> bool:
     return os.fspath(path).lower().endswith(_VIDEO_SUFFIXES) or is_address(os.fspath(path))
 
 
-def is_address(text: str) -> bool:
-    return bool(_ADDRESS.match(text))
-
-
 def _with_slashes(path: str) -> str:
     """Windows takes either separator. Pictures are named with one, so that records suit any system."""
     return path.replace(os.sep, "/")
@@ -51,6 +47,8 @@ def _with_slashes(path: str) -> str:
 
 def expand(path: str) -> list[str]:
     """The pictures meant by a folder, a list file or a glob. Any other path stands for itself."""
+    if is_stream(path):
+        return [path]
     return [_with_slashes(picture) for picture in _meant_by(path)]
 
 
@@ -63,10 +61,10 @@ def _meant_by(path: str) -> list[str]:
             deeper = os.path.join(path, "**")
             log.warning("%s holds no pictures; for those in folders below it, give '%s'", path, deeper)
         return pictures
-    if not (os.path.exists(path) or is_address(path) or "\0" in path) and re.search(r"[*?[]", path):
+    if not (os.path.exists(path) or "\0" in path) and re.search(r"[*?[]", path):
         matches = sorted(glob.glob(os.path.expanduser(path), recursive=True))
         return (matches if is_video_name(path) else _pictures_among(matches)) or [path]
-    return read_list(path) if path.lower().endswith(_LIST_SUFFIXES) else [path]
+    return _list_entries(path) if path.lower().endswith(_LIST_SUFFIXES) else [path]
 
 
 def _pictures_among(paths: list[str]) -> list[str]:
@@ -101,7 +99,14 @@ def read_names(path: PathLike) -> list[str]:
 
 
 def read_list(path: PathLike, *beside: PathLike) -> list[str]:
-    """The paths in a list file, as `resolve` finds them from the list and the files in `beside`."""
+    """The paths in a list file, as `resolve` finds them from the list and the files in `beside`.
+
+    They are for reading as pictures, so a stream's address has only its public name.
+    """
+    return [public_name(entry) for entry in _list_entries(path, *beside)]
+
+
+def _list_entries(path: PathLike, *beside: PathLike) -> list[str]:
     lines = split_lines(read_text(path, MAX_LIST_BYTES, "surrogateescape"))
     return list(listed_paths(lines, path, path, *beside))
 
@@ -124,7 +129,7 @@ def resolve(written: str, *referrers: PathLike) -> str:
     Darknet looks only in the working directory, so that comes first. Then come the folder of each
     referring file and those above it, since `data/obj.data` usually says `data/obj.names`.
     """
-    if os.path.exists(written) or is_address(written):
+    if os.path.exists(written) or is_stream(written):
         return written
     path = written.replace("\\", "/")
     if os.path.exists(path) or os.path.isabs(path):

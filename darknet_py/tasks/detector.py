@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..addresses import RECONNECT_SECONDS
 from ..errors import Size, checked_call, checked_fraction, checked_size, checked_switch
 from ..formats.files import PathLike
 from ..importers.names import Names, class_names, reported_classes
@@ -89,14 +90,16 @@ class Detector(PictureTask[Detections]):
         *,
         batch: int = 1,
         on_error: OnError | None = None,
+        reconnect: float = RECONNECT_SECONDS,
         track: bool = False,
     ) -> Generator[Detections, None, None]:
         """A result for each picture, in order. A path may also be a folder, glob, list, video or stream.
 
         A picture that cannot be read raises, unless `on_error` is there to be told about it. With `track`,
-        each row has a `track_id` that follows its object from frame to frame.
+        each row has a `track_id` that follows its object from frame to frame. A stream that drops is tried
+        again for `reconnect` seconds.
         """
-        with closing(super().stream(sources, batch=batch, on_error=on_error)) as results:
+        with closing(super().stream(sources, batch=batch, on_error=on_error, reconnect=reconnect)) as results:
             yield from map(Tracker(), results) if checked_switch("track", track) else results
 
     def _prepare(self, source: Source) -> Prepared:

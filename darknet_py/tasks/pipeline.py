@@ -11,8 +11,9 @@ from typing import Generic, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..addresses import RECONNECT_SECONDS
 from ..dialects import Fit
-from ..errors import DarknetError, checked_call, is_whole
+from ..errors import DarknetError, checked_call, checked_seconds, is_whole
 from ..network import Network
 from ..vision.pictures import Encoded, Picture, Source, as_picture, bytes_to_read, path_of
 from ..vision.resize import fit_picture
@@ -54,16 +55,23 @@ class PictureTask(ABC, Generic[Result]):
 
     @checked_call
     def stream(
-        self, sources: Source | Iterable[Source], *, batch: int = 1, on_error: OnError | None = None
+        self,
+        sources: Source | Iterable[Source],
+        *,
+        batch: int = 1,
+        on_error: OnError | None = None,
+        reconnect: float = RECONNECT_SECONDS,
     ) -> Generator[Result, None, None]:
         """A result for each picture, in order. A path may also be a folder, glob, list, video or stream.
 
-        A picture that cannot be read raises, unless `on_error` is there to be told about it.
+        A picture that cannot be read raises, unless `on_error` is there to be told about it. A stream that
+        drops is tried again for `reconnect` seconds.
         """
         if isinstance(sources, str | Encoded | np.ndarray) or not isinstance(sources, Iterable):
             stacked = isinstance(sources, np.ndarray) and sources.ndim == 4
             sources = list(sources) if stacked else [sources]  # type: ignore[arg-type]
-        items = numbered(expanded(sources), ready=lambda: isinstance(sources, Collection))
+        reconnect = checked_seconds("reconnect", reconnect)
+        items = numbered(expanded(sources), lambda: isinstance(sources, Collection), reconnect)
         outcomes = stamped(lambda each: run_task(self, each, batch), items)
         for _, result in successes(outcomes, on_error):
             yield result

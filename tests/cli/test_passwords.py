@@ -13,7 +13,7 @@ from support import spots
 from support.cameras import ScriptedCamera, serving
 from support.command_line import darknet, process
 
-from darknet_py import DarknetError, Detector
+from darknet_py import DarknetError, Detector, evaluate
 from darknet_py.cli.commands import COMMANDS
 
 MODEL = "spots.cfg", "spots.weights"
@@ -113,6 +113,28 @@ def test_in_the_librarys_results_log_and_traceback(monkeypatch, caplog, source):
     with pytest.raises(DarknetError, match="lost") as raised:
         next(results)
     assert SECRET not in found.to_json() + caplog.text + "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("source", [*SOURCES, Path(SOURCES[0])])
+def test_given_to_the_library_in_place_of_a_file(source):
+    detector = Detector(*MODEL)
+    found = detector(spots.picture())
+    for call in (Detector, detector, found.save, lambda data: evaluate(data, *MODEL)):
+        with pytest.raises(DarknetError) as raised:
+            call(source)
+        assert SECRET not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("line", ["detector valid", "detector map -report report"])
+def test_among_the_pictures_of_a_set(source, line):
+    spots.write_picture("a.png", (0, 0, spots.RED))
+    Path("a.txt").write_text("0 .1 .1 .2 .2")
+    Path("given.txt").write_text(f"a.png\n{source}\n")
+    Path("set.data").write_text("valid=given.txt\nnames=spots.names\neval=kitti\n")
+    run = darknet(*line.split(), "set.data", *MODEL)
+    assert run.status == 1
+    assert_kept_secret(run)
 
 
 def test_an_address_that_is_not_utf8_is_refused():

@@ -111,6 +111,12 @@ def test_a_flag_sets_how_long_it_is_awaited(monkeypatch, command, limit, frames)
     assert (run.status, len(json.loads(Path("found.json").read_text()))) == (1, frames)
 
 
+@pytest.mark.parametrize(("limit", "frames"), [(29, 1), (30, 2)])
+def test_the_library_takes_the_limit_too(monkeypatch, limit, frames):
+    ScriptedCamera(monkeypatch, (0, [0]), (30, [0]))
+    assert len(list(Detector(*MODEL).stream(ADDRESS, reconnect=limit, on_error=print))) == frames
+
+
 @pytest.mark.parametrize("limit", ["-1", "nan", "soon"])
 def test_the_limit_is_a_number_of_seconds(limit):
     assert darknet("detect", *MODEL, ADDRESS, "-reconnect", limit).status == 2
