@@ -243,3 +243,10 @@ def test_a_folder_that_a_converter_has_copied_counts_once():
         write(f"set/labels/{number}.txt", darknet_text(scene(f"set/images/{number}.png", number), NAMES))
     assert re.search("10 +pictures +left out: it is a copy of another", init().out)
     assert checked_split("train") + checked_split("valid") == 10
+
+
+@pytest.mark.parametrize(("name", "counts"), [("train", (5, 2)), ("trainval", (7, 3)), ("test", (7, 3))])
+def test_a_list_that_is_named_is_used(name, counts):
+    voc()
+    init(dataset=f"set/ImageSets/Main/{name}.txt")
+    assert (checked_split("train"), checked_split("valid")) == counts

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -198,7 +199,7 @@ def test_a_mask_from_cvat_is_an_object_and_a_crowd_is_counted():
     document["annotations"][0] |= {"iscrowd": 1, "attributes": {}}
     document["annotations"][1] |= {"iscrowd": 1}
     write("set/all.json", json.dumps(document))
-    assert re.search(r"1 +pictures +left out: its label has no usable box .*1.png", init().out)
+    assert re.search(r"1 +pictures +left out: it has no usable box, .*1.png", init().out)
     assert checked_split("train") + checked_split("valid") == 2
 
 
@@ -313,3 +314,19 @@ def test_a_fault_that_is_repeated_is_counted_and_every_file_is_named_in_the_note
     run = init()
     assert (run.err.count("cannot find its picture"), "and 35 more" in run.err) == (5, True)
     assert all(f"{number}.txt" in Path("run/dataset_notes.txt").read_text() for number in range(100, 140))
+
+
+def test_a_warning_about_every_picture_is_counted():
+    beside()
+    for number in range(10):
+        cv2.imwrite(f"set/{number}.png", np.full((HEIGHT, WIDTH), 1000, np.uint16))
+    run = init()
+    assert (run.err.count("nearly black"), "and 5 more" in run.err) == (5, True)
+
+
+def test_an_empty_label_makes_no_background_of_what_another_format_labels():
+    apart()
+    write("set/labels/train/0.txt", "")
+    write("set/Annotations/train/0.xml", voc_text(scene("set/images/train/0.png", 0)))
+    init()
+    assert checked_split("train") == 6

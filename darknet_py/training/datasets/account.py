@@ -70,3 +70,19 @@ class Account:
                 lines += [f"{kind}, {outcome} ({len(items)})", *(f"  {item}" for item in items)]
                 lines += [f"  ! {fault}" for fault in faults]
         return "".join(f"{line}\n" for line in lines)
+
+
+class WarningLimit(logging.Filter):
+    """Lets the first few of a logger's warnings through, and counts the others."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._records: list[logging.LogRecord] = []
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        self._records.append(record)
+        return record in self._records[:_MOST_WARNINGS]
+
+    def report(self) -> None:
+        if (more := len(self._records) - _MOST_WARNINGS) > 0:
+            log.warning("and %d more such warnings", more)

@@ -1,5 +1,6 @@
 """From pictures and their labels to what is trained on. Every picture is opened, and every box checked."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ from ...formats.labels import Truths
 from ...vision.boxes import from_corners
 from ...vision.pictures import as_picture
 from ..digests import file_digest
-from .account import BOXES, FAULTY, LABELS, NO_AREA, SCALED, Account
+from .account import BOXES, FAULTY, LABELS, NO_AREA, SCALED, Account, WarningLimit
 from .annotations import FORMATS, Annotation
 from .class_lists import ClassList
 from .geometry import fractions, have_area, is_scaled
@@ -40,12 +41,16 @@ def open_pictures(
 ) -> dict[Path, Opened | DarknetError]:
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS))
     opened = {}
+    reader_log, limit = logging.getLogger(as_picture.__module__), WarningLimit()
+    reader_log.addFilter(limit)
     try:
         for picture, result in {picture: pool.submit(_open, picture) for picture in pictures}.items():
             opened[picture] = result.result()
             advance()
     finally:
         pool.shutdown(cancel_futures=True)
+        reader_log.removeFilter(limit)
+    limit.report()
     return opened
 
 

@@ -28,9 +28,7 @@ class Reference(NamedTuple):
 
 
 class Survey(NamedTuple):
-    part_words: (
-        Words  # the folders' names that tell parts of the set apart, in both pictures' and labels' paths
-    )
+    part_words: Words  # those that tell the set's parts apart, being in both pictures' and labels' paths
     repeats_names: bool
 
 
@@ -57,9 +55,9 @@ class Candidate(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, inventory: Inventory, matters: Callable[[Path], bool] = lambda picture: True) -> None:
-        """A picture that does not `matter` is no part of the set, and is a reference's last choice."""
-        self._inventory, self._matters = inventory, matters
+    def __init__(self, inventory: Inventory, includes: Callable[[Path], bool] = lambda picture: True) -> None:
+        """A picture that the set does not `include` is a reference's last choice."""
+        self._inventory, self._includes = inventory, includes
         self._part_of, self._words_of = cache(inventory.part_of), cache(self._find_words)
         self.copies = inventory.copies()
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
@@ -82,7 +80,7 @@ class Matcher:
         for each in references:
             named[picture_stem(each.written)].add(self._words_in_path(each) | _subset_words(each))
         pictures = self._inventory.pictures()
-        folders = {each.parent for each in pictures if picture_stem(each) in named or self._matters(each)}
+        folders = {each.parent for each in pictures if picture_stem(each) in named or self._includes(each)}
         of_pictures = set(map(self._words_of, folders))
         part_words = of_labels & set().union(*of_pictures)
         if len(of_pictures) > 1:
@@ -207,7 +205,7 @@ class Matcher:
             Candidate(
                 has_other_suffix=is_picture(written) and picture.suffix.lower() != written.suffix.lower(),
                 fit=fit,
-                is_excluded=not self._matters(picture),
+                is_excluded=not self._includes(picture),
                 unusual_folder=_how_unusual(self._inventory.names_below_root(picture.parent), usual_folder),
                 has_other_case=written.name not in (picture.name, picture.stem),
                 picture=picture,

@@ -13,9 +13,12 @@ MATCH_BY = "stem", "filename"
 
 
 def pair(
-    annotations: Sequence[Annotation], matcher: Matcher, matters: Callable[[Path], bool], match_by: str | None
+    annotations: Sequence[Annotation],
+    matcher: Matcher,
+    includes: Callable[[Path], bool],
+    match_by: str | None,
 ) -> dict[Annotation, Path]:
-    """Those that have a picture. Doubt is an error only about a picture that `matters`."""
+    """Those that have a picture. Doubt is an error only about a picture that the set `includes`."""
     by_format = defaultdict(list)
     for annotation in annotations:
         by_format[annotation.format].append(annotation)
@@ -30,7 +33,7 @@ def pair(
         for annotation, candidates in zip(alike, found, strict=True):
             if len(candidates) == 1:
                 pictures[annotation] = candidates[0]
-            elif format_name != UNREAD and any(map(matters, candidates)):
+            elif format_name != UNREAD and any(map(includes, candidates)):
                 raise DarknetError(
                     f"{annotation.origin} could label {candidates[0]} or {candidates[1]}; "
                     "remove one of them, or put each folder's labels beside its pictures"

@@ -57,6 +57,7 @@ class _Reading:
         self._labels: dict[Path, list[Annotation]] = {}  # of each picture that is still in the set
         self._subsets: dict[Path, set[str]] = {}  # the names of the files of many pictures that have each
         self._excluded_labelled: list[Path] = []
+        self._showing_objects: set[Path] = set()  # by any label, even one that is not used
 
     def run(self, advance: Callable[[], object]) -> Dataset:
         self._pair_labels()
@@ -121,6 +122,8 @@ class _Reading:
                 self._leave_out(picture, *doubt)
             else:
                 self._labels[picture] = own
+                if any(each.boxes or each.skipped or each.faults for each in own):
+                    self._showing_objects.add(picture)
                 self._subsets[picture] = {
                     each.subset for each in own if each.subset and each.format != UNREAD
                 }
@@ -209,8 +212,8 @@ class _Reading:
                 self._leave_out(picture, FAULTY)
                 continue
             truths = examples.truths_of(own, opened[picture].size, numbers)
-            if not len(truths.boxes) and any(each.boxes or each.skipped for each in own):
-                self._leave_out(picture, "its label has no usable box")
+            if not len(truths.boxes) and picture in self._showing_objects:
+                self._leave_out(picture, "it has no usable box, yet is not empty")
             else:
                 sound[picture] = Example(picture, *opened[picture], truths)
         return sound
@@ -229,7 +232,8 @@ class _Reading:
                 splits.check_overlap(divided, is_declared=scope.declarer is not None or parts is by_name)
                 return {role: [sound[each] for each in part] for role, part in divided.items()}
         if scope.declarer:
-            pool = [each for each in sound.values() if each.picture in scope.parts["train"]]
+            train = scope.parts.get("trainval") or scope.parts["train"]
+            pool = [each for each in sound.values() if each.picture in train]
         else:  # a test split is often published without its boxes
             held_back = [by_name.get(name, {}) for name in ("val", "test")]
             unlabelled = {picture for part in held_back if with_boxes.isdisjoint(part) for picture in part}
@@ -247,7 +251,7 @@ class _Reading:
 
     def _check_declared(self, with_boxes: set[Path]) -> None:
         declarer, parts = self._scope.declarer, self._scope.parts
-        for split in ("train", "val"):
+        for split in ("trainval", "train", "val"):
             if parts.get(split) and with_boxes.isdisjoint(parts[split]):
                 raise DarknetError(
                     f"none of the `{split}` pictures in {declarer}, such as {next(iter(parts[split]))}, "

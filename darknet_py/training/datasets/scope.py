@@ -14,7 +14,7 @@ from .annotations import UNREAD, Annotation
 from .class_lists import ClassList, is_class_list, read_class_list
 from .declarations import Declaration
 from .inventory import Inventory, root_for
-from .layout import is_picture
+from .layout import is_picture, split_named
 from .lists import Members, find_lists, is_list_name, members_of
 
 log = logging.getLogger(__name__)
@@ -107,8 +107,13 @@ def _is_list_of_pictures(file: Path) -> bool:
 
 
 def _lists_with(named: Path, inventory: Inventory) -> dict[str, list[Path]]:
-    """A split's list stands for those beside it too."""
-    beside = (
-        find_lists(inventory.files.get(inventory.spelling(named).parent, ())) if is_list_name(named) else {}
-    )
-    return beside if "train" in beside or {"trainval", "test"} <= beside.keys() else {"train": [named]}
+    """A split's list stands for the other splits' beside it too."""
+    if not is_list_name(named):
+        return {"train": [named]}
+    split = str(split_named([named.stem]))
+    lists = find_lists(inventory.files.get(inventory.spelling(named).parent, ())) | {split: [named]}
+    if split in ("train", "val"):
+        lists.pop("trainval", None)
+    elif "trainval" in lists:
+        lists = {name: lists[name] for name in ("trainval", "test") if name in lists}
+    return lists if lists.keys() & {"train", "trainval"} else {"train": [named]}

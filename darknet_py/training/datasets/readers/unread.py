@@ -14,17 +14,18 @@ _START_BYTES = 256 << 10
 _PICTURE = rb"\.(?:jpe?g|png|bmp|webp|tiff?)"
 _SIGNATURES = {
     "Label Studio's JSON": rb'"(rectanglelabels|polygonlabels)"',
-    "Create ML's JSON": rb'(?s)\A\s*\[.*"annotations?".*"coordinates"',
+    "Create ML's JSON": rb'"annotations?"\s*:\s*\[\s*\{[^{}]*"coordinates"',
     "VIA's format": rb"shape_attributes",
     "Supervisely's JSON": rb'"classTitle"',
     "BDD100K's JSON": rb'"box2d"',
-    "Datumaro's JSON": rb'"label_id".*"bbox"|"dm_format_version"',
+    "Datumaro's JSON": rb'"label_id"[^{}]*"bbox"|"dm_format_version"',
     "VoTT's or Labelbox's JSON": rb'"(boundingBox|bounding_box)"',
     "a JSON Lines list of boxes": rb'\A\{[^\n]*"(bbox|boxes|annotations)"[^\n]*\}\s*\n\{',
     "a CSV table of boxes": rb'(?i)\A[^\n{]*[,;]"? ?(x_?min|x1|bbox\w*)"?[,;\r\n]',
     "a list of pictures with their boxes": rb"(?im)^[^\n{]*"
     + _PICTURE
     + rb"[, ]\d+(\.\d+)?(,\d+(\.\d+)?){3}",
+    "COCO's format without its images or categories": rb'"image_id"[^{}]*"bbox"|"bbox"[^{}]*"image_id"',
     "TFRecord": rb"image/object/bbox",
 }
 _MENTION = re.compile(rb"(?i)(?<=[\"',;/\\\n])[^\"',;/\\\n]{1,255}?" + _PICTURE)
