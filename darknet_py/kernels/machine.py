@@ -8,12 +8,13 @@ import math
 import os
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 _USUAL_L2_BYTES = 1 << 20
+_WINDOWS_SERVER_2022 = 20348  # its build, which is below Windows 11's and above Windows 10's
 
 
 class Cores(NamedTuple):
@@ -65,46 +66,86 @@ def _read(path: Path) -> str:
         return ""
 
 
-def macos_cores(sysctl: Callable[[str], int]) -> Cores:
-    """The performance cores. Before macOS 12 there are no levels to ask about."""
-    if number := sysctl("hw.perflevel0.physicalcpu"):
-        threads_per_core = sysctl("hw.perflevel0.logicalcpu") // number
-        sharing = max(1, sysctl("hw.perflevel0.cpusperl2") // threads_per_core)
-        return Cores(number, sysctl("hw.perflevel0.l2cachesize") // sharing)
-    return Cores(sysctl("hw.physicalcpu"), sysctl("hw.l2cachesize"))
+def macos_cores(sysctl: Callable[[str], bytes]) -> Cores:
+    """All but the efficiency cores. Before macOS 12 there are no levels to ask about."""
+
+    def integer(name: str) -> int:
+        return int.from_bytes(sysctl(name), "little")
+
+    def l2_share(level: str) -> int:
+        threads_per_core = integer(f"{level}.logicalcpu") // integer(f"{level}.physicalcpu")
+        return integer(f"{level}.l2cachesize") // max(1, integer(f"{level}.cpusperl2") // threads_per_core)
+
+    if not integer("hw.perflevel0.physicalcpu"):
+        return Cores(integer("hw.physicalcpu"), integer("hw.l2cachesize"))
+    fastest, *slower = (f"hw.perflevel{level}" for level in range(max(1, integer("hw.nperflevels"))))
+    # An M5 Pro's levels are Super and Performance.
+    levels = [fastest, *(x for x in slower if sysctl(f"{x}.name").rstrip(b"\0") not in (b"", b"Efficiency"))]
+    return Cores(sum(integer(f"{level}.physicalcpu") for level in levels), min(map(l2_share, levels)))
 
 
-def windows_cores(records: bytes, affinity: int) -> Cores:
-    """Those in the affinity mask, from an array of SYSTEM_LOGICAL_PROCESSOR_INFORMATION."""
+def windows_cores(records: bytes, affinity: Mapping[int, int]) -> Cores:
+    """Those in the affinity, which has a mask for each group of up to 64 processors that may be used.
+
+    `records` is a run of SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX.
+    """
     is_core, is_cache = 0, 2
-    rows = list(struct.iter_unpack("Pi0qB3xI8x", records))  # processors, relationship, cache level and size
-    cores = [mask for mask, relationship, _, _ in rows if relationship == is_core]
+    cores: list[int] = []  # each mask has 64 bits for each group
+    caches: list[tuple[int, int]] = []
+    start = 0
+    while start < len(records):
+        relationship, length = struct.unpack_from("II", records, start)
+        if relationship == is_core:
+            mask, group = struct.unpack_from("32xPH", records, start)
+            cores.append(mask << 64 * group)
+        elif relationship == is_cache:
+            level, size, mask, group = struct.unpack_from("8xB3xI24xPH", records, start)
+            if level == 2:
+                caches.append((mask << 64 * group, size))
+        start += length
+    allowed = sum(mask << 64 * group for group, mask in affinity.items())
     shares = [
-        size // max(1, sum(bool(core & mask) for core in cores))
-        for mask, relationship, level, size in rows
-        if (relationship, level) == (is_cache, 2) and mask & affinity
+        size // max(1, sum(bool(core & mask) for core in cores)) for mask, size in caches if mask & allowed
     ]
-    return Cores(sum(bool(core & affinity) for core in cores), min(shares, default=0))
+    return Cores(sum(bool(core & allowed) for core in cores), min(shares, default=0))
+
+
+def windows_affinity(
+    process_mask: int, system_mask: int, group: int, groups: int, build: int
+) -> dict[int, int]:
+    """The masks are those of the process's own `group`, or 0 if it has threads in several.
+
+    From Windows 11 and Server 2022, a process that is not pinned runs in all the groups.
+    """
+    if not process_mask or (process_mask == system_mask and build >= _WINDOWS_SERVER_2022):
+        return dict.fromkeys(range(groups), 2**64 - 1)
+    return {group: process_mask}
 
 
 if sys.platform == "win32":
 
     def _cores() -> Cores:
-        kernel, length = ctypes.WinDLL("kernel32"), ctypes.c_ulong()
-        kernel.GetLogicalProcessorInformation(None, ctypes.byref(length))
+        kernel, length, every_relationship = ctypes.WinDLL("kernel32"), ctypes.c_ulong(), 0xFFFF
+        kernel.GetLogicalProcessorInformationEx(every_relationship, None, ctypes.byref(length))
         records = ctypes.create_string_buffer(length.value)
-        kernel.GetLogicalProcessorInformation(records, ctypes.byref(length))
-        this_process, affinity, system = ctypes.c_void_p(-1), ctypes.c_size_t(), ctypes.c_size_t()
-        kernel.GetProcessAffinityMask(this_process, ctypes.byref(affinity), ctypes.byref(system))
-        return windows_cores(records.raw, affinity.value or -1)  # 0 if it spans groups of 64 processors
+        kernel.GetLogicalProcessorInformationEx(every_relationship, records, ctypes.byref(length))
+
+        this_process, own, system = ctypes.c_void_p(-1), ctypes.c_size_t(), ctypes.c_size_t()
+        kernel.GetProcessAffinityMask(this_process, ctypes.byref(own), ctypes.byref(system))
+        this_thread, group_affinity = ctypes.c_void_p(-2), ctypes.create_string_buffer(16)
+        kernel.GetThreadGroupAffinity(this_thread, group_affinity)
+        _, group = struct.unpack_from("PH", group_affinity)
+        groups = kernel.GetActiveProcessorGroupCount() & 0xFFFF  # it returns a WORD
+        build = sys.getwindowsversion().build
+        return windows_cores(records.raw, windows_affinity(own.value, system.value, group, groups, build))
 
 elif sys.platform == "darwin":
 
-    def _sysctl(name: str) -> int:
-        value, length = ctypes.c_uint64(), ctypes.c_size_t(8)  # it stays 0 for an unknown name
-        ask = ctypes.CDLL(None).sysctlbyname
-        ask(name.encode(), ctypes.byref(value), ctypes.byref(length), None, ctypes.c_size_t(0))
-        return value.value
+    def _sysctl(name: str) -> bytes:
+        value = ctypes.create_string_buffer(64)  # it stays all zeros for an unknown name
+        length = ctypes.c_size_t(len(value))
+        ctypes.CDLL(None).sysctlbyname(name.encode(), value, ctypes.byref(length), None, ctypes.c_size_t(0))
+        return value.raw
 
     def _cores() -> Cores:
         return macos_cores(_sysctl)

@@ -2,13 +2,14 @@
 
 import ctypes
 import os
+import struct
 import sys
 
 import pytest
 
 from darknet_py import kernels
 from darknet_py.kernels import machine
-from darknet_py.kernels.machine import linux_cores, macos_cores, windows_cores
+from darknet_py.kernels.machine import linux_cores, macos_cores, windows_affinity, windows_cores
 
 V2, V1 = "sys/fs/cgroup", "sys/fs/cgroup/cpu"
 
@@ -83,38 +84,67 @@ def test_cores_that_share_a_cache_divide_it(linux, siblings, sharing, expected):
     assert found.l2_bytes == expected
 
 
-def test_a_mac_counts_its_performance_cores():
-    def found(fastest):
-        values = {"hw.physicalcpu": 10, "hw.l2cachesize": 4 << 20}
-        names = (
-            f"hw.perflevel0.{name}" for name in ("physicalcpu", "logicalcpu", "cpusperl2", "l2cachesize")
-        )
-        values.update(zip(names, fastest, strict=False))
-        return macos_cores(lambda name: values.get(name, 0))
+def mac(*levels):
+    """Each level is its name, cores, threads, threads that share an L2, and that cache's size."""
+    values = {"hw.physicalcpu": 10, "hw.l2cachesize": 4 << 20, "hw.nperflevels": len(levels)}
+    keys = "name", "physicalcpu", "logicalcpu", "cpusperl2", "l2cachesize"
+    for number, level in enumerate(levels):
+        values |= {f"hw.perflevel{number}.{key}": value for key, value in zip(keys, level, strict=True)}
 
-    assert found([8, 8, 4, 12 << 20]) == (8, 3 << 20)
-    assert found([10, 20, 2, 256 << 10]) == (10, 256 << 10)
-    assert found([]) == (10, 4 << 20)
+    def sysctl(name):
+        value = values.get(name, "")
+        return (value.encode() if isinstance(value, str) else value.to_bytes(4, "little")).ljust(64, b"\0")
+
+    return macos_cores(sysctl)
 
 
-class Cache(ctypes.Structure):
+def test_a_mac_counts_all_but_its_efficiency_cores():
+    assert mac(("Performance", 8, 8, 4, 12 << 20), ("Efficiency", 2, 2, 2, 4 << 20)) == (8, 3 << 20)
+    assert mac(("Super", 4, 4, 4, 16 << 20), ("Efficiency", 6, 6, 6, 6 << 20)) == (4, 4 << 20)
+    assert mac(("Super", 6, 6, 6, 18 << 20), ("Performance", 12, 12, 6, 6 << 20)) == (18, 1 << 20)
+    assert mac(("", 8, 8, 4, 12 << 20), ("", 2, 2, 2, 4 << 20)) == (8, 3 << 20)
+    assert mac(("Standard", 10, 20, 2, 256 << 10)) == (10, 256 << 10)
+    assert mac() == (10, 4 << 20)
+
+
+# These structures are as winnt.h declares them.
+class GroupAffinity(ctypes.Structure):
+    _fields_ = (("Mask", ctypes.c_size_t), ("Group", ctypes.c_uint16), ("Reserved", ctypes.c_uint16 * 3))
+
+
+class ProcessorRelationship(ctypes.Structure):
+    _fields_ = (
+        ("Flags", ctypes.c_uint8),
+        ("EfficiencyClass", ctypes.c_uint8),
+        ("Reserved", ctypes.c_uint8 * 20),
+        ("GroupCount", ctypes.c_uint16),
+        ("GroupMask", GroupAffinity),
+    )
+
+
+class CacheRelationship(ctypes.Structure):
     _fields_ = (
         ("Level", ctypes.c_uint8),
         ("Associativity", ctypes.c_uint8),
         ("LineSize", ctypes.c_uint16),
-        ("Size", ctypes.c_uint32),
+        ("CacheSize", ctypes.c_uint32),
         ("Type", ctypes.c_int),
+        ("Reserved", ctypes.c_uint8 * 18),
+        ("GroupCount", ctypes.c_uint16),
+        ("GroupMask", GroupAffinity),
     )
 
 
-class Details(ctypes.Union):
-    _fields_ = (("Cache", Cache), ("Flags", ctypes.c_uint8), ("Reserved", ctypes.c_uint64 * 2))
+def record(relationship, details):
+    return struct.pack("II", relationship, 8 + ctypes.sizeof(details)) + bytes(details)
 
 
-class ProcessorInformation(ctypes.Structure):
-    """As winnt.h declares it."""
+def core_record(mask, group=0, relationship=0):
+    return record(relationship, ProcessorRelationship(GroupCount=1, GroupMask=GroupAffinity(mask, group)))
 
-    _fields_ = (("ProcessorMask", ctypes.c_size_t), ("Relationship", ctypes.c_int), ("Details", Details))
+
+def cache_record(mask, level, kibibytes, group=0):
+    return record(2, CacheRelationship(level, 8, 64, kibibytes << 10, GroupMask=GroupAffinity(mask, group)))
 
 
 @pytest.mark.parametrize(
@@ -124,11 +154,30 @@ def test_windows_counts_the_physical_cores_in_the_mask(affinity, expected):
     """Two large cores with two threads each, and four small ones round one cache."""
     caches = [(0x03, 1, 48), (0x03, 2, 1280), (0x0C, 2, 1280), (0xF0, 2, 2048), (0xFF, 3, 12288)]
     records = [
-        ProcessorInformation(0xFF, 3),  # the package
-        *(ProcessorInformation(mask, 0) for mask in (0x03, 0x0C, 0x10, 0x20, 0x40, 0x80)),
-        *(ProcessorInformation(mask, 2, Details(Cache(level, 8, 64, k << 10))) for mask, level, k in caches),
+        core_record(0xFF, relationship=3),  # the package
+        *(core_record(mask) for mask in (0x03, 0x0C, 0x10, 0x20, 0x40, 0x80)),
+        *(cache_record(*cache) for cache in caches),
     ]
-    assert windows_cores(b"".join(map(bytes, records)), affinity) == expected
+    assert windows_cores(b"".join(records), {0: affinity}) == expected
+
+
+@pytest.mark.parametrize(
+    ("mask", "build", "expected"),
+    [
+        (2**64 - 1, 22631, 96),
+        (2**64 - 1, 20348, 96),
+        (2**64 - 1, 19045, 32),
+        (0, 19045, 96),
+        (0xFF, 22631, 4),
+    ],
+    ids=["Windows 11", "Server 2022", "Windows 10", "threads in several groups", "pinned"],
+)
+def test_windows_counts_the_cores_of_every_group_that_it_runs_threads_in(mask, build, expected):
+    """96 cores with two threads each, in three groups."""
+    places = [(3 << 2 * core, group) for group in range(3) for core in range(32)]
+    records = b"".join(core_record(pair, at) + cache_record(pair, 2, 1024, at) for pair, at in places)
+    affinity = windows_affinity(mask, 2**64 - 1 if mask else 0, group=1, groups=3, build=build)
+    assert windows_cores(records, affinity) == (expected, 1 << 20)
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="needs an affinity mask")
