@@ -30,7 +30,7 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """List a network's layers as Darknet does, then its costs. WEIGHTS only helps to choose the dialect.
+    """List a network's layers as Darknet does, then its costs. A .weights file only chooses the dialect.
 
     Examples:
       darknet layers cfg/yolov3-tiny.cfg -gemm_shapes
@@ -85,13 +85,18 @@ def _settings(layer: "Layer") -> dict[str, Any]:
 
 
 def _totals_text(model: "Model", totals: dict[str, Any]) -> str:
-    old_header = "" if model.header else f"; {totals['weights_bytes'] - 4} with the older 16-byte header"
+    file_size = in_bytes(totals["weights_bytes"])
+    if totals["file_bytes"]:
+        file_size = f"{in_bytes(totals['file_bytes'])}; {totals['weights_bytes']} as float32 .weights"
+    elif not model.header:
+        file_size += f"; {totals['weights_bytes'] - 4} with the older 16-byte header"
+    as_floats = ", in float32" if model.int8_layers else ""
     rows = [
         ("BFLOPs", f"{totals['bflops']:.3f} in matrix products"),
         ("parameters", totals["parameters"]),
-        ("weights file", in_bytes(totals["weights_bytes"]) + old_header),
-        ("workspace", in_bytes(totals["workspace_bytes"])),
-        ("peak activations", in_bytes(totals["peak_activation_bytes"])),
+        ("weights file", file_size),
+        ("workspace", in_bytes(totals["workspace_bytes"]) + as_floats),
+        ("peak activations", in_bytes(totals["peak_activation_bytes"]) + as_floats),
     ]
     return aligned(rows, "<<")
 
@@ -102,15 +107,16 @@ def _table(model: "Model", gemm_shapes: bool, steps: dict[int, str] | None) -> I
     if not gemm_shapes and steps is None:
         yield from lines
         return
-    headings = ["M", "N", "K", "times", "workspace"] * gemm_shapes
-    rows: list[list[object]] = [[next(lines), *headings, *["plan"] * (steps is not None)]]
+    headings = ["M", "N", "K", "times", "workspace"] if gemm_shapes else []
+    plan_heading = [] if steps is None else ["plan"]
+    rows: list[list[object]] = [[next(lines), *headings, *plan_heading]]
     for layer in model.layers:
         own = [line.expandtabs().rstrip() for line in itertools.islice(lines, len(list(layer.rows())))]
         more = _gemm_cells(layer) if gemm_shapes else [[]]
         if steps is not None:
             more[0].append(steps.get(layer.index, ""))
         rows += [[line or "", *(cells or [])] for line, cells in itertools.zip_longest(own, more)]
-    yield aligned(rows, "<" + ">" * len(headings) + "<" * (steps is not None))
+    yield aligned(rows, "<" + ">" * len(headings) + "<" * len(plan_heading))
     yield from lines
 
 
