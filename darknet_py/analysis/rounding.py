@@ -29,26 +29,28 @@ class InputMoments:
         groups, channels = 1, layer.inputs
         if isinstance(layer, Convolutional):
             groups, channels = layer.groups, layer.weights_shape[1]
-        self._sums, self._count = np.zeros((groups, channels)), 0
-        self._products = np.zeros((groups, channels, channels)) if channels <= _MOST_CHANNELS else None
+        self.means, self._count = np.zeros((groups, channels)), 0
+        self._scatter = np.zeros((groups, channels, channels)) if channels <= _MOST_CHANNELS else None
 
     def observe(self, x: Tensor) -> None:
-        pixels = x.reshape(*self._sums.shape, -1)
-        pixels = np.ascontiguousarray(pixels[:, :, :: pixels.shape[2] // _MOST_PIXELS | 1])
-        self._sums += pixels.sum(axis=2)
-        self._count += pixels.shape[2]
-        if self._products is not None:
-            self._products += pixels @ pixels.swapaxes(1, 2)
+        """Products are taken about the mean, as Chan et al. merge them.
 
-    @property
-    def means(self) -> NDArray[np.float64]:
-        return self._sums / self._count
+        Taking the mean's square off afterwards would leave a constant channel a negative variance.
+        """
+        pixels = x.reshape(*self.means.shape, -1)
+        pixels = pixels[:, :, :: pixels.shape[2] // _MOST_PIXELS | 1].astype(np.float64)
+        means, count = pixels.mean(axis=2), pixels.shape[2]
+        shift, share = means - self.means, count / (self._count + count)
+        if self._scatter is not None:
+            pixels -= means[:, :, None]
+            self._scatter += pixels @ pixels.swapaxes(1, 2)
+            self._scatter += self._count * share * shift[:, :, None] * shift[:, None]
+        self.means += share * shift
+        self._count += count
 
     @property
     def covariances(self) -> NDArray[np.float64] | None:
-        if self._products is None:
-            return None
-        return self._products / self._count - self.means[:, :, None] * self.means[:, None]
+        return None if self._scatter is None else self._scatter / self._count
 
 
 def round_weights(weights: Tensor, moments: InputMoments) -> tuple[NDArray[np.int8], Tensor, Tensor]:
@@ -76,7 +78,7 @@ def _feedback(covariances: NDArray[Any]) -> Tensor:
     This is the transpose of U in covariance = U D U', with U unit upper triangular.
     """
     count = covariances.shape[1]
-    damping = _DAMPING * np.abs(covariances.trace(axis1=1, axis2=2)) / count + 1e-30
+    damping = _DAMPING * covariances.trace(axis1=1, axis2=2) / count + 1e-30
     backwards = np.linalg.cholesky(covariances[:, ::-1, ::-1] + damping[:, None, None] * np.eye(count))
     upper = (backwards / backwards.diagonal(axis1=1, axis2=2)[:, None])[:, ::-1, ::-1]
     return np.ascontiguousarray(upper.swapaxes(1, 2), np.float32)

@@ -4,13 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .. import kernels
 from ..backends import Backend
-from ..backends.evaluated import EvaluatedBackend
 from ..layers.base import Layer
 from ..layers.convolutional import Convolutional
 from ..layers.heads import Candidates
-from ..layers.model import Model
 from ..ops import Tensor
 
 _TOLERATED = 1e-3  # the sum of the int8 layers' losses
@@ -40,16 +37,6 @@ def loss(found: Sequence[Candidates], expected: Sequence[Candidates]) -> float:
         total += np.square(ours.scores - true.scores).sum()
         total += np.square(true.scores.max(axis=1)) @ np.square(moved.clip(-1, 1)).sum(axis=1)
     return float(total / max(sum(map(strength, expected)), 1e-30))
-
-
-def all_in_int8(model: Model, threads: int | None) -> Backend:
-    """It rounds in every int8 layer, whether or not this processor would find that quicker."""
-    if not kernels.available():
-        return EvaluatedBackend(model, model.default_outputs)
-    from ..backends.native import NativeBackend
-    from ..backends.native.precision import simulated_int8
-
-    return NativeBackend(model, model.default_outputs, kernels.host_target(threads), narrow=simulated_int8)
 
 
 def layers_to_spare(losses: Mapping[Layer, float]) -> set[Layer]:

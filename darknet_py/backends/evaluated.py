@@ -1,12 +1,13 @@
 """The reference for an int8 model: its graph in NumPy, with every int8 convolution in integers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
 
-from ..graph import Node
+from ..graph import Graph, Node
 from ..graph.evaluator import Evaluator
+from ..graph.passes import fold_batch_norm
 from ..graph.precision import in_integers
 from ..layers.base import Context
 from ..layers.model import Model
@@ -18,9 +19,11 @@ from . import Backend, layer_span_name
 class EvaluatedBackend(Backend):
     name = "reference"
 
-    def __init__(self, model: Model, outputs: Sequence[int]) -> None:
+    def __init__(
+        self, model: Model, outputs: Sequence[int], rewrite: Callable[[Graph], Graph] = in_integers
+    ) -> None:
         super().__init__(model, outputs)
-        graph = in_integers(model.graph(outputs))
+        graph = rewrite(fold_batch_norm(model.graph(outputs)))
         self._evaluate = Evaluator(graph)
         self._first_states = [np.zeros(state.before.shape, np.float32) for state in graph.states]
 

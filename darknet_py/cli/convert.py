@@ -15,6 +15,7 @@ from .arguments import Files, refuse_surplus, split_model
 @declare.flag("-decode", "ONNX: output boxes and scores, not the heads' planes.")
 @declare.flag("-dynamic", "ONNX: accept any batch size.")
 @declare.flag("-raw", "ONNX: end before the heads, and output what they would be given.")
+@declare.flag("-letter_box", "Record that pictures are padded to the network's shape, not stretched.")
 @declare.flag("-overwrite", "Replace existing files.")
 @declare.dialect_option
 @declare.size_option

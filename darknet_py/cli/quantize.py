@@ -53,7 +53,7 @@ def command(
     """
     from ..analysis.quantizing import Quantizer, divided
     from ..analysis.sensitivity import layers_to_spare
-    from ..export.conversion import save_gguf, saved_names
+    from ..export.conversion import letterboxed, save_gguf, saved_names
     from ..importers.loading import open_model
 
     cfg, weights, inputs = split_model(files)
@@ -61,7 +61,9 @@ def command(
         raise click.UsageError("missing the PICTURES to calibrate on: give a folder with a few dozen")
     target = _checked_target(out, files)
     model = open_model(cfg, weights, **options)
-    quantizer, labels = Quantizer(model, letter_box, threads), saved_names(model, names)
+    if letter_box:
+        model = letterboxed(model)
+    quantizer, labels = Quantizer(model, threads), saved_names(model, names)
     candidates = quantizer.calibration.candidates
     kept = chosen_layers(float_layers, len(model.layers)) if float_layers else []
     if all(layer.index in kept for layer in candidates):

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import DarknetError, Size, checked_call, checked_switch
@@ -36,6 +37,7 @@ def convert(
     decode: bool = False,
     dynamic: bool = False,
     raw: bool = False,
+    letter_box: bool = False,
     overwrite: bool = False,
     dialect: str = "auto",
     size: Size | None = None,
@@ -43,19 +45,23 @@ def convert(
 ) -> list[Path]:
     """Write a model in the format of `out`'s suffix: .gguf, .onnx or .weights. Returns the files written.
 
-    dtype      GGUF: the type of the weights, "f16" or "f32"; by default int8 stays so, and floats are f16
-    decode     ONNX: output boxes and scores, not the heads' planes
-    dynamic    ONNX: accept any batch size
-    raw        ONNX: end before the heads, and output what they would be given
-    overwrite  replace existing files, other than the inputs
+    dtype       GGUF: the type of the weights, "f16" or "f32"; by default int8 stays so, and floats are f16
+    decode      ONNX: output boxes and scores, not the heads' planes
+    dynamic     ONNX: accept any batch size
+    raw         ONNX: end before the heads, and output what they would be given
+    letter_box  record that a detector's pictures are padded, even if its cfg and dialect stretch them
+    overwrite   replace existing files, other than the inputs
 
     The rest are as for `Detector` and `load_network`. A .weights file gets its cfg and names beside it.
     """
     suffix = (out := checked_path(out)).suffix.lower()
-    for name, switch in {"decode": decode, "dynamic": dynamic, "raw": raw, "overwrite": overwrite}.items():
+    switches = {"decode": decode, "dynamic": dynamic, "raw": raw, "letter_box": letter_box}
+    for name, switch in (switches | {"overwrite": overwrite}).items():
         checked_switch(name, switch)
     _check_request(out, dtype, decode, dynamic, raw)
     model = open_model(cfg, weights, dialect=dialect, size=size, force=force)
+    if letter_box:
+        model = letterboxed(model)
     labels = saved_names(model, names)
     beside = _companions(out, model, labels) if suffix == ".weights" else {}
     names_file = names if isinstance(names, str | os.PathLike) else None
@@ -89,6 +95,18 @@ def save_gguf(out: Path, model: Model, names: Sequence[str], half: bool = False)
 
     trees = {section.text("tree"): tree.text for section, tree in _trees(model)}
     write_archive(out, model, _cfg_text(model, {}), names, trees, half)
+
+
+def letterboxed(model: Model) -> Model:
+    """The same model, taking pictures that are padded to its shape. Any file written from it says so."""
+    if (purpose := purpose_of(model)).command == "detect":
+        return replace(model, letter_box=True)
+    if purpose.fit != "letterbox":
+        raise DarknetError(
+            f"{model.cfg_path} is for `darknet {purpose.command}`, which would not letterbox its pictures; "
+            "leave out -letter_box"
+        )
+    return model
 
 
 def _check_request(out: Path, dtype: str | None, decode: bool, dynamic: bool, raw: bool) -> None:
@@ -138,22 +156,26 @@ def _trees(model: Model) -> list[tuple[Section, Tree]]:
 
 
 def _cfg_text(model: Model, new_lines: dict[int, str]) -> str:
-    """The model's cfg, at the size that it was opened with, and with some numbered lines replaced."""
-    new_lines = {**new_lines, **_size_lines(model)}
+    """The model's cfg, with its present size and letterboxing, and with some numbered lines replaced."""
+    new_lines = {**new_lines, **_net_lines(model)}
     pieces = re.split(r"(\r\n|\r|\n)", model.cfg_text)  # lines, and between them their ends
     for number, line in new_lines.items():
         pieces[2 * number - 2] = line
     return "".join(pieces)
 
 
-def _size_lines(model: Model) -> dict[int, str]:
+def _net_lines(model: Model) -> dict[int, str]:
     net = model.sections[0]
+    sides = zip(("height", "width"), model.input_shape[1:], strict=False)
+    changed = {key: length for key, length in sides if net.integer(key, 0, low=0) != length}
+    if model.letter_box and not (net.flag("letter_box") or model.dialect.letter_box):
+        changed["letter_box"] = 1
     lines: dict[int, str] = {}
-    for key, length in zip(("height", "width"), model.input_shape[1:], strict=False):
-        if key not in net:
-            lines[net.line] = f"{lines.get(net.line, '[net]')}\n{key}={length}"
-        elif net.integer(key, 0, low=0) != length:
-            lines[net.options[key].line] = f"{key}={length}"
+    for key, value in changed.items():
+        if key in net:
+            lines[net.options[key].line] = f"{key}={value}"
+        else:
+            lines[net.line] = f"{lines.get(net.line, '[net]')}\n{key}={value}"
     return lines
 
 

@@ -23,6 +23,11 @@ def in_integers(graph: Graph, simulate: bool = False) -> Graph:
     return quantize(graph, set(int8_convolutions(graph)), simulate, rounded=graph.nodes)
 
 
+def simulated_int8(graph: Graph) -> Graph:
+    """Every int8 convolution in floats, on the values that it would be given in integers."""
+    return quantize(graph, set(int8_convolutions(graph)), simulate=True)
+
+
 def quantize(
     graph: Graph, chosen: Container[Node], simulate: bool = False, rounded: Sequence[Node] = ()
 ) -> Graph:

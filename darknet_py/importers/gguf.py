@@ -78,22 +78,27 @@ def open_archive(path: PathLike) -> Archive:
 
 
 def _declare_int8(file: GgufFile, model: Model) -> None:
+    weights = ((index, at) for (index, name), at in _places(file, model).items() if name == "weights")
+    layers = [index for index, at in weights if at.type == "I8" and model.layers[index].can_be_int8]
+    model.declare_int8(layers, _ranges(file, "ranges"))
+    model.preactivation_ranges = _ranges(file, "preactivation_ranges")
+
+
+def _ranges(file: GgufFile, key: str) -> dict[int, Quantization]:
     def column(name: str, kind: type[float], low: float, high: float) -> list[Any]:
         def is_valid(items: list[Any]) -> bool:
             return all(isinstance(item, kind) and low <= item <= high for item in items)
 
-        return _value(file, f"ranges.{name}", list, is_valid) or []
+        return _value(file, f"{key}.{name}", list, is_valid) or []
 
     indices = column("layers", int, INPUT, math.inf)
     scales = column("scales", float, SMALLEST_SCALE / 2, 1 / SMALLEST_SCALE)
     zero_points = column("zero_points", int, 0, 255)
     if not len(indices) == len(scales) == len(zero_points):
         raise DarknetError(
-            f"{file.path}: the lists in darknet.ranges differ in length; quantize the model again"
+            f"{file.path}: the lists in darknet.{key} differ in length; quantize the model again"
         )
-    weights = ((index, at) for (index, name), at in _places(file, model).items() if name == "weights")
-    layers = [index for index, at in weights if at.type == "I8" and model.layers[index].can_be_int8]
-    model.declare_int8(layers, dict(zip(indices, map(Quantization, scales, zero_points), strict=True)))
+    return dict(zip(indices, map(Quantization, scales, zero_points), strict=True))
 
 
 def _value(file: GgufFile, key: str, kind: type, is_valid: Callable[[Any], bool] = lambda _: True) -> Any:
@@ -186,11 +191,12 @@ def write_archive(
         metadata["darknet.weights.version"] = list(model.header.version)
         metadata["darknet.weights.seen"] = model.header.seen
         metadata["darknet.weights.header_size"] = model.header.size
-    if model.ranges:
-        indices, ranges = zip(*sorted(model.ranges.items()), strict=True)
-        metadata["darknet.ranges.layers"] = list(indices)
-        metadata["darknet.ranges.scales"] = [units.scale for units in ranges]
-        metadata["darknet.ranges.zero_points"] = [units.zero_point for units in ranges]
+    for key, by_layer in (("ranges", model.ranges), ("preactivation_ranges", model.preactivation_ranges)):
+        if by_layer:
+            indices, ranges = zip(*sorted(by_layer.items()), strict=True)
+            metadata[f"darknet.{key}.layers"] = list(indices)
+            metadata[f"darknet.{key}.scales"] = [units.scale for units in ranges]
+            metadata[f"darknet.{key}.zero_points"] = [units.zero_point for units in ranges]
     layout = {
         name: (_stored_shape(layer, spec), _dtype(layer, spec, half)) for name, layer, spec in _tensors(model)
     }

@@ -25,6 +25,7 @@ _POOLING = 8  # stored, and read back by a pooling layer that could not be fused
 _LATENCY_ROWS = 4  # a register tile with fewer rows waits on its own sums
 
 TASKS_PER_THREAD = 4
+_USUAL_THREADS = 2  # as the costs were measured with
 _STEM_ROWS = 4
 _STORED_TILES = 7  # so few that a block's inputs and products stay near L1
 # Stored Winograd weights are up to seven times the raw ones, and gain least on the widest layers.
@@ -70,6 +71,24 @@ def dense(conv: Convolution, cpu: Target, stored_bytes: int) -> Algorithm:
     costs = _costs(conv, cpu, stored_bytes)
     outputs = conv.size[0] * conv.size[1] * ceil_div(conv.target.channels, cpu.isa.lanes)
     return min(costs, key=lambda way: costs[way] + (conv.pooled and not way.can_pool) * _POOLING * outputs)
+
+
+def repeatable(conv: Convolution, cpu: Target, stored_bytes: int) -> Algorithm:
+    """As `dense`, but with the same bits on any number of threads, which decides only the blocks."""
+    if conv.precision != "f32":
+        return dense(conv, cpu, stored_bytes)  # all of these algorithms give the same sums
+    usual = dense(conv, with_usual_threads(cpu), stored_bytes)
+    if not isinstance(usual, Winograd):
+        return im2col_gemm(conv, cpu)
+    costs = _costs(conv, cpu, stored_bytes)
+    winograds = [way for way in costs if isinstance(way, Winograd)]
+    alike = [way for way in winograds if (way.variant, way.depth) == (usual.variant, usual.depth)]
+    return min(alike, key=costs.__getitem__)
+
+
+def with_usual_threads(cpu: Target) -> Target:
+    """The target for a choice that changes results, since the number of threads must not."""
+    return cpu._replace(threads=_USUAL_THREADS)
 
 
 def dense_cost(conv: Convolution, cpu: Target) -> float:

@@ -46,6 +46,8 @@ class Model:
     names: list[str] | None = None  # when the model's own file has them
     # For an int8 model, how bytes hold each layer's output, and the input.
     ranges: Mapping[int, Quantization] = field(default_factory=dict)
+    # And its convolutions' results before their activations, for runtimes that round those too.
+    preactivation_ranges: Mapping[int, Quantization] = field(default_factory=dict)
 
     @property
     def heads(self) -> list[Head]:
@@ -86,6 +88,14 @@ class Model:
     def int8_layers(self) -> set[int]:
         return {layer.index for layer in self.layers if layer.is_int8}
 
+    @property
+    def inner_convolutions(self) -> list[Convolutional]:
+        """Those that may be rounded before their activations. Heads and outputs need over 256 steps."""
+        needed = self.needed_for(self.default_outputs)
+        last = {*self.default_outputs, *(x.sources[0] for x in needed if isinstance(x, Head | Softmax))}
+        convolutions = [layer for layer in needed if isinstance(layer, Convolutional)]
+        return [x for x in convolutions if x.can_be_int8 and x.is_plain and x.index not in last]
+
     def resized(self, size: tuple[int, int] | None) -> "Model":
         """The same network and parameters, for an input of another (width, height)."""
         built = build_model(self.sections, self.dialect, size)
@@ -103,7 +113,7 @@ class Model:
     def with_parameters(self, read: Callable[[Layer], Parameters]) -> "Model":
         """The same network, in float32. `read` is given this model's layers."""
         layers = _build_layers(self.sections, self.dialect, self.input_shape)
-        model = replace(self, layers=layers, ranges={})
+        model = replace(self, layers=layers, ranges={}, preactivation_ranges={})
         model.bind(lambda layer: read(self.layers[layer.index]))
         return model
 

@@ -33,6 +33,24 @@ def test_zeros_alone_get_a_range():
     assert best_range(histogram_of(np.zeros(9, np.float32))).zero_point == 0
 
 
+def test_before_an_activation_the_range_leaves_out_what_that_flattens():
+    x = np.random.default_rng(0).normal(0, 10, 100_000).astype(np.float32)
+    assert best_range(histogram_of(x), "relu6").bounds == pytest.approx((x.min() / 8, 6), abs=0.4)
+    assert best_range(histogram_of(x), "leaky").bounds[1] > 35
+
+
+def test_moments_over_several_pictures_are_numpys_and_a_constant_channel_has_no_variance():
+    (layer,) = model_of((3, 9, 9), [conv(4, 1)]).layers
+    generator, moments = np.random.default_rng(0), InputMoments(layer)
+    pictures = generator.normal(np.arange(5).reshape(5, 1, 1, 1), 1, (5, 3, 9, 9)).astype(np.float32)
+    pictures[:, 1] = 1234.567
+    for picture in pictures:
+        moments.observe(picture)
+    pixels = pictures.swapaxes(0, 1).reshape(3, -1).astype(np.float64)
+    np.testing.assert_allclose(moments.means[0], pixels.mean(axis=1))
+    np.testing.assert_allclose(moments.covariances[0], np.cov(pixels, bias=True), atol=1e-12)
+
+
 @pytest.mark.parametrize(("size", "groups"), [(1, 1), (3, 1), (3, 2), (3, 24)])
 def test_rounded_weights_err_less_than_the_nearest_on_inputs_they_have_not_seen(size, groups):
     generator = np.random.default_rng(size + groups)

@@ -26,6 +26,20 @@ def cfg(tmp_path):
     return tmp_path / "wide.cfg"
 
 
+def all_in_int8(cfg):
+    model, _ = describe_model(cfg)
+    convolutions = [layer.index for layer in model.layers if layer.can_be_int8]
+    model.declare_int8(convolutions, dict.fromkeys(range(INPUT, len(model.layers)), Quantization(0.1, 9)))
+    return model
+
+
+def float_layers(model, cpu):
+    """The algorithm of each int8 layer that the plan runs in float32."""
+    notes = plan_model(model, model.default_outputs, cpu, narrow=narrowing(model, cpu)).plan.notes
+    ways = {index: next(x for x in notes[index] if "(" in x) for index in sorted(model.int8_layers)}
+    return {index: way for index, way in ways.items() if not way.startswith("int8")}
+
+
 def error_of(cfg, **options):
     network = pickle.loads(pickle.dumps(load_network(cfg, seed=0, precision="bf16", **options)))
     (expected,) = load_network(cfg, seed=0, **options).forward(X)
@@ -65,9 +79,14 @@ def test_other_precisions_are_refused(cfg, precision):
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86-64 has the AVX2 kernels")
 def test_on_avx2_yolov3_stays_in_bytes_from_its_stem_to_its_heads():
     """One float layer of stride 2 would double the arena, since the tensors beside it are the largest."""
-    model, _ = describe_model("cfg/yolov3.cfg")
-    convolutions = [layer.index for layer in model.layers if layer.can_be_int8]
-    model.declare_int8(convolutions, dict.fromkeys(range(INPUT, len(model.layers)), Quantization(0.1, 9)))
     cpu = kernels.Target(frozenset({"avx2", "fma"}), 2, 512 << 10)
-    notes = plan_model(model, model.default_outputs, cpu, narrow=narrowing(model, cpu)).plan.notes
-    assert [index for index in convolutions if not notes[index][0].startswith("int8")] == [0]
+    assert list(float_layers(all_in_int8("cfg/yolov3.cfg"), cpu)) == [0]
+
+
+@needs_kernels
+@pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yolov4-tiny"])
+def test_the_layers_left_in_float32_and_their_algorithms_are_the_same_on_any_threads(shared, name):
+    model = all_in_int8(shared / f"models/{name}.cfg")
+    for features in {isa.features for isa in kernels.isas(None, "int8")}:
+        one, *more = (float_layers(model, kernels.Target(features, n, 1 << 20)) for n in (1, 4, 64))
+        assert more == [one, one]

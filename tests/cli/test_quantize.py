@@ -3,13 +3,15 @@
 import json
 import logging
 import pickle
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from support import DATA, spots
 from support.command_line import darknet
 from support.every_layer import FEED_FORWARD, write_cfg, write_weights
-from support.int8_models import quantized, write_pictures
+from support.int8_models import dialect_of, quantized, relative_error, write_pictures, write_pruned_network
 from support.small_yolo import LAYERS, write_model
 from support.tiny_models import write_colour_classifier
 
@@ -36,10 +38,6 @@ def qr(tmp_path_factory):
     run = darknet("quantize", *QR, "data/qr.jpg", "-out", out, "-threads", 1)
     assert run.status == 0, run.err
     return out, run
-
-
-def relative_error(found, expected):
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
 def unseen_input(network):
@@ -100,6 +98,62 @@ def test_every_kind_of_layer_may_stand_among_int8_ones(tmp_path, name, backend):
         assert relative_error(found, expected) < 0.1
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(40))
+def test_constant_dead_and_zero_channels_give_a_sound_file(tmp_path, seed):
+    files, dialect = write_pruned_network(tmp_path, seed), dialect_of(seed)
+    out, report = quantized(*files, "-dialect", dialect)
+    assert np.isfinite([layer["loss"] for layer in report["layers"]]).all()
+    true = load_network(*files, dialect=dialect, backend="reference")
+    x = network_input(model_of(true), tmp_path / "calibration/0.png", None)[None]
+    (expected,) = true.forward(x)  # which may be all zeros
+    for backend in ("reference", "auto"):
+        (found,) = load_network(out, backend=backend).forward(x)
+        assert np.linalg.norm(found - expected) <= 0.05 * np.linalg.norm(expected)
+
+
+def test_a_model_that_gives_nan_in_float32_is_refused(tmp_path):
+    cfg = write_cfg(tmp_path, "[conv] filters=2 activation=relu [l2norm]", "width=8 height=8 channels=3")
+    weights = write_weights(cfg)
+    weights.write_bytes(weights.read_bytes()[:20] + bytes(4 * 8))  # so that it divides 0 by 0
+    run = darknet("quantize", cfg, weights, "data/dog.jpg", "-out", "a.gguf")
+    assert run.status == 1 and "layer 1 overflows or gives NaN for data/dog.jpg" in run.err
+    assert not (tmp_path / "a.gguf").exists()
+
+
+@pytest.mark.parametrize("shade", [0, 255])
+@pytest.mark.parametrize("dialect", ["pjreddie", "alexeyab"])
+def test_blank_pictures_are_refused_unless_there_are_others(small, tmp_path, shade, dialect):
+    cv2.imwrite("blank.png", np.full((40, 9, 3), shade, np.uint8))
+    line = "quantize", *small[:2], "-out", "a.gguf", "-dialect", dialect, "blank.png"
+    run = darknet(*line)
+    assert run.status == 1 and "all blank" in run.err and not (tmp_path / "a.gguf").exists()
+    assert darknet(*line, "data/dog.jpg").status == 0
+
+
+def test_the_file_is_the_same_on_any_number_of_threads(qr):
+    assert darknet("quantize", *QR, "data/qr.jpg", "-out", "many.gguf", "-threads", 24).status == 0
+    assert Path("many.gguf").read_bytes() == qr[0].read_bytes()
+
+
+def test_the_results_are_the_same_for_any_threads_and_batch(tmp_path):
+    """For the float32 layers, one form of Winograd would be quicker on few threads, and another on many."""
+    wide = "convolutional filters=64 size=3 pad=1 activation=leaky"
+    layers = [wide, wide, "maxpool size=2 stride=2", wide, wide, *LAYERS[-2:]]
+    out, _ = quantized(
+        *write_model(tmp_path, layers, "width=52 height=52 channels=3")[:2], float_layers="1,3"
+    )
+
+    def results(threads, batch):
+        found = Detector(out, threads=threads, thresh=0.2).stream(["data/dog.jpg"] * 3, batch=batch)
+        return [(each.confidence.tolist(), each.xywhn.tolist()) for each in found]
+
+    expected = results(1, 1)
+    assert expected[0][0]
+    for threads, batch in ((2, 3), (3, 2), (8, 1), (32, 2)):
+        assert results(threads, batch) == expected
+
+
 def test_the_file_is_what_the_manual_says(small):
     """Read by the gguf package alone."""
     cfg, weights, out, _ = small
@@ -113,6 +167,7 @@ def test_the_file_is_what_the_manual_says(small):
         0,
     )
     assert len(set(fields["ranges.scales"][1:])) == 1  # values only move between these
+    assert fields["preactivation_ranges.layers"] == [0, 2]  # the last convolution feeds the head
     assert tensors["l2_weights"].dtype == np.int8
     steps = tensors["l2_weight_scales"].reshape(-1, 1, 1, 1)
     original = load_network(cfg, weights).layers[6].parameters["weights"]
@@ -164,6 +219,14 @@ def test_the_commands_that_look_inside_take_the_file(small, tmp_path):
     assert "zero point" in darknet("dump", out, "data/dog.jpg", "-outdir", tmp_path).out
     for backend in ("auto", "reference"):
         assert "forward_convolutional_layer" in darknet("profile", out, "-runs", 1, "-backend", backend).out
+
+
+def test_layers_gives_the_files_own_size(small):
+    _, weights, out, _ = small
+    sizes = out.stat().st_size, weights.stat().st_size
+    assert "weights file      {} bytes; {} as float32 .weights".format(*sizes) in darknet("layers", out).out
+    totals = json.loads(darknet("layers", out, "-json").out)["totals"]
+    assert (totals["file_bytes"], totals["weights_bytes"]) == sizes
 
 
 @pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)

@@ -61,10 +61,10 @@ def _filled(template, generator):
     return "".join(generator.choice(piece.split("|")) for piece in pieces)
 
 
-def write_random_network(folder, seed, dialect):
+def write_random_network(folder, seed, dialect, channels=(1, 3, 4), reader=seeded_reader):
     """The cfg, the weights and the input's shape."""
     generator = random.Random(seed)
-    shape = generator.choice([1, 3, 4]), generator.randint(6, 20), generator.randint(6, 20)
+    shape = generator.choice(channels), generator.randint(6, 20), generator.randint(6, 20)
 
     def built(layers):
         return build_model(parse_cfg(cfg_text(shape, *layers), "random.cfg"), DIALECTS[dialect])
@@ -79,7 +79,7 @@ def write_random_network(folder, seed, dialect):
         mismatched = last.type == "shortcut" and len(set(last.source_shapes)) > 1 and dialect == "alexeyab"
         if last.outputs < 20_000 and not mismatched and not last.why_not_an_image():
             layers.append(layer)
-    read = seeded_reader(seed)
+    read = reader(seed)
     arrays = [
         to_stored(spec, read(layer)[spec.name], None)
         for layer in built(layers).layers

@@ -11,7 +11,7 @@ from ...graph import Graph
 from ...graph.operations import Origin
 from ...graph.passes import fold_batch_norm
 from ...kernels import Target, host_target, isas
-from ...kernels.choice import Choice, dense
+from ...kernels.choice import Choice, dense, repeatable
 from ...kernels.program import Pool, Program
 from ...kernels.steps import Step
 from ...kernels.views import Buffer, Storage, View
@@ -55,12 +55,19 @@ def narrowing(model: Model, cpu: Target, precision: str = "f32") -> Narrowing | 
 
 
 def plan_model(
-    model: Model, outputs: Sequence[int], cpu: Target, choose: Choice = dense, narrow: Narrowing | None = None
+    model: Model,
+    outputs: Sequence[int],
+    cpu: Target,
+    choose: Choice | None = None,
+    narrow: Narrowing | None = None,
 ) -> Planned:
     """The heads' inputs stay where they lie, since boxes are decoded from there."""
     peeked = [model.layers[index].sources[0] for index in outputs if isinstance(model.layers[index], Head)]
     graph = fold_batch_norm(model.graph([*outputs, *peeked]))
-    return plan_graph(narrow(graph, cpu) if narrow else graph, cpu, choose, len(peeked))
+    if narrow is None:
+        return plan_graph(graph, cpu, choose or dense, len(peeked))
+    # Rounding to fewer bits can turn a change in a float layer's last bit into a whole step.
+    return plan_graph(narrow(graph, cpu), cpu, choose or repeatable, len(peeked))
 
 
 def describe_plan(model: Model, threads: int | None = None, precision: str = "f32") -> dict[int, str]:
@@ -82,7 +89,7 @@ class NativeBackend(Backend):
         model: Model,
         outputs: Sequence[int],
         cpu: Target,
-        choose: Choice = dense,
+        choose: Choice | None = None,
         narrow: Narrowing | None = None,
     ) -> None:
         super().__init__(model, outputs)

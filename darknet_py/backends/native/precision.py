@@ -1,4 +1,4 @@
-"""Which convolutions are quicker in fewer bits on this processor."""
+"""Which convolutions are quicker in fewer bits on this processor, whatever the number of threads."""
 
 from ...graph import Graph, Node, op
 from ...graph.precision import in_bfloat16, int8_convolutions, moves_values, quantize
@@ -40,11 +40,6 @@ def bfloat16_where_quicker(graph: Graph, cpu: Target) -> Graph:
     return in_bfloat16(graph, {node for node in inner if _saving(graph, node, cpu, isa) > 0})
 
 
-def simulated_int8(graph: Graph, cpu: Target) -> Graph:
-    """Every layer that the model has in int8, whatever this processor would choose, on the float kernels."""
-    return quantize(graph, set(int8_convolutions(graph)), simulate=True)
-
-
 def narrow_shape(node: Node) -> Convolution | None:
     """The node as a convolution, if it is one that the int8 and bfloat16 kernels take."""
     if not isinstance(node.op, op.ConvOp) or node.op.bank.weights.shape[1] != len(node.inputs[0]):
@@ -67,6 +62,7 @@ def _saving(graph: Graph, node: Node, cpu: Target, isa: Isa) -> float:
         return 0
     # A float 1x1 layer is fused with a depthwise one beside it, and the tensor between them stays in cache.
     unfused = sum(_trip(between, cpu) for between in _beside_depthwise(graph, node))
+    cpu = choice.with_usual_threads(cpu)
     return _MARGIN * choice.dense_cost(conv, cpu) - narrow_choice.cheapest(conv, cpu, isa)[1] - 2 * unfused
 
 
@@ -79,7 +75,7 @@ def _beside_depthwise(graph: Graph, node: Node) -> list[Node]:
     after = [
         later for y in readers[node] for later in (readers[y] if isinstance(y.op, op.ActivateOp) else [y])
     ]
-    return [x] * any(map(is_depthwise, before)) + [node] * any(map(is_depthwise, after))
+    return [tensor for tensor, beside in ((x, before), (node, after)) if any(map(is_depthwise, beside))]
 
 
 def _trip(tensor: Node, cpu: Target) -> float:
