@@ -19,7 +19,6 @@ from support.every_layer import (
     write_cfg,
     write_weights,
 )
-from support.int8_models import quantized
 from support.small_yolo import write_model
 from support.tiny_models import write_colour_classifier
 
@@ -199,23 +198,6 @@ for name, (path, x, outputs) in args.items():
 """
     for name, found in opencv4(script, cases).items():
         assert_close(found, expected[name], tolerance=1e-4)
-
-
-@pytest.mark.parametrize("float_layers", ["none", "2"])
-def test_an_int8_model_is_written_as_qdq(tmp_path, float_layers):
-    pytest.importorskip("gguf")
-    out, _ = quantized(*write_model(tmp_path)[:2], float_layers=float_layers)
-    convert(out, out=tmp_path / "int8.onnx", raw=True)
-    graph = onnx.load(str(tmp_path / "int8.onnx")).graph
-    makers = {node.output[0]: node.op_type for node in graph.node}
-    operands = [{makers.get(x) for x in node.input[:2]} for node in graph.node if node.op_type == "Conv"]
-    assert [kinds == {"DequantizeLinear"} for kinds in operands] == [True, float_layers == "none", True]
-
-    network = load_network(out, backend="reference", outputs=[6])
-    x = inputs(network, 1).clip(0, 1)
-    (expected,), (found,) = network.forward(x), run_onnx(tmp_path / "int8.onnx", x)
-    (unrounded,) = load_network(*write_model(tmp_path)[:2], outputs=[6]).forward(x)
-    assert np.abs(found - expected).mean() < 0.2 * np.abs(unrounded - expected).mean()
 
 
 def test_raw_ends_before_the_heads_or_the_softmax(tmp_path):

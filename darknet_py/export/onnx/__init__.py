@@ -1,5 +1,6 @@
 """A feed-forward network as an ONNX model."""
 
+import logging
 from collections.abc import Sequence
 
 from ... import __version__
@@ -10,8 +11,11 @@ from ...layers.heads import Head, stacked
 from ...layers.model import Model
 from ...layers.recurrent import History, Recurrent
 from ...layers.softmax import Softmax
+from .integers import round_preactivations
 from .metadata import metadata
 from .writer import Writer
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**31 - (16 << 20)  # a protocol buffer holds 2 GiB, and the graph needs some of that
 
@@ -35,6 +39,13 @@ def write_onnx(
         for head, tables in zip(model.heads, decoded, strict=True):
             attribute(head, *tables)
         graph, output_names = graph.giving([*map(stacked, zip(*decoded, strict=True))]), ["boxes", "scores"]
+    if not model.preactivation_ranges and any(layer.is_int8 for layer in model.inner_convolutions):
+        log.warning(
+            "%s lacks the ranges that ONNX Runtime's integer kernels need, so it will be slow there; "
+            "quantize the float model again",
+            model.weights_path,
+        )
+    graph = round_preactivations(graph, model.preactivation_ranges)
     exported = Writer(onnx, "batch" if dynamic else 1).model(graph, output_names)
     exported.producer_name, exported.producer_version = "darknet_py", __version__
     onnx.helper.set_model_props(exported, metadata(model, names))

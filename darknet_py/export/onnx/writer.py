@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from ...graph import ONE, ZERO, Constant, FilterBank, Graph, Node, op
 from ...graph.constants import read
 from ...graph.decomposition import decompose
-from ...graph.precision import in_integers
 from ...ops import Tensor
-from ...quantization import SMALLEST_SCALE, Quantization
+from ...ops.pooling import LOWEST
+from ...quantization import Quantization
 from ...window import Window
+from .integers import byte_range, fenced_edges, seven_bit_filters
 
 # Old enough for every current runtime, and new enough for Softmax along one axis.
 OPSET, IR_VERSION = 13, 7
@@ -27,15 +28,17 @@ class Writer:
         self.batch = batch  # a length, or the name of a free one
         self._nodes: list[Any] = []
         self._initializers: list[Any] = []
-        self._written: dict[Constant | FilterBank, list[str]] = {}  # so that shared weights are written once
+        # So that shared weights are written once.
+        self._written: dict[tuple[Constant | FilterBank, Quantization | None], list[str]] = {}
         self._prefix = ""
 
     def model(self, graph: Graph, output_names: Sequence[str]) -> Any:
-        helper, graph = self.onnx.helper, decompose(in_integers(graph, simulate=True))
-        names = {graph.input: "input"}
+        helper, graph = self.onnx.helper, decompose(graph)
+        names, fenced = {graph.input: "input"}, fenced_edges(graph)
         for node in graph.nodes:
             self._prefix = f"layer{node.layer.index}" if node.layer else "output"
-            names[node] = _spell(self, node, *(names[source] for source in node.inputs))
+            sources = [self.fenced(names[x]) if (x, node) in fenced else names[x] for x in node.inputs]
+            names[node] = _spell(self, node, *sources)
             if node.units:
                 names[node] = self.rounded(names[node], node.units)
         outputs = list(zip(output_names, graph.outputs, strict=True))
@@ -64,27 +67,35 @@ class Writer:
         batch = -1 if isinstance(self.batch, str) else self.batch
         return self.node("Reshape", x, self.integers(batch, *shape))
 
-    def parameters(self, constant: Constant | FilterBank) -> list[str]:
-        """A bank is its weights and its biases."""
-        if constant not in self._written:
+    def parameters(self, constant: Constant | FilterBank, source: Quantization | None = None) -> list[str]:
+        """A bank is its weights and its biases. They are integers only if `source` says that its input is."""
+        if (key := (constant, source)) not in self._written:
             if not isinstance(constant, FilterBank):
-                self._written[constant] = [*map(self.constant, read(constant))]
-            elif constant.weights.dtype == "i1":
-                self._written[constant] = self._integer_filters(*constant.read())
+                self._written[key] = [*map(self.constant, read(constant))]
+            elif source and constant.weights.dtype == "i1":
+                self._written[key] = self._integer_filters(constant, source)
             else:
-                self._written[constant] = [*map(self.constant, constant.folded())]
-        return self._written[constant]
+                self._written[key] = [*map(self.constant, constant.folded())]
+        return self._written[key]
 
     def rounded(self, x: str, units: Quantization) -> str:
         """In the QDQ form, operations stay in floats, and a runtime finds the integers from these pairs."""
         pair = self.constant(units.scale), self.constant(units.zero_point, np.uint8)
         return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *pair), *pair)
 
-    def _integer_filters(self, weights: Tensor, gains: Tensor, biases: Tensor) -> list[str]:
-        """Batch norm can make a gain negative or zero, which a scale may not be."""
-        integers = self.constant((weights.T * np.sign(gains).astype(np.int8)).T, np.int8)
-        pair = self.constant(np.abs(gains).clip(SMALLEST_SCALE)), self.constant(np.zeros(len(gains)), np.int8)
-        return [self.node("DequantizeLinear", integers, *pair, axis=0), self.constant(biases)]
+    def fenced(self, x: str) -> str:
+        """The same values, through an operation that runtimes neither remove nor merge with another."""
+        return self.node("Max", x, self.constant(LOWEST))
+
+    def _integer_filters(self, bank: FilterBank, source: Quantization) -> list[str]:
+        weights, scales, biases = seven_bit_filters(bank, source)
+        sum_scales = scales * np.float32(source.scale)
+        steps = np.rint(biases / sum_scales)
+        return [self._dequantized(weights, scales, np.int8), self._dequantized(steps, sum_scales, np.int32)]
+
+    def _dequantized(self, integers: ArrayLike, scales: Tensor, dtype: Any) -> str:
+        pair = self.constant(scales), self.constant(np.zeros(len(scales)), dtype)
+        return self.node("DequantizeLinear", self.constant(integers, dtype), *pair, axis=0)
 
 
 def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
@@ -99,10 +110,11 @@ def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
         case op.ConvOp(bank, window):
             groups, geometry = len(node.inputs[0]) // bank.weights.shape[1], _geometry(window)
             geometry["dilations"] = [window.rows.dilation] * 2
-            return out.node("Conv", x, *out.parameters(bank), group=groups, **geometry)
+            filters = out.parameters(bank, byte_range(node.inputs[0]))
+            return out.node("Conv", x, *filters, group=groups, **geometry)
         case op.ConvTransposeOp(bank, window):
             weights, biases = bank.folded()
-            filters = out.constant(weights.swapaxes(0, 1)), out.constant(biases)
+            filters = [out.constant(weights.swapaxes(0, 1)), out.constant(biases)]
             return out.node("ConvTranspose", x, *filters, **_geometry(window))
         case op.PoolOp(function, window):
             return out.node("MaxPool" if function == "max" else "AveragePool", x, **_geometry(window))

@@ -1,0 +1,78 @@
+"""An int8 model in the form that other runtimes' integer kernels take."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...graph import FilterBank, Graph, Node, op
+from ...graph.passes import fold_batch_norm
+from ...graph.precision import in_integers, int8_convolutions, moves_values
+from ...ops import Tensor
+from ...quantization import SMALLEST_SCALE, Quantization
+
+_MOST_BIAS = 2**30  # which leaves half of an int32 for the products
+
+
+def round_preactivations(graph: Graph, ranges: Mapping[int, Quantization]) -> Graph:
+    """The int8 graph, with these layers' convolutions also rounded before their activations.
+
+    ONNX Runtime has a quick integer kernel only for a convolution that both reads and writes bytes.
+    """
+    graph = fold_batch_norm(graph)
+    for node in int8_convolutions(graph):
+        assert node.layer
+        node.quantization = node.quantization or ranges.get(node.layer.index)
+    return in_integers(graph, simulate=True)
+
+
+def byte_range(x: Node) -> Quantization | None:
+    """That of the bytes which a tensor was made from, if it is just those bytes as floats."""
+    return x.inputs[0].units if isinstance(x.op, op.DequantizeOp) else None
+
+
+def fenced_edges(graph: Graph) -> set[tuple[Node, Node]]:
+    """Each (source, reader) that a runtime must not merge, as it would to compute more in integers.
+
+    ONNX Runtime would round the weights of a float convolution. OpenVINO would get reductions and some
+    rare activations wrong, and add a bias to a mean's padding.
+    """
+    if not any(node.units for node in graph.nodes):
+        return set()
+    return {(source, node) for node in graph.nodes for source in node.inputs if _needs_fence(source, node)}
+
+
+def _needs_fence(source: Node, reader: Node) -> bool:
+    match source.op, reader.op:
+        case op.DequantizeOp(), _:
+            return not _is_safe_in_bytes(reader)
+        case _, op.QuantizeOp():
+            return not _is_safe_in_bytes(source)
+        case op.PadOp(), op.PoolOp("mean"):
+            return True
+    return False
+
+
+def _is_safe_in_bytes(node: Node) -> bool:
+    match node.op:
+        case op.ConvOp(bank):
+            return bank.weights.dtype == "i1" and byte_range(node.inputs[0]) is not None
+        case op.InputOp() | op.QuantizeOp() | op.ActivateOp() | op.ArithmeticOp("add"):
+            return True
+    return moves_values(node)
+
+
+def seven_bit_filters(bank: FilterBank, source: Quantization) -> tuple[NDArray[np.int8], Tensor, Tensor]:
+    """Weights from -64 to 64, each filter's scale, and the biases.
+
+    Without VNNI, x86 adds each two products of bytes in 16 bits, which saturate on larger weights.
+    """
+    weights, gains, biases = bank.read()
+    # Batch norm can make a gain negative or zero, which a scale may not be.
+    scales = np.maximum(2 * np.abs(gains, dtype=np.float64), SMALLEST_SCALE)
+    # A bias is an int32 in steps of the two scales' product, and a pruned filter's must fit too.
+    scales = np.maximum(scales, np.maximum(np.abs(biases) / _MOST_BIAS, SMALLEST_SCALE) / source.scale)
+    steps = weights.reshape(len(weights), -1) * (gains / scales)[:, None]
+    # Rounding the running total makes each weight's error cancel its neighbour's.
+    rounded = np.diff(np.floor(steps.cumsum(axis=1) + 0.5), prepend=0)
+    return rounded.astype(np.int8).reshape(weights.shape), scales.astype(np.float32), biases
