@@ -18,7 +18,8 @@ _JPEG_SCAN, _JPEG_APP1 = 0xDA, 0xE1
 
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 4, 6: 4}  # by colour type; OpenCV gives grey with alpha as BGRA
 _PNG_COMPRESSED_CHUNKS = b"zTXt", b"iTXt", b"iCCP"
-_LIBPNG_CHUNK_BYTES, _LIBPNG_CHUNKS = 8_000_000, 1000  # the most that libpng inflates and keeps
+_LIBPNG_CHUNK_BYTES = 8_000_000  # the most that it inflates of each, though it keeps a thousand
+_MOST_INFLATED_BYTES = 4 * _LIBPNG_CHUNK_BYTES
 _DEFLATE_RATIO = 1032  # at best
 
 _PNM = re.compile(rb"P([1-6])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,12})" * 2 + rb"\D")
@@ -74,6 +75,19 @@ def read_header(data: Data) -> Header | None:
     except (struct.error, LookupError):
         return None
     return _pnm(data)
+
+
+def without_excess_text(data: bytes) -> bytes:
+    """A PNG less most of its compressed text, which could take gigabytes. Any other file is left as it is."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, start, inflated = bytearray(), 0, 0
+    for kind, at, length in _png_chunks(data):
+        inflated += _inflated_bytes(kind, length)
+        if kind in _PNG_COMPRESSED_CHUNKS and inflated > _MOST_INFLATED_BYTES:
+            kept += data[start : at - 8]
+            start = at + length + 4
+    return b"".join([kept, memoryview(data)[start:]]) if start else data
 
 
 def exif_orientation(data: bytes) -> int:
@@ -139,20 +153,21 @@ def _png_chunks(data: Data) -> Iterator[tuple[bytes, int, int]]:
         at += length + 12
 
 
+def _inflated_bytes(kind: bytes, length: int) -> int:
+    """The most that a chunk of text, or a colour profile, can grow to."""
+    return min(_DEFLATE_RATIO * length, _LIBPNG_CHUNK_BYTES) if kind in _PNG_COMPRESSED_CHUNKS else 0
+
+
 def _png(data: Data) -> Header:
     width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
     chunks = list(islice(_png_chunks(data), _MOST_CHUNKS))
     kinds = {kind for kind, _, _ in chunks}
+    if len(chunks) == _MOST_CHUNKS:  # the rest may be anything
+        kinds |= {b"tRNS", b"acTL"}
     channels = 4 if b"tRNS" in kinds else _PNG_CHANNELS[colour_type]
     sample_bytes = 2 if bits == 16 else 1
-    inflated = sum(
-        min(_DEFLATE_RATIO * length, _LIBPNG_CHUNK_BYTES)
-        for kind, _, length in chunks
-        if kind in _PNG_COMPRESSED_CHUNKS
-    )
-    scratch = 2 * inflated  # libpng copies each
-    if len(chunks) == _MOST_CHUNKS:  # the rest may be anything
-        scratch += _LIBPNG_CHUNKS * _LIBPNG_CHUNK_BYTES
+    inflated = sum(_inflated_bytes(kind, length) for kind, _, length in chunks)
+    scratch = 2 * min(inflated, _MOST_INFLATED_BYTES)  # libpng copies each
     if b"acTL" in kinds:  # an animation's first frame is composed from several canvases
         scratch += 4 * width * height * channels * sample_bytes
     return Header(width, height, channels, sample_bytes, scratch)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..errors import DarknetError, is_whole
 from ..formats.files import PathLike, checked_path, locate, spare, wrap_os_errors, write_bytes
 from ..timing import span
-from .headers import Header, declared_size
+from .headers import Header, declared_size, without_excess_text
 
 log = logging.getLogger(__name__)
 
@@ -161,6 +161,7 @@ def _decoded(name: str, data: bytes, channels: int, flags: int = 0) -> Picture:
         # libjpeg looks a few bytes past the last pixel, where some cameras leave out the end marker.
         return _decode(name, data + bytes(16), mode | flags)
 
+    data = without_excess_text(data)
     picture = stored = _decode(name, data, cv2.IMREAD_UNCHANGED)
     if stored.dtype not in (np.uint8, np.uint16):
         raise _sample_type_error(name, stored.dtype)
@@ -237,6 +238,8 @@ def _from_pil(image: Any, channels: int) -> Picture:
         raise DarknetError(f"cannot read {name}: {error}") from error
     if image.mode == "F" or stored.min(initial=0) < 0 or stored.max(initial=0) > 0xFFFF:
         raise _sample_type_error(name, stored.dtype)
+    if image.mode == "I" and stored.max(initial=0) <= 0xFF:  # as `convert("I")` leaves a picture of 8 bits
+        return stored.astype(np.uint8)
     _warn_if_dim(name, picture := (stored >> 8).astype(np.uint8), stored)
     return picture
 

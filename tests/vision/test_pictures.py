@@ -208,6 +208,24 @@ def test_samples_with_no_set_range_are_named(dtype):
             as_picture(source)
 
 
+def test_pils_32_bit_mode_may_hold_8_bits_or_16():
+    grey = Image.fromarray(RGB).convert("L")
+    for image in grey.convert("I"), Image.fromarray(np.asarray(grey).astype(np.int32) * 257):
+        np.testing.assert_array_equal(as_picture(image, 1)[:, :, 0], grey)
+
+
+def test_a_pngs_compressed_text_is_not_all_inflated():
+    from PIL import PngImagePlugin
+
+    notes = PngImagePlugin.PngInfo()
+    for _ in range(20):
+        notes.add_text("note", "a" * 4_000_000, zip=True)
+    data = encoded(Image.fromarray(RGB), "PNG", pnginfo=notes)
+    with mock.patch("cv2.imdecode", side_effect=cv2.imdecode) as decode:
+        np.testing.assert_array_equal(as_picture(data), BGR)
+    assert decode.call_args[0][0].tobytes().count(b"zTXt") * 4_000_000 <= 32_000_000
+
+
 def test_a_jpeg_needs_no_end_marker():
     data = encoded(Image.fromarray(RGB), "JPEG")
     whole = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
