@@ -26,11 +26,10 @@ def access_with(api_key: str | None) -> "Access":
     """Who may use the ports of the running command."""
     from ..server.access import Access, host_name
 
-    given = click.get_current_context().meta[_ALLOWED_HOSTS]
-    for name in given:
-        if "*" in name or not host_name(name):
-            raise click.UsageError(f"-allow_host takes whole names, such as camera.example.org, not '{name}'")
-    return Access(api_key, map(host_name, given))
+    names = [host_name(each) for each in click.get_current_context().meta[_ALLOWED_HOSTS]]
+    if not all(names) or any("*" in name for name in names):
+        raise click.UsageError("-allow_host takes whole names, such as camera.example.org")
+    return Access(api_key, names)
 
 
 host_options = declare.stacked(

@@ -7,28 +7,21 @@ import cv2
 import numpy as np
 import pytest
 from support import spots
+from support.browser import chromium
 from support.servers import PATIENCE, served, until
 
 from darknet_py import Detector
 
 webdriver = pytest.importorskip("selenium.webdriver")
 
-QUIET = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server"""
 DROP = """const transfer = new DataTransfer();
     transfer.items.add(new File([new Uint8Array(arguments[0])], arguments[1]));
     document.body.dispatchEvent(new DragEvent("drop", {dataTransfer: transfer, bubbles: true}));"""
 
 
 @pytest.fixture
-def browser(tool, tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    options = webdriver.ChromeOptions()
-    options.binary_location = tool("chromium")
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in [*QUIET.split(), f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * is_root]:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(tool("chromedriver"))) as browser:
+def browser(tool, tmp_path):
+    with chromium(tool, tmp_path) as browser:
         browser.set_page_load_timeout(PATIENCE)
         yield browser
 
