@@ -71,6 +71,7 @@ def command(
     json_port: int | None,
     host: str,
     api_key: str | None,
+    allow_host: tuple[str, ...],
     style: "Style",
     batch: int,
 ) -> None:
@@ -109,7 +110,7 @@ def command(
 
     with Run() as run:
         run.on_result = tile_hinter(detector)
-        picture_feed, record_feed = open_feeds(run, mjpeg_port, json_port, host, api_key)
+        picture_feed, record_feed = open_feeds(run, mjpeg_port, json_port, host, api_key, allow_host)
         wants_window = not (dont_show or prefix or benchmark)
         has_window = wants_window and display.has_display()  # it is slow, so no stream is left waiting for it
         video = Video(sources[0] if sources else camera, reconnect)

@@ -1,5 +1,6 @@
 """Opening the ports of `detector demo`."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,7 +16,12 @@ _GRACE_SECONDS = 1  # for viewers to take the last frames
 
 
 def open_feeds(
-    run: ExitStack, mjpeg_port: int | None, json_port: int | None, host: str, api_key: str | None
+    run: ExitStack,
+    mjpeg_port: int | None,
+    json_port: int | None,
+    host: str,
+    api_key: str | None,
+    allow_host: Sequence[str],
 ) -> tuple["PictureFeed | None", "RecordFeed | None"]:
     """Those that have a port. They end with the run."""
     if mjpeg_port is None and json_port is None:
@@ -23,7 +29,7 @@ def open_feeds(
     from ..server.feeds import PictureFeed, RecordFeed
     from ..server.hosting import serving
 
-    access = access_with(api_key)
+    access = access_with(api_key, allow_host)
 
     def opened(feed: AnyFeed, name: str, port: int) -> AnyFeed:
         log.info("%s on %s", name, run.enter_context(serving(feed.app, host, port, _GRACE_SECONDS)).url)

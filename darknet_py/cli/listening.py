@@ -1,5 +1,6 @@
 """The flags of the commands that listen on ports."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,8 +10,6 @@ from . import declare
 if TYPE_CHECKING:
     from ..server.access import Access
 
-_ALLOWED_HOSTS = f"{__name__}.allowed_hosts"  # a key in click's `Context.meta`
-
 
 def port_option(spelling: str, meaning: str, **more: Any) -> declare.Decorator:
     return declare.option(
@@ -18,15 +17,11 @@ def port_option(spelling: str, meaning: str, **more: Any) -> declare.Decorator:
     )
 
 
-def _note_allowed_hosts(context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> None:
-    context.meta[_ALLOWED_HOSTS] = [name.strip() for names in given for name in names.split(",")]
-
-
-def access_with(api_key: str | None) -> "Access":
-    """Who may use the ports of the running command."""
+def access_with(api_key: str | None, allow_host: Sequence[str]) -> "Access":
+    """Who may use a command's ports."""
     from ..server.access import Access, host_name
 
-    names = [host_name(each) for each in click.get_current_context().meta[_ALLOWED_HOSTS]]
+    names = [host_name(name.strip()) for listed in allow_host for name in listed.split(",")]
     if not all(names) or any("*" in name for name in names):
         raise click.UsageError("-allow_host takes whole names, such as camera.example.org")
     return Access(api_key, names)
@@ -42,7 +37,5 @@ host_options = declare.stacked(
         str,
         "With no key, also answer to these names, and to their web pages.",
         multiple=True,
-        expose_value=False,
-        callback=_note_allowed_hosts,
     ),
 )

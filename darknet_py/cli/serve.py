@@ -30,6 +30,7 @@ def command(
     port: int,
     host: str,
     api_key: str | None,
+    allow_host: tuple[str, ...],
     picture_memory: int,
     settings: Keywords,
     style: "Style",
@@ -50,7 +51,7 @@ def command(
 
     cfg, weights, rest = split_model(files)
     refuse_surplus(rest, "pictures come from the clients")
-    access, limits = access_with(api_key), Limits(decoded_bytes=picture_memory << 20)
+    access, limits = access_with(api_key, allow_host), Limits(decoded_bytes=picture_memory << 20)
     detector = load_detector(cfg, weights, settings, options)
     take_detect_threshold(detector, settings)
     app = detection_app(detector, style, access, limits, tile_hinter(detector))
