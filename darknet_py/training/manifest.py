@@ -36,7 +36,7 @@ _OWN_NAME = re.compile(rf"{PICTURES}/[^/\\]+|{'|'.join(map(re.escape, OUTPUTS))}
 
 class Placed(NamedTuple):
     path: str  # the picture's real one
-    digest: str
+    digest: str  # empty if the picture had gone before it could be read
     split: str
 
 
@@ -46,12 +46,13 @@ class EarlierSplit:
     def __init__(self, placed: Iterable[Placed] = ()) -> None:
         self._splits: dict[object, str] = {}
         for path, digest, split in placed:
-            for key in _keys(path, digest):
+            for key in _keys(path, digest) if digest else _name_keys(path):
                 if self._splits.get(key) != "train":  # a copy of what was trained on is not kept back
                     self._splits[key] = split
 
     def split_of(self, picture: Path, digest: str) -> str | None:
-        return next(filter(None, map(self._splits.get, _keys(os.path.realpath(picture), digest))), None)
+        path = os.path.realpath(picture)
+        return next(filter(None, map(self._splits.get, _keys(path, digest) + _name_keys(path))), None)
 
     def was_trained_on(self, picture: Path) -> bool:
         return self._splits.get(os.path.realpath(picture)) == "train"
@@ -59,6 +60,12 @@ class EarlierSplit:
 
 def _keys(path: str, digest: str) -> list[object]:
     return [path, (os.path.basename(path), digest), digest]
+
+
+def _name_keys(path: str) -> list[object]:
+    """For a picture whose bytes are not known: the ends of its path, the longest first."""
+    names = Path(path).parts
+    return [names[start:] for start in range(len(names))]
 
 
 @dataclass
@@ -112,6 +119,8 @@ def _reconstructed(folder: Path) -> Manifest | None:
         for listed in lines:
             if (picture := folder / PICTURES / os.path.basename(listed)).is_file():
                 manifest.placed.append(Placed(os.path.realpath(picture), file_digest(picture), split))
+            elif picture.is_symlink():
+                manifest.placed.append(Placed(os.path.realpath(picture), "", split))
     for link in (folder / PICTURES).glob("*"):
         if link.is_symlink() and (label := link.with_suffix(".txt")).is_file():
             manifest.files |= dict.fromkeys([f"{PICTURES}/{link.name}", f"{PICTURES}/{label.name}"])

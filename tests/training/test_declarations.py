@@ -250,3 +250,65 @@ def test_a_list_that_is_named_is_used(name, counts):
     voc()
     init(dataset=f"set/ImageSets/Main/{name}.txt")
     assert (checked_split("train"), checked_split("valid")) == counts
+
+
+def apart_in(folder, count=10):
+    write("set/classes.txt", "red\nblue")
+    for number in range(count):
+        write(f"set/{folder}/{number}.txt", darknet_text(scene(f"set/images/{number}.png", number), NAMES))
+
+
+def test_one_label_beside_its_picture_does_not_displace_a_folder_of_others():
+    apart_in("boxes")
+    shutil.copy("set/boxes/3.txt", "set/images")
+    init()
+    assert checked_split("train") + checked_split("valid") == 10
+    write("set/images/3.txt", "0 .1 .1 .1 .1")
+    assert "3.png, and they differ" in init("-overwrite").err
+
+
+def test_a_detectors_output_spoils_no_label():
+    apart_in("truth")
+    for number in range(10):
+        write(f"set/found/{number}.txt", "0 0.9 .5 .5 .1 .1"), write(f"set/pixels/{number}.txt", "0 5 5 9 9")
+    init()
+    assert checked_split("train") + checked_split("valid") == 10
+
+
+def test_two_lists_of_classes_do_not_matter_where_other_labels_have_the_names():
+    apart_in("labels")
+    write("set/voc.names", "person\nbicycle")
+    for number in range(10):
+        write(f"set/Annotations/{number}.xml", voc_text(scene(f"set/images/{number}.png", number)))
+    init()
+    assert checked_split("train") + checked_split("valid") == 10
+
+
+def test_one_folder_of_labels_for_pictures_in_parts_and_names_as_in_an_address():
+    for number in range(6):
+        folder = "train" if number < 4 else "val"
+        boxes = scene(f"set/images/{folder}/my photo {number}.png", number)
+        if number % 2:
+            write(f"set/Annotations/my photo {number}.xml", voc_text(boxes))
+        else:
+            write(f"set/labels/{folder}/my%20photo%20{number}.txt", darknet_text(boxes, NAMES))
+    write("set/classes.txt", "red\nblue")
+    init()
+    assert (checked_split("train"), checked_split("valid")) == (4, 2)
+
+
+def test_a_list_that_is_empty_declares_nothing_and_one_that_is_wrong_is_refused():
+    beside()
+    write("set/obj.data", "train = train.txt"), write("set/train.txt", "\n")
+    init()
+    assert checked_split("train") + checked_split("valid") == 10
+    write("set/train.txt", "gone.png")
+    assert "train.txt leads to no pictures" in init("-overwrite").err
+
+
+def test_a_list_of_classes_further_off_than_the_declaration_is_not_the_sets():
+    apart_in("yolo/txt")
+    Path("set/classes.txt").rename("set/yolo/obj.names"), write("set/other.names", "blue\nred")
+    write("set/yolo/obj.data", "names = obj.names\ntrain = ../images")
+    init()
+    assert checked_split("train") + checked_split("valid") == 10

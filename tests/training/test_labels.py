@@ -106,7 +106,7 @@ def test_faults_in_coco_files():
     ):
         assert fault in run.err
     assert checked_split("train") == 4
-    file.write_text("{\n[")
+    file.write_text("\n" + json.dumps(document)[:-300])
     assert "instances_train2017.json:2: this is not sound JSON" in init("-overwrite").err
 
 
@@ -140,6 +140,7 @@ def test_labelme_shapes_become_their_boxes():
         {"label": "cat", "shape_type": "polygon", "group_id": 1, "points": [[1, 2], [9, 3], [4, 8]]},
         {"label": "cat", "shape_type": None, "group_id": 1, "points": [[30, 5], [40, 6], [35, 12]]},
         {"label": "eye", "shape_type": "point", "points": [[5, 5]]},
+        {"label": "__ignore__", "points": [[1, 2], [9, 3], [4, 8]]},
     ]
     write("set/a.json", labelme_text([("cat", (50, 30, 60, 40))], "a.png", shapes))
     assert re.search(r"1 +boxes +left out: it has no area .*shape 5", init().out)
@@ -242,6 +243,7 @@ def test_xml_is_read_in_the_encoding_that_it_declares():
         ("Label/3.txt", "Traffic light 1.0 2.0 30.0 40.0", "Open Images"),
         ("3.txt", "Car 0 0 -1.5 10 10 30 30 1.5 1.6 3.2 2.8 1.4 8.4 -1.5", "KITTI"),
         ("3.txt", "gsd:0.1\n1 2 9 2 9 8 1 8 plane 0", "DOTA"),
+        ("3.txt", "0 0.5 0.5 0.2 0.2 0.93", "six numbers"),
         ("3.txt", "684,8,273,116,1,4,0,0", "VisDrone"),
         ("all.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\n3.png,64,48,red,1,2,3,4", "CSV"),
         ("_annotations.txt", "3.png 1,2,30,40,0", "list of pictures with their boxes"),

@@ -6,8 +6,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from support.datasets import beside, checked_split, contents, init, listed, sources, voc, write_model
-from support.label_files import write
+from support.datasets import beside, checked_split, contents, init, listed, scene, sources, voc, write_model
+from support.label_files import voc_text, write
 from support.training import label_line, write_scene
 
 
@@ -82,11 +82,14 @@ def test_a_picture_keeps_its_side_when_it_is_retouched_or_was_kept_back_for_want
     assert train <= names_in("train") and valid <= names_in("valid")
 
 
-def test_a_folder_with_no_manifest_keeps_its_split_and_its_models_cfg():
-    add(range(20))
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_folder_with_no_manifest_keeps_its_split_and_its_models_cfg(has_moved):
+    add(range(20), "set/may")
     init("-seed", 3)
     train, cfg = names_in("train"), Path("run/obj.cfg").read_bytes()
     Path("run/init.json").unlink(), Path("run/dataset_notes.txt").unlink()
+    if has_moved:
+        Path("set/may").rename("set/spring")
     shutil.copy("run/start.weights", "run/backup/obj_final.weights")
     add(range(20, 30)), write("set/classes.txt", "red\nblue\ngreen")
     init("-overwrite")
@@ -159,3 +162,14 @@ def test_an_init_that_is_stopped_at_any_point_cannot_be_trained_on_and_can_be_re
         assert {path.relative_to("run") for path in contents("run")} == {
             path.relative_to("whole") for path in contents("whole")
         }
+
+
+def test_a_picture_that_a_converter_has_encoded_anew_is_on_its_originals_side():
+    add(range(30))
+    for number in range(30):
+        write(f"set/converted/{number}.xml", voc_text(scene(f"set/converted/{number}.bmp", number)))
+        with open(f"set/converted/{number}.bmp", "ab") as file:
+            file.write(b" ")
+    init()
+    train, valid = ({Path(name).stem for name in names_in(split)} for split in ("train", "valid"))
+    assert (len(sources("train") | sources("valid")), train & valid) == (60, set())

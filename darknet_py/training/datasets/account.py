@@ -14,10 +14,11 @@ BACKGROUND = "used as background"
 SCALED = "used, scaled to the picture's size"
 
 # Why something is left out
-LOST_PICTURE = "the picture is missing"
+LOST_PICTURE = "it has no picture"
 NO_AREA = "it has no area"
 NO_LABEL = "it has no label"
 FAULTY = "the label is faulty"
+NOT_READ = "the label's format is not read"
 WITH_PICTURE = "its picture is left out"
 
 _MOST_WARNINGS = 5  # for each reason
@@ -59,7 +60,7 @@ class Account:
             for fault in list(faults)[:_MOST_WARNINGS]:
                 log.warning("%s", fault)
             if (more := len(faults) - _MOST_WARNINGS) > 0:
-                log.warning("and %d more such faults, for %s left out since %s", more, kind, reason)
+                log.warning("and %d more like that (%s left out: %s)", more, kind, reason)
 
     def text(self) -> str:
         """Everything that was not simply used, with every fault. It is empty if there is nothing to say."""

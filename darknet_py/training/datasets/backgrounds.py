@@ -51,6 +51,13 @@ class Backgrounds:
             )
         return None
 
+    def may_show_objects(self, picture: Path, labels: Sequence[Annotation]) -> bool:
+        """By any of its labels, or by one of its name in another format that has found no picture."""
+        orphan = self._orphans.get(picture_stem(picture))
+        if orphan and all(each.format != orphan.format for each in labels):
+            return True
+        return any(each.boxes or each.skipped or each.faults for each in labels)
+
 
 def _is_darknet(formats: Counter[str]) -> bool:
     return 0 < formats["darknet"] == max(formats.values())

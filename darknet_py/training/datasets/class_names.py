@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from ...errors import DarknetError
@@ -17,6 +18,10 @@ log = logging.getLogger(__name__)
 
 _REMEDY = "give the right names with -names FILE"
 _MOST_SLIPS = 0.05  # the share of labels that may have a number past the list's end by accident
+
+
+class TwoListsError(DarknetError):
+    """Either could name the classes of Darknet's labels."""
 
 
 def name_the_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> ClassList | None:
@@ -55,13 +60,12 @@ def name_the_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> ClassLi
 
 
 def _own_lists(labels: Mapping[Annotation, Path], scope: Scope) -> dict[Annotation, ClassList | None]:
-    """The list beside each label or its picture, or else the nearest above them."""
+    """The list beside each label or its picture, or else the nearest between them and the set's declaration."""
     main = scope.class_list
+    declared_in = scope.in_force[0].file.parent if main and len(scope.in_force) == 1 else None
 
     @cache
     def list_of(folder: Path) -> ClassList | None:
-        if main and len(scope.in_force) == 1 and folder == scope.in_force[0].file.parent:
-            return None  # the whole set's
         lists = _lists_in(scope.inventory.files.get(folder, ()), scope.declarations)
         if main and len({each.names for each in lists}) > 1:
             return next((each for each in lists if each.names == main.names), None)
@@ -71,7 +75,7 @@ def _own_lists(labels: Mapping[Annotation, Path], scope: Scope) -> dict[Annotati
     def nearest(*folders: Path) -> ClassList | None:
         above = {each for folder in folders for each in folder.parents}
         in_order = [*folders, *sorted(above, key=lambda each: (-len(each.parts), each))]
-        return next(filter(None, map(list_of, in_order)), None)
+        return next(filter(None, map(list_of, takewhile(lambda each: each != declared_in, in_order))), None)
 
     return {
         annotation: nearest(annotation.file.parent, picture.parent) for annotation, picture in labels.items()
@@ -97,8 +101,8 @@ def _only(lists: Sequence[ClassList]) -> ClassList | None:
     return lists[0] if lists else None
 
 
-def _two_lists(first: ClassList, second: ClassList) -> DarknetError:
-    return DarknetError(f"both {first.file} and {second.file} name the classes, and they differ; {_REMEDY}")
+def _two_lists(first: ClassList, second: ClassList) -> TwoListsError:
+    return TwoListsError(f"both {first.file} and {second.file} name the classes, and they differ; {_REMEDY}")
 
 
 def _check_numbers(lists: Mapping[Annotation, ClassList | None]) -> None:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from ...formats.labels import Truths
 from ...vision.boxes import from_corners
 from ...vision.pictures import as_picture
 from ..digests import file_digest
-from .account import BOXES, FAULTY, LABELS, NO_AREA, SCALED, Account, WarningLimit
-from .annotations import FORMATS, Annotation
+from .account import BOXES, FAULTY, LABELS, NO_AREA, NOT_READ, SCALED, Account, WarningLimit
+from .annotations import FORMATS, UNREAD, Annotation
 from .class_lists import ClassList
 from .geometry import fractions, have_area, is_scaled
 from .merging import merged
@@ -62,18 +62,31 @@ def _open(picture: Path) -> Opened | DarknetError:
         return error
 
 
-def preferred_formats(labels: Iterable[Sequence[Annotation]], numbers_have_names: bool) -> list[str]:
-    """By how many pictures each labels. Among equals Darknet's comes first, if its classes have names."""
+def preferred_formats(labels: Collection[Sequence[Annotation]], numbers_have_names: bool) -> list[str]:
+    """By how many pictures each labels. Darknet's comes last if others can do its work and give names too."""
     counts = Counter(name for own in labels for name in {each.format for each in own})
-    return sorted(FORMATS, key=lambda name: (-counts[name], name == "darknet" and not numbers_have_names))
+    if not numbers_have_names and is_darknet_redundant(labels):
+        counts["darknet"] = -1
+    return sorted(FORMATS, key=lambda name: -counts[name])
+
+
+def is_darknet_redundant(labels: Iterable[Sequence[Annotation]]) -> bool:
+    return all({each.format for each in own} != {"darknet"} for own in labels)
 
 
 def chosen_labels(
     picture: Path, size: Size, labels: Sequence[Annotation], formats: Sequence[str], main: ClassList | None
 ) -> list[Annotation]:
     """Those that label a picture once. Dropping only a faulty box would teach it as background."""
-    faulty = {each.format for each in labels if each.faults}
-    sound = [each for name in formats if name not in faulty for each in labels if each.format == name]
+    # Files of many pictures may each have some of the classes, so a fault in one spoils the others.
+    spoilt = {each.format for each in labels if each.faults and each.subset is not None}
+    sound = [
+        each
+        for name in formats
+        if name not in spoilt
+        for each in labels
+        if each.format == name and not each.faults
+    ]
     return merged(picture, size, sound, main.names if main else ())
 
 
@@ -110,4 +123,6 @@ def account_for_used(label: Annotation, size: Size, account: Account) -> None:
 
 
 def account_for_unused(label: Annotation, reason: str, account: Account) -> None:
-    account.leave_out(LABELS, label.origin, FAULTY if label.faults else reason, *label.faults)
+    if label.faults:
+        reason = NOT_READ if label.format == UNREAD else FAULTY
+    account.leave_out(LABELS, label.origin, reason, *label.faults)

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import PurePath, PurePosixPath
+from urllib.parse import unquote
 
 from ...formats.lists import is_picture_name
 
@@ -63,8 +64,11 @@ def is_picture(path: PurePath) -> bool:
 
 
 def picture_stem(path: PurePath) -> str:
-    """What a picture and its label have in common. `path` may lack the picture's suffix."""
-    return folded(path.stem if is_picture(path) else path.name)
+    """What a picture and its label have in common. `path` may lack the picture's suffix.
+
+    Tools that run in a browser may write a name as it is in an address.
+    """
+    return folded(unquote(path.stem if is_picture(path) else path.name))
 
 
 def written_path(text: str) -> PurePosixPath:

@@ -69,6 +69,9 @@ class Matcher:
     def has_picture_named(self, label: Path) -> bool:
         return picture_stem(PurePosixPath(label.stem)) in self._by_stem
 
+    def namesake_of(self, written: PurePosixPath) -> Path | None:
+        return next(iter(self._by_stem.get(picture_stem(written), ())), None)
+
     def survey(self, references: Sequence[Reference]) -> Survey:
         """What the references of all formats together show of how the set is laid out."""
         of_labels = set().union(*(self._words_in_path(each) | _subset_words(each) for each in references))
@@ -85,7 +88,9 @@ class Matcher:
         part_words = of_labels & set().union(*of_pictures)
         if len(of_pictures) > 1:
             part_words -= frozenset.intersection(*of_pictures)
-        repeats_names = any(len(each) > 1 for each in (*self._by_stem.values(), *named.values()))
+        repeats_names = any(len(namesakes) > 1 for namesakes in self._by_stem.values()) or any(
+            frozenset().union(*parts) not in parts for parts in named.values()
+        )
         return Survey(frozenset(part_words), repeats_names)
 
     def match(
@@ -136,13 +141,17 @@ class Matcher:
                 found.setdefault(picture, Fit.MOVED)
             for picture in of_its_part:
                 found.setdefault(picture, Fit.SHARED)
-            if reference.subset is None or survey.repeats_names:
-                continue
-            for picture in self._by_stem.get(picture_stem(reference.written), ()):
-                # A set is often split anew without moving its pictures.
-                words = (self._words_in_path(reference) | self._words_of(picture.parent)) & survey.part_words
-                if all(split_named([word]) for word in words):
-                    found.setdefault(picture, Fit.UNIQUE)
+            if not survey.repeats_names:
+                for picture in self._by_stem.get(picture_stem(reference.written), ()):
+                    if self._may_lie_anywhere(reference, picture, survey.part_words):
+                        found.setdefault(picture, Fit.UNIQUE)
+
+    def _may_lie_anywhere(self, reference: Reference, picture: Path, part_words: Words) -> bool:
+        """One folder often labels every part, and a set is often split anew without moving its pictures."""
+        if reference.subset is None:
+            return not self._words_of(reference.file.parent)
+        words = self._words_in_path(reference) | _subset_words(reference) | self._words_of(picture.parent)
+        return all(split_named([word]) for word in words & part_words)
 
     def _sharing_a_part(
         self, references: Sequence[Reference], fits: Sequence[dict[Path, Fit]], part_words: Words
@@ -229,9 +238,11 @@ def _settled(
         for loser in ranking[1:]:
             if loser.picture.parent != ranking[0].picture.parent:
                 losses[loser.picture.parent].append([ranking[0].picture, loser.picture])
-    taken = {
+    # A folder in which most of their pictures have nearer labels is not theirs.
+    clashes = Counter(
         each.picture.parent for each in winners if each.fit > Fit.MIRROR and each.picture in nearly_matched
-    }
+    )
+    taken = {folder for folder, count in clashes.items() if 2 * count >= wins[folder]}
     lie_beside = is_file_of_one and 2 * sum(each.fit == Fit.EXACT for each in winners) >= len(winners)
     for ranking in rankings:
         if not ranking:

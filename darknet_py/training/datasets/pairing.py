@@ -24,6 +24,7 @@ def pair(
         by_format[annotation.format].append(annotation)
     survey = matcher.survey([_by_stem(each) for each in annotations])
     pictures = {}
+    doubtful: list[tuple[Annotation, Path, Path]] = []
     for format_name, alike in by_format.items():
         usual_folder = "jpegimages" if format_name == "voc" else "images"
         found = matcher.match([_by_stem(each) for each in alike], survey, usual_folder)
@@ -34,11 +35,25 @@ def pair(
             if len(candidates) == 1:
                 pictures[annotation] = candidates[0]
             elif format_name != UNREAD and any(map(includes, candidates)):
-                raise DarknetError(
-                    f"{annotation.origin} could label {candidates[0]} or {candidates[1]}; "
-                    "remove one of them, or put each folder's labels beside its pictures"
-                )
+                doubtful.append((annotation, candidates[0], candidates[1]))
+    if doubtful:
+        raise _two_pictures(*doubtful[0], count=len(doubtful))
     return pictures
+
+
+def _two_pictures(annotation: Annotation, first: Path, second: Path, count: int) -> DarknetError:
+    remedy = "remove or rename one of them"
+    if first.parent != second.parent:
+        remedy += ", or put each folder's labels beside its pictures"
+    others = f"\n{count - 1} more labels have two pictures too." if count > 1 else ""
+    return DarknetError(f"{annotation.origin} could label {first} or {second}; {remedy}{others}")
+
+
+def why_unpaired(annotation: Annotation, matcher: Matcher) -> str:
+    fault = f"{annotation.origin}: cannot find its picture"
+    if namesake := matcher.namesake_of(_by_stem(annotation).written):
+        return f"{fault}; {namesake} has its name, but is in another part of the set or has a nearer label"
+    return fault
 
 
 def _has_two_names(annotation: Annotation) -> bool:

@@ -10,16 +10,26 @@ from typing import NamedTuple
 from ...errors import DarknetError
 from ..manifest import EarlierSplit
 from . import examples, readers, splits
-from .account import BACKGROUND, BOXES, FAULTY, LABELS, LOST_PICTURE, PICTURES, WITH_PICTURE, Account
+from .account import (
+    BACKGROUND,
+    BOXES,
+    FAULTY,
+    LABELS,
+    LOST_PICTURE,
+    NOT_READ,
+    PICTURES,
+    WITH_PICTURE,
+    Account,
+)
 from .annotations import FORMATS, UNREAD, Annotation
 from .backgrounds import Backgrounds
-from .class_names import all_names, name_the_numbers
+from .class_names import TwoListsError, all_names, name_the_numbers
 from .examples import Example, Opened
 from .geometry import settle_rotation
 from .layout import split_named
 from .lists import Members
 from .matching import Matcher
-from .pairing import pair
+from .pairing import pair, why_unpaired
 from .scope import Scope
 
 log = logging.getLogger(__name__)
@@ -62,8 +72,7 @@ class _Reading:
     def run(self, advance: Callable[[], object]) -> Dataset:
         self._pair_labels()
         self._keep_wanted_formats()
-        numbered = {each: picture for picture, each in self._each_label() if each.format == "darknet"}
-        self._class_list = name_the_numbers(numbered, self._scope)
+        self._name_the_numbers()
         opened = self._open_pictures(advance)
         settle_rotation({each: (picture, opened[picture].size) for picture, each in self._each_label()})
         self._choose_labels(opened)
@@ -103,9 +112,7 @@ class _Reading:
         self._refuse_if_unlabelled(pictures, paired, orphans)
         for each in orphans:
             if each.format != UNREAD:
-                self._account.leave_out(
-                    LABELS, each.origin, LOST_PICTURE, f"{each.origin}: cannot find its picture"
-                )
+                self._account.leave_out(LABELS, each.origin, LOST_PICTURE, why_unpaired(each, matcher))
 
         backgrounds = Backgrounds(labels, orphans, scope.listed, self._inventory)
         for picture in pictures:
@@ -122,7 +129,7 @@ class _Reading:
                 self._leave_out(picture, *doubt)
             else:
                 self._labels[picture] = own
-                if any(each.boxes or each.skipped or each.faults for each in own):
+                if backgrounds.may_show_objects(picture, own):
                     self._showing_objects.add(picture)
                 self._subsets[picture] = {
                     each.subset for each in own if each.subset and each.format != UNREAD
@@ -179,6 +186,14 @@ class _Reading:
             if wanted and wanted not in formats and (own or wanted != "darknet"):
                 self._leave_out(picture, f"it has no {FORMATS[wanted]} label")
 
+    def _name_the_numbers(self) -> None:
+        numbered = {each: picture for picture, each in self._each_label() if each.format == "darknet"}
+        try:
+            self._class_list = name_the_numbers(numbered, self._scope)
+        except TwoListsError:
+            if not examples.is_darknet_redundant(self._labels.values()):  # or else others give the names
+                raise
+
     def _open_pictures(self, advance: Callable[[], object]) -> dict[Path, Opened]:
         opened = {}
         for picture, result in examples.open_pictures(self._labels, advance).items():
@@ -196,7 +211,7 @@ class _Reading:
         for picture, own in list(self._labels.items()):
             chosen = examples.chosen_labels(picture, opened[picture].size, own, formats, self._class_list)
             if own and not chosen:
-                self._leave_out(picture, FAULTY)
+                self._leave_out(picture, NOT_READ if own[0].format == UNREAD else FAULTY)
                 continue
             self._labels[picture] = chosen
             for label in own:
@@ -257,8 +272,6 @@ class _Reading:
                     f"none of the `{split}` pictures in {declarer}, such as {next(iter(parts[split]))}, "
                     "has a sound box; label them, or declare others"
                 )
-        if not (parts.get("train") or parts.get("trainval")):
-            raise DarknetError(f"none of the `train` pictures in {declarer} can be found; mend their paths")
         for each in self._scope.in_force:
             if written := each.missing.get("val"):
                 if self._excluded_labelled:  # exports also declare a split that has no pictures

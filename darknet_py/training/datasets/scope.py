@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...errors import DarknetError
 from ...formats.files import wrap_os_errors
+from ...formats.lists import read_list
 from . import declarations, readers
 from .account import Account
 from .annotations import UNREAD, Annotation
@@ -52,6 +53,10 @@ class Scope:
         if not sources and len(lists := find_lists(self.inventory.all_files())) > 1:
             sources = lists
         self.parts: dict[str, Members] = members_of(sources, self.inventory, account)  # by split
+        if self.declarer and not (self.parts.get("train") or self.parts.get("trainval")):
+            self._drop_empty_declaration(
+                sources.get("train") or sources["trainval"], is_named=path == self.declarer
+            )
         self.listed = {picture for part in self.parts.values() for picture in part}
         self.inventory.add_label_folders()
 
@@ -74,6 +79,14 @@ class Scope:
             for split, part in self.parts.items()
         }
         self.listed.update(*self.parts.values())
+
+    def _drop_empty_declaration(self, sources: list[Path], is_named: bool) -> None:
+        """A list that has not been filled in yet declares nothing."""
+        fault = f"{self.declarer}: {sources[0]} leads to no pictures"
+        if is_named or not all(source.is_file() and not read_list(source) for source in sources):
+            raise DarknetError(f"{fault}; mend that, or give the folder that holds the pictures")
+        log.warning("%s, so every labelled picture is used", fault)
+        self.declarer, self.parts = None, {}
 
     def _main_list(self, names: Path | None, is_named: bool) -> ClassList | None:
         if names:

@@ -2,12 +2,15 @@
 
 import hashlib
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ...errors import DarknetError
+import numpy as np
+
+from ...errors import DarknetError, Size
 from ..manifest import EarlierSplit
 from .examples import Example
+from .layout import picture_stem
 from .lists import Members
 
 log = logging.getLogger(__name__)
@@ -55,6 +58,11 @@ def by_chance(examples: Sequence[Example], seed: int, earlier: EarlierSplit) -> 
         picture: settled[picture] or ("valid" if draw < _KEPT_BACK else "train")
         for picture, draw in draws.items()
     }
+    for copy, original in _converted_copies(examples):
+        if settled[copy] and not settled[original]:
+            sides[original] = sides[copy]
+        elif not settled[copy]:
+            sides[copy] = sides[original]
     with_boxes = sorted((each.picture for each in examples if len(each.truths.boxes)), key=draws.__getitem__)
     for side, in_order in (("valid", with_boxes), ("train", with_boxes[::-1])):  # each side needs an object
         if all(sides[picture] != side for picture in with_boxes):
@@ -67,6 +75,20 @@ def by_chance(examples: Sequence[Example], seed: int, earlier: EarlierSplit) -> 
         log.warning("no picture with a box can be kept back, so `valid` repeats `train`, which flatters mAP")
         return {"train": list(examples), "valid": list(examples)}
     return {"train": train, "valid": valid}
+
+
+def _converted_copies(examples: Sequence[Example]) -> Iterator[tuple[Path, Path]]:
+    """A converter may encode each picture anew, under its old name and with its old boxes."""
+    originals: dict[tuple[str, Size], Example] = {}
+    for example in examples:
+        original = originals.setdefault((picture_stem(example.picture), example.size), example)
+        boxes, others = (np.sort(each.truths.boxes, axis=0) for each in (example, original))
+        if (
+            example.digest != original.digest
+            and boxes.size == others.size > 0
+            and np.allclose(boxes, others, atol=0.005)
+        ):
+            yield example.picture, original.picture
 
 
 def _draw(example: Example, seed: int) -> float:

@@ -18,6 +18,7 @@ MAX_LABEL_FILE_BYTES = 2 << 30
 
 _XML_ENCODING = re.compile(rb"<\?xml[^>]*encoding=[\"']([\w.-]+)")
 _COCO_KEY = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+_JSON_LINES = re.compile(rb"\{[^\n]*\}\s*\n\{")
 _LABELS_NAME = re.compile(r"instances|annotations|labels", re.IGNORECASE)
 _NOT_LABELS = re.compile(r"readme.*|licen[cs]e|notes|requirements|classes|labels|(train|val|test)[a-z]*\d*")
 
@@ -100,6 +101,8 @@ def _read_json(file: Path, names_a_picture: bool) -> list[Annotation]:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
         return list(_of_unsound_json(file, data, error, names_a_picture))
+    if coco.is_coco(document) and b'"segments_info"' in data:
+        return unread.annotations(file, "COCO's panoptic format")
     if coco.is_coco(document):
         return coco.read(file, document)
     if labelme.is_labelme(document):
@@ -121,7 +124,7 @@ def _of_unsound_json(
         fault = f"{file} is not sound JSON: {error}"
     if names_a_picture or b'"shapes"' in data:
         yield Annotation(file, "labelme" if b'"shapes"' in data else UNREAD, faults=[fault])
-    elif (_COCO_KEY.search(data) or _LABELS_NAME.search(file.stem)) and not unread.kind_of_file(file):
+    elif (_COCO_KEY.search(data) or _LABELS_NAME.search(file.stem)) and not _JSON_LINES.match(data):
         raise DarknetError(fault)
 
 

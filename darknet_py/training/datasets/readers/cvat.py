@@ -51,7 +51,7 @@ def read(file: Path, root: Element) -> list[Annotation]:
 
 
 def _add(annotation: Annotation, shape: Element, label: str) -> None:
-    place = f"{annotation.origin}, a {shape.tag}"
+    place = f"{annotation.origin}, <{shape.tag}>"
     if shape.tag in _WITHOUT_AREA:
         annotation.skipped.append((NO_AREA, place))
     elif shape.tag in _WITH_AREA:

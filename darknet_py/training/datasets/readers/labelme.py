@@ -10,6 +10,7 @@ from ..annotations import Annotation, frame_of, one_line
 
 Point = tuple[float, float]
 
+_RESERVED = "__ignore__", "_background_"
 _WITHOUT_AREA = "point", "points", "line", "linestrip"
 
 
@@ -27,6 +28,9 @@ def read(file: Path, document: dict[str, Any]) -> Annotation:
         try:
             if shape.get("shape_type") in _WITHOUT_AREA:
                 annotation.skipped.append((NO_AREA, place))
+                continue
+            if shape["label"] in _RESERVED:
+                annotation.skipped.append(("it is marked as no object", place))
                 continue
             label, points = one_line(shape["label"] or ""), _outermost_points(shape)
             if not (label and points and all(math.isfinite(x + y) for x, y in points)):

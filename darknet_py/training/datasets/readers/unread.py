@@ -21,6 +21,7 @@ _SIGNATURES = {
     "Datumaro's JSON": rb'"label_id"[^{}]*"bbox"|"dm_format_version"',
     "VoTT's or Labelbox's JSON": rb'"(boundingBox|bounding_box)"',
     "a JSON Lines list of boxes": rb'\A\{[^\n]*"(bbox|boxes|annotations)"[^\n]*\}\s*\n\{',
+    "Open Images' CSV format": rb"\AImageID,[^\n]*XMin",
     "a CSV table of boxes": rb'(?i)\A[^\n{]*[,;]"? ?(x_?min|x1|bbox\w*)"?[,;\r\n]',
     "a list of pictures with their boxes": rb"(?im)^[^\n{]*"
     + _PICTURE
@@ -38,7 +39,9 @@ def kind_of_file(file: Path) -> str | None:
 
 
 def kind_of_lines(lines: Sequence[Sequence[str]]) -> str | None:
-    """For a text file that is named after a picture. None if any line starts as Darknet's do."""
+    """For a text file that is named after a picture. None if it seems meant as Darknet's."""
+    if all(len(words) == 6 and all(math.isfinite(number(word)) for word in words) for words in lines):
+        return "a format with six numbers a line, such as a detector's output with confidences"
     if any(len(words) > 1 and math.isfinite(number(words[0])) and not _is_dota(words) for words in lines):
         return None
     words = lines[-1]
@@ -47,7 +50,11 @@ def kind_of_lines(lines: Sequence[Sequence[str]]) -> str | None:
     if len(words) == 1 and words[0].count(",") >= 4:
         return "a format with commas, such as VisDrone's"
     if len(words) >= 5 and all(math.isfinite(number(word)) for word in words[-4:]):
-        return "KITTI's format" if len(words) in (15, 16) else "a format with names, such as Open Images'"
+        return (
+            "KITTI's format"
+            if len(words) in (15, 16)
+            else "a format with a name before each box, as Open Images' downloaders write"
+        )
     return "an unknown format"
 
 
@@ -57,7 +64,7 @@ def _is_dota(words: Sequence[str]) -> bool:
 
 def annotation(file: Path, kind: str, picture_name: str = "") -> Annotation:
     *others, last = FORMATS.values()
-    fault = f"{file} is in {kind}, which is not read; convert it to that of {', '.join(others)} or {last}"
+    fault = f"{file} is in {kind}, which is not read; convert it to {', '.join(others)} or {last} format"
     return Annotation(file, UNREAD, picture_name, file.stem if picture_name else None, faults=[fault])
 
 
