@@ -1,6 +1,7 @@
 """The .data file, which names a model's classes and its sets of pictures."""
 
 import logging
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,11 @@ class DataFile:
         refuse_stream(self.values[key])
         path = resolve(self.values[key], self.path)
         if not Path(path).exists():
+            if os.path.isabs(path) and (beside := self.path.parent / Path(path).name).exists():
+                raise DarknetError(
+                    f"{self.place(key)}: cannot find {path}, though there is {beside}\n"
+                    "If the folder has moved, correct its paths, or run `darknet init` again with -overwrite."
+                )
             raise DarknetError(
                 f"{self.place(key)}: cannot find {self.values[key]}, "
                 "either from the working directory or from this file's folder"

@@ -13,17 +13,37 @@ from ..errors import DarknetError, import_extra
 from ..formats.data import DataFile
 from ..formats.files import PathLike, copy_file, make_folder, wrap_os_errors
 from ..formats.lists import resolve
+from .digests import file_digest
+
+LOCK = ".lock"
+
+
+def backup_folder(data: DataFile) -> Path:
+    """A copy of a run's folder still has the original's paths, and must not train in the original."""
+    folder = Path(resolve(data.get("backup") or "backup", data.path))
+    own, twin = data.path.parent / folder.name, folder.parent / data.path.name
+    if (
+        own.is_dir()
+        and twin.is_file()
+        and not twin.samefile(data.path)
+        and filecmp.cmp(twin, data.path, shallow=False)
+    ):
+        raise DarknetError(
+            f"{data.path} is a copy of {twin}, and its paths still lead there; "
+            f"correct them, or run `darknet init` with -outdir {data.path.parent} and -overwrite"
+        )
+    return folder
 
 
 class Backup:
-    def __init__(self, data: DataFile, cfg: str) -> None:
-        self.folder = Path(resolve(data.get("backup") or "backup", data.path))
+    def __init__(self, folder: Path, cfg: PathLike) -> None:
+        self.folder = folder
         self.stem = stem = Path(cfg).stem
         self.last, self.best, self.final = map(self.weights, ("last", "best", "final"))
         self.history, self.chart = self.folder / f"{stem}_history.json", self.folder / f"chart_{stem}.png"
         # Weights are of no use without these two, and the originals get edited for the next run.
         self.cfg, self.names = self.folder / f"{stem}_trained.cfg", self.folder / f"{stem}_trained.names"
-        self.lock = self.folder / ".lock"
+        self.lock = self.folder / LOCK
 
     def weights(self, label: str | int) -> Path:
         return self.folder / f"{self.stem}_{label}.weights"
@@ -59,22 +79,29 @@ class Backup:
                     ) from None
             yield
 
-    def set_aside(self, given: Iterable[Path]) -> Path | None:
+    def set_aside(self, given: Iterable[Path], inherited: str | None) -> Path | None:
         """Move the files of the run that is here to a new folder, and return that.
 
-        A copy of the `given` weights stays, so that the command that names them can be repeated.
+        A copy of the `given` weights stays, so that the command that names them can be repeated. `inherited`
+        is the digest of such a copy from the run before, which is kept already, with the cfg that suits it.
         """
-        if not (files := self.all_weights() + _existing([self.history, self.cfg, self.names])):
+        companions = _existing([self.cfg, self.names])
+        if not (files := self.all_weights() + _existing([self.history]) + companions):
             return None
         folder = self._new_folder()
+        for path in companions:  # first, so that no stop parts the weights from them
+            copy_file(path, folder / path.name)
         for path in files + _existing([self.chart]):
             with wrap_os_errors(path, "move"):
                 if path in given:
                     copy_file(path, folder / path.name)
-                    path.unlink()  # it may be a link, which the new run would write through
-                    copy_file(folder / path.name, path)
+                    if path.is_symlink():  # the new run would write through it
+                        path.unlink()
+                        copy_file(folder / path.name, path)
+                elif path.suffix == ".weights" and file_digest(path) == inherited and self._is_kept(path):
+                    path.unlink()
                 else:
-                    path.rename(folder / path.name)
+                    path.replace(folder / path.name)
         return folder
 
     def keep(self, weights: Iterable[Path]) -> Path | None:

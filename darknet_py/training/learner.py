@@ -15,6 +15,8 @@ from .schedule import Schedule, unsigned
 from .trainable import Trainable
 from .transfer import yolo_heads
 
+_HIGHEST_RATE = 1e30  # torch refuses what float32 cannot hold, and this diverges as surely
+
 
 class Learner:
     def __init__(self, model: Model, schedule: Schedule, team: Team, half: bool) -> None:
@@ -44,7 +46,7 @@ class Learner:
     def update(self, iteration: int) -> None:
         stop = max((index for index, until in self._stops.items() if iteration <= until), default=-1)
         for group in self._optimizer.param_groups:
-            group["lr"] = group["share"] * self._schedule.rate(iteration)
+            group["lr"] = min(group["share"] * self._schedule.rate(iteration), _HIGHEST_RATE)
             for tensor in group["params"] if group["layer"] <= stop else ():
                 tensor.grad.zero_()  # as in C, its weights still decay
         self._optimizer.step()

@@ -113,6 +113,8 @@ def _reconstructed(folder: Path) -> Manifest | None:
         if not (cfg.is_file() and cfg.read_bytes().startswith(CFG_HEADING.partition("{")[0].encode())):
             return None
     manifest = Manifest(dict.fromkeys(name for name in OUTPUTS if name != NOTES))
+    if _has_been_trained(folder / WEIGHTS):
+        del manifest.files[WEIGHTS]
     for split in ("train", "valid", "test"):
         with wrap_os_errors(file := folder / f"{split}.txt"):
             lines = split_lines(file.read_text("utf-8", "surrogateescape")) if file.is_file() else []
@@ -125,6 +127,14 @@ def _reconstructed(folder: Path) -> Manifest | None:
         if link.is_symlink() and (label := link.with_suffix(".txt")).is_file():
             manifest.files |= dict.fromkeys([f"{PICTURES}/{link.name}", f"{PICTURES}/{label.name}"])
     return manifest
+
+
+def _has_been_trained(weights: Path) -> bool:
+    """Those that `init` writes have seen no pictures. The count follows the three numbers of the version."""
+    if not weights.is_file():
+        return False
+    with wrap_os_errors(weights), open(weights, "rb") as file:
+        return any(file.read(20)[12:])
 
 
 def written_by_init(names: Collection[str]) -> Collection[str]:

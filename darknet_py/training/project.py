@@ -1,25 +1,28 @@
 """The folder that `darknet init` writes: all that `detector train` needs, and that the C programs would."""
 
+import logging
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
 from ..errors import DarknetError
 from ..export.weights import save_weights
-from ..formats.data import DataFile
-from ..formats.files import copy_file, make_folder, refuse_to_replace, wrap_os_errors, write_bytes
+from ..formats.data import read_data
+from ..formats.files import copy_file, is_spared, make_folder, refuse_to_replace, wrap_os_errors, write_bytes
 from ..formats.labels import labels_text
 from ..layers.model import Model
 from ..vision.boxes import corners
-from .backup import Backup
+from .backup import LOCK, Backup, backup_folder
 from .datasets import Dataset, Example
 from .datasets.layout import folded
 from .digests import file_digest
 from .manifest import MANIFEST, NOTES, OUTPUTS, PICTURES, WEIGHTS, Manifest, Placed, read_manifest
+
+log = logging.getLogger(__name__)
 
 
 class Project:
@@ -53,7 +56,7 @@ class Project:
         with self._without_training():
             self.earlier.save(self.folder)
             make_folder(self._pictures)
-            self._remove_earlier()
+            self._remove_earlier(examples)
             links = dict(self._link_names(examples))
             manifest = self._manifest(dataset, links, seed)
             manifest.save(self.folder)
@@ -77,28 +80,65 @@ class Project:
             if pictures in (example.picture.parent.resolve(), example.picture.resolve().parent):
                 raise DarknetError(f"{self._pictures} holds the data set itself; choose another -outdir")
         for name in (*OUTPUTS, MANIFEST):
+            if is_spared(self.folder / name):
+                raise DarknetError(f"{self.folder / name} is also an input; choose another -outdir")
             refuse_to_replace(self.folder / name)
 
     @contextmanager
     def _without_training(self) -> Iterator[None]:
         """No run may be going on, and an earlier run's weights keep the cfg and names that they need."""
-        backup = Backup(
-            DataFile(self.data, {"backup": str(self.folder.absolute() / "backup")}, {}), str(self.cfg)
-        )
-        with backup.locked("choose another -outdir") if backup.lock.exists() else nullcontext():
-            if backup.all_weights() and not backup.cfg.exists():
-                for own, kept in ((self._names, backup.names), (self.cfg, backup.cfg)):
-                    if own.exists():
-                        copy_file(own, kept)
+        with ExitStack() as locks:
+            for backup in self._backups():
+                if backup.lock.exists():
+                    locks.enter_context(backup.locked("choose another -outdir"))
+                if backup.all_weights() and not backup.cfg.exists():
+                    for own, kept in ((self._names, backup.names), (self.cfg, backup.cfg)):
+                        if own.exists():
+                            copy_file(own, kept)
             yield
 
-    def _remove_earlier(self) -> None:
+    def _backups(self) -> list[Backup]:
+        """Runs side by side each have a .data file, and a backup folder, of their own."""
+        folders = [self.folder / "backup", *(path.parent for path in self.folder.glob("*/obj_last.weights"))]
+        folders += [lock.parent for lock in self.folder.glob(f"*/{LOCK}")]
+        for file in self.folder.glob("*.data"):
+            if file.name not in OUTPUTS:
+                with suppress(DarknetError):  # a file that cannot be read has trained nothing
+                    folders.append(backup_folder(read_data(file)))
+        return [
+            Backup(folder, self.cfg) for folder in {each.resolve() for each in folders} if folder.is_dir()
+        ]
+
+    def _remove_earlier(self, examples: Iterable[Example]) -> None:
         """All but the cfg, the names and the weights, which are replaced whole."""
-        replaced = self.cfg.name, self._names.name, WEIGHTS
+        last_copies = self._last_copies({each.digest for each in examples})
+        if last_copies:
+            log.warning(
+                "%d pictures that have left the set stay in %s, since they may be the only copies; one is %s",
+                len(last_copies),
+                self._pictures,
+                last_copies[0].name,
+            )
+        kept = {self.cfg, self._names, self.weights, *last_copies}
+        kept.update(picture.with_suffix(".txt") for picture in last_copies)
         for name in sorted(self.earlier.files, key=lambda name: name != self.data.name):
-            if name not in replaced and self.earlier.owns(self.folder, name):
-                with wrap_os_errors(self.folder / name, "remove"):
-                    (self.folder / name).unlink()
+            if (path := self.folder / name) not in kept and self.earlier.owns(self.folder, name):
+                with wrap_os_errors(path, "remove"):
+                    path.unlink()
+
+    def _last_copies(self, digests: set[str]) -> list[Path]:
+        """The pictures here that are no links, and whose originals have gone."""
+        originals = {each.digest: each.path for each in self.earlier.placed}
+        found = []
+        for name, digest in self.earlier.files.items():
+            path = self.folder / name
+            if digest is None or digest in digests or name == WEIGHTS or path.is_symlink():
+                continue
+            original = originals.get(digest, "")
+            has_original = os.path.isfile(original) and file_digest(original) == digest
+            if not has_original and self.earlier.owns(self.folder, name):
+                found.append(path)
+        return found
 
     def _link_names(self, examples: Iterable[Example]) -> Iterator[tuple[Path, Path]]:
         """Darknet looks for labels beside a picture, and nothing may be written beside the user's."""
@@ -118,9 +158,8 @@ class Project:
         if "test" in dataset.splits:
             files |= dict.fromkeys(["test.data", "test.txt"])
         placed = {each.path: each for each in self.earlier.placed}
-        for split, part in reversed(
-            dataset.splits.items()
-        ):  # so that a picture in two is noted as trained on
+        # Train comes last, so that a picture in two splits is noted as trained on.
+        for split, part in reversed(dataset.splits.items()):
             for picture, _, digest, _ in part:
                 files[f"{PICTURES}/{links[picture].name}"] = digest
                 files[f"{PICTURES}/{links[picture].stem}.txt"] = None

@@ -1,14 +1,17 @@
 """Whether a command goes on with the run in the backup folder, and what is kept either way."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ..errors import DarknetError
+from ..formats.cfg import parse_cfg
+from ..formats.files import wrap_os_errors
 from ..formats.weights import WeightsFile
 from ..layers.model import Model
 from .backup import Backup
-from .digests import file_digest
+from .digests import cfg_digest, file_digest
 from .history import History, read_history
 
 log = logging.getLogger(__name__)
@@ -24,6 +27,9 @@ def run_to_resume(backup: Backup, new: History, model: Model, seed: int | None) 
     old = read_history(backup.history, backup.last)
     if seed not in (None, old.seed) or not _fits(backup.last, model):
         return None
+    if old.cfg is None and backup.cfg.is_file():  # `init` has kept it for a run that did not record it
+        with wrap_os_errors(backup.cfg):
+            old.cfg = cfg_digest(parse_cfg(backup.cfg.read_text("utf-8-sig", "replace"), str(backup.cfg)))
     gives_last = new.start == file_digest(backup.last)
     if new.clear:  # that starts again, unless it is the very command that was stopped
         is_same_start = old.clear and not old.is_finished and new.start == (old.given or old.start)
@@ -40,7 +46,7 @@ def run_to_resume(backup: Backup, new: History, model: Model, seed: int | None) 
             "Either way, its files are kept."
         )
     if old.data is None:
-        log.info("%s does not say which cfg and data its run had; if not these, give -clear", backup.history)
+        log.info("%s does not say which data its run had; if not these, give -clear", backup.history)
     resumed = replace(old, clear=new.clear, given=new.given, cfg=new.cfg, dialect=new.dialect, data=new.data)
     if new.benchmark:
         if old.benchmark not in (None, new.benchmark):  # those scores do not compare with the ones to come
@@ -51,16 +57,24 @@ def run_to_resume(backup: Backup, new: History, model: Model, seed: int | None) 
 
 def make_way_for_new_run(backup: Backup, given: list[Path]) -> None:
     """`given` are the weights in the folder that the command names."""
-    if folder := backup.set_aside(given):
+    inherited = None
+    with suppress(DarknetError):  # with no history to say otherwise, everything is kept
+        inherited = read_history(backup.history, backup.last).start
+    if folder := backup.set_aside(given, inherited):
         log.info("this is a new run; the files of the one before are now in %s", folder)
+        for path in given:
+            log.info(
+                "%s stays too, until this run replaces it; its cfg and names are those in %s", path, folder
+            )
 
 
 def make_way_for_resuming(backup: Backup, given: list[Path], history: History, iteration: int) -> None:
     """A run may replace only its own latest and best weights, and those only while it is unfinished."""
+    is_recorded = read_history(backup.history, backup.last).data is not None  # or it may be another's
     at_risk = [*given, backup.final, *(path for at, path in backup.checkpoints().items() if at > iteration)]
-    if history.is_finished or not history.maps:
+    if history.is_finished or not (history.maps and is_recorded):
         at_risk.append(backup.best)
-    if history.is_finished and not backup.final.exists():
+    if not (is_recorded or history.is_finished) or (history.is_finished and not backup.final.exists()):
         at_risk.append(backup.last)
     log.info("resuming from %s, at iteration %d", backup.last, iteration)
     if folder := backup.keep(at_risk):

@@ -14,16 +14,16 @@ import torch
 from ..backends.torch.devices import reporting_exhaustion
 from ..errors import DarknetError, Size
 from ..export.weights import new_header, save_weights
-from ..formats.cfg import edited
+from ..formats.cfg import edited, parse_cfg
 from ..formats.data import read_data
-from ..formats.files import refuse_to_replace
+from ..formats.files import refuse_to_replace, write_bytes
 from ..formats.lists import resolve
 from ..formats.weights import WeightsFile
 from ..layers.model import Model
 from ..layers.storage import file_reader
 from ..network import Network, backend_starter
 from ..tasks.evaluation import evaluate, true_boxes
-from .backup import Backup
+from .backup import Backup, backup_folder
 from .batches import Batches
 from .chart import draw_chart
 from .digests import cfg_digest, data_digest, file_digest, value_digest
@@ -89,7 +89,7 @@ class Run:
         """Every check comes before anything in the backup folder moves."""
         self.team, self._settings, self._last_good = team, settings, weights
         self._data = read_data(data)
-        self.backup = Backup(self._data, cfg)
+        self.backup = Backup(backup_folder(self._data), cfg)
         seed = team.leaders(random.randrange(1 << 31) if settings.seed is None else settings.seed)
         self.model, _ = open_start(cfg, weights, seed, settings.dialect, settings.size)
         self.schedule = schedule = Schedule(self.model.sections[0])
@@ -139,7 +139,8 @@ class Run:
             valid = listed_pictures(self._data, "valid")
             labelled = data_digest(valid, true_boxes(valid, self._classes))
             benchmark = value_digest((labelled, settings.iou_thresh, model.input_shape))
-        start, cfg = file_digest(model.weights_path), cfg_digest(model.sections)
+        start = file_digest(model.weights_path)
+        cfg = cfg_digest(parse_cfg(self._cfg_as_trained(), str(model.cfg_path)))
         return History(start, settings.clear, seed, start, cfg, model.dialect.name, data, benchmark)
 
     def _load_last(self) -> int:
@@ -166,6 +167,9 @@ class Run:
         if is_resumed:
             for path in backup.last, backup.best, backup.final, backup.history, *self._companions:
                 refuse_to_replace(path)
+            for path, contents in self._companions.items():
+                if not path.exists():  # a run with no record of them has had these
+                    write_bytes(path, contents)
             make_way_for_resuming(backup, self._given, self.history, self.iteration)
         else:
             refuse_to_replace(backup.cfg)

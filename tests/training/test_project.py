@@ -131,11 +131,12 @@ def test_a_model_that_was_moved_to_start_weights_is_safe():
     assert "start.weights is there already" in init("-overwrite", model=["old.cfg"]).err
 
 
-def test_a_folder_that_is_being_trained_in_is_refused():
+@pytest.mark.parametrize("backup", ["backup", "backup2"])
+def test_a_folder_that_is_being_trained_in_is_refused(backup):
     filelock = pytest.importorskip("filelock")
     beside()
     init()
-    with filelock.FileLock("run/backup/.lock"):
+    with filelock.FileLock(f"run/{backup}/.lock"):
         assert "another run is writing to" in init("-overwrite").err
 
 
@@ -173,3 +174,27 @@ def test_a_picture_that_a_converter_has_encoded_anew_is_on_its_originals_side():
     init()
     train, valid = ({Path(name).stem for name in names_in(split)} for split in ("train", "valid"))
     assert (len(sources("train") | sources("valid")), train & valid) == (60, set())
+
+
+def test_a_copy_in_pictures_stays_only_if_it_is_the_last():
+    add(range(4))
+    with mock.patch.object(Path, "symlink_to", side_effect=PermissionError):
+        init()
+        photo = Path("set/0.png").read_bytes()
+        Path("set/0.png").unlink(), Path("set/1.txt").write_text("faulty")
+        assert "may be the only copies" in init("-overwrite").err
+    assert sorted(path.stem for path in Path("run/pictures").glob("*.png")) == ["0", "2", "3"]
+    assert Path("run/pictures/0.png").read_bytes() == photo
+
+
+def test_in_a_folder_with_no_manifest_trained_weights_and_other_backup_folders_are_safe():
+    beside()
+    init()
+    Path("run/init.json").unlink(), Path("run/dataset_notes.txt").unlink()
+    cfg, start = Path("run/obj.cfg").read_bytes(), Path("run/start.weights").read_bytes()
+    Path("run/start.weights").write_bytes(start[:12] + (64).to_bytes(8, "little") + start[20:])
+    assert "start.weights is there already" in init("-overwrite").err
+    Path("elsewhere").mkdir(), Path("run/start.weights").rename("elsewhere/obj_final.weights")
+    write("run/second.data", "backup = elsewhere")
+    init("-overwrite", "-steps", 5)
+    assert Path("elsewhere/obj_trained.cfg").read_bytes() == cfg

@@ -41,13 +41,14 @@ CHANGES = {
     "list": (lambda: append("all.list", "3.png"), "other pictures or labels"),
     "augmentation": (lambda: write_job(hue=0.1), "another cfg"),
     "head": (lambda: write_job(head="ignore_thresh=.7"), "another cfg"),
+    "size": (lambda: ["-size", 64], "another cfg"),
     "dialect": (lambda: ["-dialect", "pjreddie"], "-dialect alexeyab"),
 }
 
 
 def changed(command, change):
     flags = CHANGES[change][0]()
-    return (*command, *flags) if change == "dialect" else command
+    return (*command, *flags) if change in ("dialect", "size") else command
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -169,11 +170,12 @@ def test_a_run_that_recorded_no_cfg_or_data_goes_on_and_spares_what_earlier_runs
     for name, content in left.items():
         Path("backup", name).write_bytes(content)
     append("job.data", "saveweights=2\n")
+    left[LAST.name] = LAST.read_bytes()
     assert iterations(darknet(*command, "-map")) == [4, 5, 6]
     assert weights_in("backup/kept_1") == left
 
 
-@pytest.mark.parametrize("flags", [["-iou_thresh", 0.9], ["-size", 64], []])
+@pytest.mark.parametrize("flags", [["-iou_thresh", 0.9], []])
 def test_scores_that_do_not_compare_choose_the_best_weights_afresh(monkeypatch, flags):
     scores = iter([0.8, 0.3])
     monkeypatch.setattr("darknet_py.training.run.evaluate", lambda *_, **__: {"map": next(scores)})
@@ -204,3 +206,51 @@ def test_a_folder_takes_one_run_at_a_time_and_a_killed_one_frees_it():
     assert (refused.status, refused.out) == (1, "")
     assert "another run is writing to backup" in refused.err
     assert iterations(darknet(*command, "-seed", 1)) == WHOLE_RUN
+
+
+def without_a_record():
+    """As the release before this one left a run."""
+    history = json.loads(HISTORY.read_text())
+    HISTORY.write_text(json.dumps({key: history[key] for key in ("start", "clear", "seed", "is_finished")}))
+    Path("backup/job_trained.cfg").rename("as_trained.cfg")
+
+
+def test_a_run_with_no_record_is_copied_with_its_cfg_before_it_goes_on():
+    stopped(*(command := write_job()))
+    without_a_record()
+    before = LAST.read_bytes()
+    assert iterations(darknet(*command)) == [4, 5, 6]
+    assert weights_in("backup/kept_1") == {LAST.name: before}
+    assert Path("backup/kept_1/job_trained.cfg").read_text() == Path("as_trained.cfg").read_text()
+
+
+def test_a_run_with_no_record_is_compared_with_the_cfg_that_init_has_kept():
+    stopped(*(command := write_job()))
+    without_a_record()
+    Path("as_trained.cfg").rename("backup/job_trained.cfg")
+    write_job(head="ignore_thresh=.7")
+    assert "another cfg" in darknet(*command).err
+
+
+def test_weights_that_a_run_was_given_are_not_kept_again_with_its_cfg():
+    darknet(*(command := write_job()), "-map")
+    best = BEST.read_bytes()
+    write_job(hue=0.1)
+    assert "stays too" in darknet(*command, BEST, "-clear").err
+    darknet(*command, "-clear")
+    assert (weights_in("backup/kept_1")[BEST.name], BEST.name in weights_in("backup/kept_2")) == (best, False)
+
+
+def test_a_copied_or_moved_folder_does_not_train_in_the_original():
+    write_job()
+    Path("run/backup").mkdir(parents=True), shutil.copy("all.list", "run")
+    Path("run/job.data").write_text(f"train={Path.cwd()}/run/all.list\nbackup={Path.cwd()}/run/backup")
+    shutil.copytree("run", "copy")
+    assert "its paths still lead there" in darknet("detector", "train", "copy/job.data", "job.cfg").err
+    shutil.rmtree("run")
+    assert "If the folder has moved" in darknet("detector", "train", "copy/job.data", "job.cfg").err
+
+
+def test_a_rate_past_float32_diverges():
+    run = darknet(*write_job(adam=1, learning_rate=1e30, first="learning_rate=1e30"))
+    assert (run.status, "learning_rate" in run.err) == (1, True)

@@ -60,7 +60,7 @@ def name_the_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> ClassLi
 
 
 def _own_lists(labels: Mapping[Annotation, Path], scope: Scope) -> dict[Annotation, ClassList | None]:
-    """The list beside each label or its picture, or else the nearest between them and the set's declaration."""
+    """The list beside each label or its picture, or else the nearest above them, up to the declaration."""
     main = scope.class_list
     declared_in = scope.in_force[0].file.parent if main and len(scope.in_force) == 1 else None
 
