@@ -28,8 +28,14 @@ _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION, _SAMPLES = 256, 257, 258, 26
 _ROWS_PER_STRIP, _TILE_WIDTH, _TILE_HEIGHT = 278, 322, 323
 _TIFF_INTEGERS = {1: "B", 3: "H", 4: "I", 6: "B", 8: "H", 9: "I", 16: "Q", 17: "Q"}  # by type
 _TIFF_LOG_LUV = 32845  # a photometric interpretation, which is decoded to floats
+_BIG_TIFF = b"II+\0", b"MM\0+"  # whose counts and offsets have 8 bytes
+_MOST_TIFF_ENTRIES = 0xFFFF  # as in a classic TIFF; libtiff takes fewer
+_MOST_TIFF_SAMPLES, _MOST_TIFF_BITS = 4, 64  # that OpenCV reads
+_MOST_TILE_PIXELS = 1 << 29  # OpenCV takes 2 bytes or more for each, and refuses a tile of 1 GiB
 
 _EXIF_PREFIX = b"Exif\0\0"
+
+_DAMAGED = struct.error, LookupError, OverflowError  # the last, at a BigTIFF's offset
 
 Data = bytes | mmap.mmap
 
@@ -70,9 +76,9 @@ def read_header(data: Data) -> Header | None:
             return Header(abs(width), abs(height), 4 if bits == 32 else 3)  # rows may run top down
         if start.startswith(b"RIFF") and start.startswith(b"WEBP", 8):
             return _webp(start)
-        if start.startswith((b"II*\0", b"MM\0*")):
+        if start.startswith((b"II*\0", b"MM\0*", *_BIG_TIFF)):
             return _tiff(data)
-    except (struct.error, LookupError):
+    except _DAMAGED:
         return None
     return _pnm(data)
 
@@ -94,7 +100,7 @@ def exif_orientation(data: bytes) -> int:
     """From 1, for upright, to 8. It is 1 for a TIFF, which decoders turn whether they are asked to or not."""
     try:
         orientation = _tiff_tags(_exif(data).removeprefix(_EXIF_PREFIX))[_ORIENTATION]
-    except (struct.error, LookupError):
+    except _DAMAGED:
         return 1
     return orientation if 1 <= orientation <= 8 else 1
 
@@ -200,21 +206,24 @@ def _webp(start: bytes) -> Header | None:
 def _tiff_tags(data: Data) -> dict[int, int]:
     """The first value of each tag that holds integers, in the first directory."""
     order = "<" if data[:2] == b"II" else ">"
-    (directory,) = struct.unpack_from(order + "I", data, 4)
-    (entries,) = struct.unpack_from(order + "H", data, directory)
+    layouts = ("Q", "Q", "HHQQ") if data[:4] in _BIG_TIFF else ("I", "H", "HHII")
+    offset, length, entry = (struct.Struct(order + layout) for layout in layouts)
+    (directory,) = offset.unpack_from(data, offset.size)
+    (entries,) = length.unpack_from(data, directory)
     tags: dict[int, int] = {}
-    for at in range(directory + 2, directory + 2 + 12 * entries, 12):
-        tag, kind, count, place = struct.unpack_from(order + "HHII", data, at)
+    for number in range(min(entries, _MOST_TIFF_ENTRIES)):
+        at = directory + length.size + number * entry.size
+        tag, kind, count, place = entry.unpack_from(data, at)
         if kind in _TIFF_INTEGERS and tag not in tags:  # libtiff obeys the first
             value = struct.Struct(order + _TIFF_INTEGERS[kind])
-            if count * value.size <= 4:
-                place = at + 8
+            if count * value.size <= offset.size:
+                place = at + entry.size - offset.size
             if place + value.size <= len(data):
                 (tags[tag],) = value.unpack_from(data, place)
     return tags
 
 
-def _tiff(data: Data) -> Header:
+def _tiff(data: Data) -> Header | None:
     tags = _tiff_tags(data)
     width, height = tags[_WIDTH], tags[_HEIGHT]
     channels = max(tags.get(_SAMPLES, 1), 3)  # one sample may be a place in a palette
@@ -223,6 +232,9 @@ def _tiff(data: Data) -> Header:
     # A strip or tile is held as it is stored, unpacked, and as RGBA. A tile may be larger than the picture.
     rows = tags.get(_TILE_HEIGHT) or min(tags.get(_ROWS_PER_STRIP) or height, height)
     tile = (tags.get(_TILE_WIDTH) or width) * rows
+    is_tile_too_large = _TILE_WIDTH in tags and tile >= _MOST_TILE_PIXELS
+    if channels > _MOST_TIFF_SAMPLES or bits > _MOST_TIFF_BITS or is_tile_too_large:
+        return None
     return Header(width, height, channels, sample_bytes, tile * (2 * channels * sample_bytes + 4))
 
 

@@ -120,6 +120,36 @@ def test_headers_give_the_size(kind, options):
     assert declared_size(encoded(Image.fromarray(RGB), kind, **options)) == (48, 32)
 
 
+def tiff(order, is_big, changes=None):
+    """A grey picture of 3x2 pixels, whose tags each hold one short number."""
+    offset, length = ("Q", "Q") if is_big else ("I", "H")
+    mark = b"II" if order == "<" else b"MM"
+    start = mark + (struct.pack(f"{order}3HQ", 43, 8, 0, 22) if is_big else struct.pack(f"{order}HI", 42, 14))
+    tags = {256: 3, 257: 2, 258: 8, 262: 1, 273: len(start), 277: 1, 279: 6} | (changes or {})
+    entry = struct.Struct(f"{order}HH{offset}H{struct.calcsize(offset) - 2}x")
+    entries = b"".join(entry.pack(tag, 3, 1, value) for tag, value in sorted(tags.items()))
+    return start + bytes(range(6)) + struct.pack(order + length, len(tags)) + entries + bytes(8)
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("is_big", [False, True])
+def test_a_tiff_may_be_big_and_in_either_byte_order(order, is_big):
+    data = tiff(order, is_big)
+    assert declared_size(data) == as_picture(data).shape[1::-1] == (3, 2)
+
+
+def test_a_big_tiff_whose_directory_is_beyond_any_file_is_damaged():
+    assert declared_size(tiff("<", is_big=True)[:8] + b"\xff" * 100) is None
+
+
+@pytest.mark.parametrize("changes", [{277: 5}, {277: 65535}, {258: 65528}, {322: 32768, 323: 16384}], ids=str)
+def test_a_tiff_that_no_memory_would_let_opencv_read_is_damaged(changes):
+    data = tiff("<", is_big=False, changes=changes)
+    assert declared_size(data) is None
+    with pytest.raises(DarknetError, match="cannot decode"):
+        as_picture(data)
+
+
 def test_a_second_width_in_a_tiff_does_not_hide_the_first():
     data, rows_per_strip = encoded(Image.fromarray(RGB), "TIFF"), struct.pack("<HHII", 278, 4, 1, 32)
     assert rows_per_strip in data
