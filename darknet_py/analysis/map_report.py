@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from ..tasks.average_precision import CONFIDENCES, Matches
+from ..tasks.evaluation import MAP_THRESH
 from ..vision.boxes import corners
 from ..vision.pictures import as_picture, encode
 from ..vision.resize import scaled_to_fit
@@ -33,6 +34,7 @@ td, th { background: linear-gradient(var(--shade, #fff) 0 0) #fff }
 th { max-width: min(16em, 30vw); overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
 th:first-child, #pairs tr > :nth-child(2) { text-align: left }
 #classes thead th { white-space: normal; vertical-align: bottom }
+:is(#classes, #pairs) tbody th, #pairs td { white-space: normal; overflow-wrap: anywhere; min-width: 7em }
 thead { position: sticky; top: 0; z-index: 2 } th:first-child { position: sticky; left: 0; z-index: 1 }
 :is(#classes, #matrix) tbody tr:last-child { position: sticky; bottom: 0; z-index: 2; font-weight: 600 }
 :is(#classes, #matrix) tbody tr:last-child > * { border-top: 1px solid #888 }
@@ -55,16 +57,20 @@ class _Line(NamedTuple):
 
 def report_page(title: str, printed: Report, matches: Matches, mistakes: Mistakes) -> str:
     report = recounted(printed, matches)
-    at_thresh = f"at a confidence above {report['thresh']:g}"
+    at_thresh = f"at a confidence above {max(report['thresh'], MAP_THRESH):g}"
+    source = "which -thresh sets" if report["thresh"] >= MAP_THRESH else "since no weaker detection is kept"
     body = [
         tag("h1", title),
-        tag("p", f"{mistakes.pictures} pictures, with {report['truths']} labelled objects."),
+        tag(
+            "p",
+            f"{_count(mistakes.pictures, 'picture')}, with {_count(report['truths'], 'labelled object')}.",
+        ),
         _unreadable(mistakes),
         _summary(report),
         tag("h2", "Curves"),
         _curves(report, matches),
         tag("h2", "Classes"),
-        tag("p", f"The counts, precision, recall and F1 are {at_thresh}, which -thresh sets."),
+        tag("p", f"The counts, precision, recall and F1 are {at_thresh}, {source}."),
         _difference(report, printed),
         class_table(report),
         tag("h2", "Confused pairs"),
@@ -79,6 +85,10 @@ def report_page(title: str, printed: Report, matches: Matches, mistakes: Mistake
     viewport = tag("meta", name="viewport", content="width=device-width")
     head = tag("head", tag("meta", charset="utf-8"), viewport, tag("title", title), tag("style", _STYLE))
     return "<!doctype html>\n" + tag("html", head, tag("body", body), lang="en")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _unreadable(mistakes: Mistakes) -> list[Markup]:

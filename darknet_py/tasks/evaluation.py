@@ -24,7 +24,7 @@ from .pipeline import OnError, run_task, successes
 log = logging.getLogger(__name__)
 
 _MOST_POINTS = 100_001
-_MAP_THRESH = 0.005  # what the detector keeps, whatever threshold the counts are taken at
+MAP_THRESH = 0.005  # what the detector keeps, whatever threshold the counts are taken at
 
 
 @checked_call
@@ -102,7 +102,7 @@ class MeanAveragePrecision:
         self._points = int(points)
         if given["names"] is None:
             given["names"] = names_file_of(valid.data.path)
-        self.task = BenchmarkDetector(network, thresh=_MAP_THRESH, hier=0, **given)
+        self.task = BenchmarkDetector(network, thresh=MAP_THRESH, hier=0, **given)
         data, count = valid.data, len(self.task.class_names)
         self._measured = np.array(
             reported_classes(self.task.class_names, range(count) if classes is None else classes)

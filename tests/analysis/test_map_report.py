@@ -126,6 +126,18 @@ def test_a_page_with_no_mistakes_or_no_objects(labelled):
     assert [each.text for each in root.iter("dd")][2:] == ["—", "—"]
 
 
+def test_one_picture_and_one_object_are_singular(labelled):
+    Path("valid.list").write_text("good.png\n")
+    Path("good.txt").write_text("0 .125 .125 .25 .25\n")
+    assert page().find(".//p").text == "1 picture, with 1 labelled object."
+
+
+@pytest.mark.parametrize(("thresh", "stated"), [(0, "0.005"), (0.005, "0.005"), (0.01, "0.01")])
+def test_the_stated_threshold_is_never_below_what_the_detector_keeps(labelled, thresh, stated):
+    text = " ".join(page("-thresh", thresh).itertext())
+    assert re.findall(r"confidence above ([\d.]*\d)", text) == [stated] * 3
+
+
 def test_an_unreadable_picture_is_named_and_its_objects_are_missed_in_both_tables(labelled):
     Path("b&amp;d.png").write_text("not a picture")
     root = page(status=1)
@@ -270,3 +282,14 @@ def test_the_headings_and_nothing_stay_in_view_as_the_matrix_scrolls(coco, tool,
             browser.set_window_size(*size)
             for share in (0, 0.5, 1):
                 assert browser.execute_script(ENDS_IN_VIEW, share) == [True] * 5
+
+
+def test_long_names_leave_every_column_in_the_window(labelled, tool, tmp_path):
+    Path("spots.names").write_text("\n".join(["r" * 200, "a very long green name " * 5, "b" * 200]))
+    page()
+    with chromium(tool, tmp_path) as browser:
+        browser.set_window_size(1100, 800)
+        browser.get(Path("a/report/index.html").absolute().as_uri())
+        for name in ("classes", "pairs"):
+            frame = browser.find_element("xpath", f"//table[@id='{name}']/..")
+            assert frame.get_property("scrollWidth") == frame.get_property("clientWidth"), name
