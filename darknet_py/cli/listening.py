@@ -35,7 +35,7 @@ host_options = declare.stacked(
     declare.option(
         "-allow_host A,B",
         str,
-        "With no key, also answer to these names, and to their web pages.",
+        "Also answer to these names, and let their web pages read the answers.",
         multiple=True,
     ),
 )

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _THIS_MACHINE = "localhost", "host.docker.internal", "host.containers.internal"
 _PRIVATE_DOMAINS = ".local", ".internal", ".home.arpa", ".lan"  # nobody can register a name in these
+_NO_ORIGIN = "null"  # of a local file, and of a sandboxed frame, which any site can make
 _MOST_WARNINGS = 10
 
 
@@ -32,9 +33,13 @@ class Access:
     def is_key(self, given: str | None) -> bool:
         return not self.api_key or secrets.compare_digest(ascii(given), ascii(self.api_key))
 
-    def check_key(self, given: str | None) -> None:
+    def check_key(self, request: Request, given: str | None) -> None:
         if not self.is_key(given):
             raise HTTPException(401, "the API key is wrong or missing; send it as api_key or X-API-Key")
+        request.state.has_shown_key = bool(self.api_key)  # for its connection, which then gives way last
+
+    def allows_origin(self, origin: str) -> bool:
+        return origin != _NO_ORIGIN and host_name(origin) in self._allowed_hosts
 
     def check_site(self, request: Request) -> None:
         """Any page can make a browser call us. If it points its own name here, it can read the answer too."""
@@ -42,10 +47,17 @@ class Access:
             return
         host, origin = request.headers.get("host"), request.headers.get("origin")
         if host and not self._is_ours(name := host_name(host)):
-            raise self._forbidden(f"the Host {host[:100]!a} is not a known name of this server", name)
+            reason = f"the Host {host[:100]!a} is not a known name of this server"
+            raise self._forbidden(f"{reason}; {_advice(name)} or -api_key")
+        if origin == _NO_ORIGIN:
+            raise self._forbidden(
+                "the Origin is null, as it is for a page that was opened from a file; "
+                "load the page from a web server, and give that server's name to -allow_host"
+            )
         is_own_page = origin in (f"http://{host}", f"https://{host}")
-        if origin and not is_own_page and (name := host_name(origin)) not in self._allowed_hosts:
-            raise self._forbidden(f"the Origin {origin[:100]!a} is another site", name)
+        if origin and not is_own_page and not self.allows_origin(origin):
+            reason = f"the Origin {origin[:100]!a} is another site"
+            raise self._forbidden(f"{reason}; {_advice(host_name(origin))}")
 
     def _is_ours(self, name: str) -> bool:
         if name in self._own_names or name in self._allowed_hosts or name.endswith(".localhost"):
@@ -57,14 +69,17 @@ class Access:
         # Only the local network gives out such names, as Docker does, and it can reach this port anyway.
         return self._is_on_network and is_local
 
-    def _forbidden(self, reason: str, name: str) -> HTTPException:
-        shown = name if name and name != "null" and name.isprintable() else "NAME"
-        message = f"{reason}; if it is yours, start the server with -allow_host {shown[:100]} or -api_key"
+    def _forbidden(self, message: str) -> HTTPException:
         # Frigate does not show a refusal's reason, so the person who runs both would never see it.
-        if name not in self._warned_of and len(self._warned_of) < _MOST_WARNINGS:
-            self._warned_of.add(name)
+        if message not in self._warned_of and len(self._warned_of) < _MOST_WARNINGS:
+            self._warned_of.add(message)
             log.warning("refused a request: %s", message)
         return HTTPException(403, message)
+
+
+def _advice(name: str) -> str:
+    shown = name[:100] if name and name.isprintable() else "NAME"
+    return f"if it is yours, start the server with -allow_host {shown}"
 
 
 def host_name(address: str) -> str:

@@ -3,8 +3,9 @@
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .access import Access
 
@@ -16,6 +17,7 @@ class App(FastAPI):
             openapi_url=None, exception_handlers={HTTPException: _refuse, ClientDisconnect: _ignore}
         )
         self.access = access
+        self.add_middleware(_AllowedPages, access=access)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
@@ -39,6 +41,17 @@ async def _refuse(_request: Request, error: HTTPException) -> Response:
 
 async def _ignore(_request: Request, _error: ClientDisconnect) -> Response:
     return Response(status_code=400)
+
+
+class _AllowedPages(CORSMiddleware):
+    """Lets the scripts of the allowed names' pages read the answers."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        super().__init__(app, allow_methods=["GET", "HEAD", "POST"], allow_headers=["*"])
+        self._access = access
+
+    def is_allowed_origin(self, origin: str) -> bool:
+        return self._access.allows_origin(origin)
 
 
 class _Exchange:

@@ -14,6 +14,8 @@ IDLE_SECONDS = 10.0
 MOST_CONNECTIONS = 512
 MOST_UNSENT_BYTES = 256 << 20
 
+_SHARE_FOR_NEW = 1 / 16  # of a port's connections
+
 
 class Connection(H11Protocol):
     """uvicorn times a connection only from an answer to the next byte, and accepts any number of them.
@@ -27,8 +29,8 @@ class Connection(H11Protocol):
         self.last_heard = self._last_used = monotonic()
         self.unsent = 0  # bytes, when they were last counted
         if len(connections := still_open(self.connections)) > most_connections():
-            waiting = (each for each in connections if each.awaits_client)  # such as this one
-            min(waiting, key=attrgetter("last_heard")).hang_up()
+            waiting = [each for each in connections if each.awaits_client and each is not self]
+            _least_needed(waiting or [self]).hang_up()
 
     def data_received(self, data: bytes) -> None:
         self.last_heard = monotonic()
@@ -45,6 +47,19 @@ class Connection(H11Protocol):
         return is_receiving or self.transport.get_write_buffer_size() > 0
 
     @property
+    def has_request(self) -> bool:
+        """One that has not been refused, or whose answer is still to be taken."""
+        return self._is_in_hand or self.transport.get_write_buffer_size() > 0
+
+    @property
+    def has_shown_key(self) -> bool:
+        return self.has_request and bool(self.scope and self.scope["state"].get("has_shown_key"))
+
+    @property
+    def _is_in_hand(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete and not self.is_refused
+
+    @property
     def is_refused(self) -> bool:
         """It has had its answer, while its body is still to come."""
         return self.conn.their_state is h11.SEND_BODY and self.conn.our_state is not h11.SEND_RESPONSE
@@ -54,7 +69,7 @@ class Connection(H11Protocol):
         if (unsent := self.transport.get_write_buffer_size()) != self.unsent:
             self.unsent = unsent
             self.last_heard = self._last_used = now
-        if self.cycle and not self.cycle.response_complete and not self.is_refused:
+        if self._is_in_hand:
             self._last_used = now
         elif now - self._last_used > IDLE_SECONDS:
             self.hang_up()
@@ -62,6 +77,17 @@ class Connection(H11Protocol):
     def hang_up(self) -> None:
         self.is_open = False  # uvicorn counts it until the loop's next turn
         self.transport.abort()
+
+
+def _least_needed(waiting: list[Connection]) -> Connection:
+    """First those with no request, then those that have not shown the key, and the longest silent first.
+
+    A few with no request do not go first. Every connection starts so, and on a port full of stalled requests
+    each new client would replace the one before it.
+    """
+    unused = [each for each in waiting if not each.has_request]
+    candidates = unused if len(unused) > most_connections() * _SHARE_FOR_NEW else waiting
+    return min(candidates, key=attrgetter("has_shown_key", "last_heard"))
 
 
 def most_connections() -> int:

@@ -53,7 +53,7 @@ class Feed(ABC):
         self._news.set()
 
     async def _watch(self, request: Request) -> Response:
-        self.app.access.check_key(key_in(request))
+        self.app.access.check_key(request, key_in(request))
         self._loop = asyncio.get_running_loop()
         body = self._body(self._parts(self._sent))
         return StreamingResponse(body, headers={"Cache-Control": "no-store"}, media_type=self._MEDIA_TYPE)

@@ -62,7 +62,7 @@ class Uploads:
         headers, key = upload.request.headers, key_in(upload.request)
         is_form = headers.get("content-type", "").lower().startswith("multipart/")
         if key or not is_form:  # a form may have it further on
-            self._access.check_key(key)
+            self._access.check_key(upload.request, key)
         upload.has_key = self._access.is_key(key)
         self._check_length(int(headers.get("content-length", 0)))
         if is_form:
@@ -76,7 +76,7 @@ class Uploads:
             async for chunk in self._chunks(upload):
                 yield chunk
                 if not upload.has_key and isinstance(key := dict(parser.items).get("api_key"), str):
-                    self._access.check_key(key)
+                    self._access.check_key(upload.request, key)
                     upload.has_key = True
 
         parser = MultiPartParser(upload.request.headers, chunks(), max_files=8, max_fields=32)
@@ -93,7 +93,7 @@ class Uploads:
             await FormData(parser.items).close()
             parser.items.clear()
         if not upload.has_key:
-            self._access.check_key(upload.fields.get("api_key"))
+            self._access.check_key(upload.request, upload.fields.get("api_key"))
 
     async def _chunks(self, upload: Upload) -> AsyncGenerator[bytes, None]:
         async for chunk in upload.request.stream():

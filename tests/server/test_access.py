@@ -1,12 +1,12 @@
 """Who may use a port."""
 
 import socket
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from support import spots
 from support.command_line import darknet, process
-from support.servers import PATIENCE, ask, port_in, served
+from support.servers import PATIENCE, ask, begin, port_in, served
 
 from darknet_py import Detector
 from darknet_py.server import hosting
@@ -64,6 +64,22 @@ def test_with_no_key_only_its_own_page_and_those_allowed_are_answered(listening)
     with listening("0.0.0.0", Access(None, ["camera.example.org"])) as port:
         statuses = [ask(port, "/", b"", Host="192.168.1.9:5000", Origin=each)[0] for each in ours + others]
     assert statuses == [ANSWERED] * len(ours) + [403] * len(others)
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+def test_only_the_pages_of_allowed_names_may_read_answers(listening, key):
+    ours = ["https://camera.example.org", "http://camera.example.org:8080"]
+    others = ["https://camera.example.org.other.example", "https://a.camera.example.org", "null"]
+    with listening("127.0.0.1", Access(key, ["camera.example.org", "null"])) as port:
+        for origin in ours + others:
+            with closing(begin(port, "/", Origin=origin)) as client:
+                reader = client.getresponse().getheader("Access-Control-Allow-Origin")
+            assert reader == (origin if origin in ours else None)
+
+
+def test_a_page_with_no_origin_is_told_to_get_one(listening):
+    with listening("127.0.0.1", Access()) as port:
+        assert "load the page from a web server" in ask(port, "/", Origin="null")[1]["error"]
 
 
 def test_with_a_key_any_name_is_answered(listening):

@@ -39,7 +39,8 @@ def test_drop_a_picture_see_the_boxes_and_move_the_threshold(browser):
         browser.get(f"http://127.0.0.1:{port}/")
         until(element("key").is_displayed)
         browser.execute_script(DROP, list(picture.read_bytes()), "<i>a.png")
-        until(lambda: "API key is wrong" in element("status").text)
+        until(lambda: element("status").text != "Looking…")
+        assert element("status").text == "This server needs its API key."
 
         element("key").send_keys("клю\n")
         until(lambda: element("status").text == "The API key is wrong.")
@@ -94,3 +95,30 @@ def test_any_format_is_shown_under_its_boxes_and_a_lost_server_is_named(browser)
         until(lambda: status() == "0 found in a.ppm")
     choose("a.ppm")
     until(lambda: status().startswith(f"The server at 127.0.0.1:{port} does not answer."))
+
+
+def test_the_slider_starts_at_the_servers_threshold_however_low(browser):
+    faint = 0, 64, 0  # for a confidence of 0.006
+    picture = spots.write_picture("a.png", (0, 0, faint), (3, 2, spots.RED))
+    for thresh, level in (0.01, "0.01"), (0.004, "0.004"), (0.255, "0.255"):
+        with served(detector := Detector(*spots.write_model("."), thresh=thresh), grace=0) as port:
+            browser.get(f"http://127.0.0.1:{port}/")
+            browser.execute_script(DROP, list(picture.read_bytes()), "a.png")
+            until(lambda: "found" in browser.find_element("id", "status").text)
+            assert browser.find_element("id", "level").text == level
+            assert len(browser.find_elements("class name", "box")) == len(detector(picture))
+
+
+def test_only_the_page_of_an_allowed_name_can_read_an_answer(browser):
+    fetch = """const [address, bytes, done] = arguments;
+        fetch(address, {method: "POST", body: new Uint8Array(bytes), headers: {"X-API-Key": "k"}})
+            .then(response => response.json())
+            .then(answer => done(answer.objects.length), error => done(error.name));"""
+    picture = list(spots.write_picture("a.png", (3, 2, spots.RED)).read_bytes())
+    detector = Detector(*spots.write_model("."))
+    for key in (None, "k"):
+        with served(detector, key, grace=0, allowed_hosts=["ours.localhost"]) as port:
+            for name, expected in ("ours", 1), ("other", "TypeError"):
+                browser.get(f"http://{name}.localhost:{port}/health")
+                address = f"http://127.0.0.1:{port}/v1/detect"
+                assert browser.execute_async_script(fetch, address, picture) == expected

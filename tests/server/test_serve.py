@@ -269,6 +269,46 @@ def test_uploads_that_show_no_key_never_displace_one_that_does(model):
         assert complete(in_header) == complete(in_form) == 200
 
 
+@pytest.fixture
+def few_connections(monkeypatch):
+    monkeypatch.setattr("darknet_py.server.connections.MOST_CONNECTIONS", 16)
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+def test_connections_with_no_request_never_displace_an_upload(model, few_connections, key):
+    with served(Detector(*model), key) as port, ExitStack() as stack:
+        in_header = stall(port, form_start() + PNG, X_API_Key="k")
+        in_form = stall(port, form_start(api_key="k") + PNG)
+        rest = b'\r\n--edge\r\nContent-Disposition: form-data; name="api_key"\r\n\r\nk' + FORM_END
+        start, kind = form_start() + PNG, "multipart/form-data; boundary=edge"
+        at_end = begin(port, OURS, start, Content_Length=len(start + rest), Content_Type=kind)
+        ask(port, "/health")
+        for sent in (b"", b"POST / HTTP/1.1\r\n") * 20:
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(sent)
+        ask(port, "/health")
+        at_end.send(rest)
+        assert complete(in_header) == complete(in_form) == finish(at_end)[0] == 200
+
+
+def test_requests_that_show_no_key_never_take_the_connection_of_one_that_does(model, few_connections):
+    with served(Detector(*model), "k") as port, ExitStack() as stack:
+        in_header = stall(port, form_start() + PNG, X_API_Key="k")
+        in_form = stall(port, form_start(api_key="k") + PNG)
+        for _ in range(30):
+            stack.enter_context(closing(stall(port, form_start())))
+        assert complete(in_header) == complete(in_form) == 200
+
+
+def test_stalled_uploads_do_not_make_new_clients_displace_each_other(model, few_connections):
+    with served(Detector(*model)) as port, ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(closing(stall(port, form_start())))
+        first = stack.enter_context(socket.create_connection(("127.0.0.1", port), PATIENCE))
+        assert ask(port, "/health")[0] == 200
+        first.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+        assert b" 200 " in first.recv(100)
+
+
 def test_a_wrong_key_is_refused_before_the_picture_comes(model):
     with served(Detector(*model), "k") as port:
         assert ask(port, OURS, b"", Content_Length=1000)[0] == 401
