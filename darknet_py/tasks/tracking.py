@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import statistics
 from collections import deque
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from ..vision.nms import survivors
 from .counting import LineCounter
 from .detections import Detections
 from .jumps import JumpFinder
+
+log = logging.getLogger(__name__)
 
 _PATIENCE = 60  # for an object that is out of sight, in 30ths of a second, or in frames that have no time
 _LONGEST_MEAN_GAP = 0.2  # seconds between frames, on the tracker's clock
@@ -80,6 +83,14 @@ class Tracker:
     def totals(self) -> list[Tally]:
         """The counts at the end. It raises if too many crossings seem to have been missed."""
         self._refuse_wrong_counts(1)
+        for counter in self._counters:
+            if counter.missed:
+                log.warning(
+                    "the count at the line %d,%d,%d,%d may be about %d short, "
+                    "since some objects moved too far between frames to be followed",
+                    *counter.line,
+                    counter.missed,
+                )
         return self.tallies()
 
     def _start_scene(self, found: Detections) -> None:

@@ -204,6 +204,13 @@ def test_at_any_pace_and_irregular_times_the_count_is_right_or_refused():
     assert outcomes.count(1) > 20
 
 
+def test_one_missed_among_many_is_said_with_the_totals(caplog):
+    walks = [x for _ in range(3) for x in (*range(38, 63, 4), *range(62, 37, -4))]
+    frames = [frame((0, x)) for x in walks] + [frame()] * 20 + [frame((0, x)) for x in (5, 35, 65, 95)]
+    assert total(filmed(frames, [0.5])) == 6
+    assert "may be about 1 short" in caplog.text
+
+
 def test_a_jump_that_lands_on_the_line_is_refused():
     with pytest.raises(DarknetError, match=r"frames 0\.5 s apart"):
         filmed([frame((0, x)) for x in (5, 7, 49, 55, 60)], [0.5]).totals()
