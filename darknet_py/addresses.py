@@ -24,10 +24,15 @@ _PARAMETERS = re.compile(
     re.IGNORECASE,
 )
 # The parameters that choose among a device's pictures, and so tell its streams apart.
-_SELECTOR = re.compile(
-    r"(?<![^?&;_/])"
-    r"(?:action|cam|camera|ch|channel|chn|endtime|file|fps|id|monitor|profile|resolution|src|starttime|stream"
-    r"|subtype)=[\w.-]+?(?=$|[&;?#]|_[a-z]+=)",
+_SELECTOR_KEY = (
+    "(?:action|cam|camera|ch|channel|chn|endtime|file|fps|id|monitor|profile|resolution|src|starttime|stream"
+    "|subtype)="
+)
+_END_OF_VALUE = "(?=$|[&;?#]|_[a-z]+=)"
+_SELECTOR_IN_QUERY = re.compile(rf"(?<![^&]){_SELECTOR_KEY}[\w.-]+?{_END_OF_VALUE}", re.IGNORECASE)
+# An _ may as well be inside a password, so after one only a small number is taken for a selector.
+_SELECTOR_IN_PATH = re.compile(
+    rf"(?:(?<![^&;/]){_SELECTOR_KEY}[\w.-]+?|(?<=_){_SELECTOR_KEY}\d\d?(?:\.sdp)?){_END_OF_VALUE}",
     re.IGNORECASE,
 )
 
@@ -64,6 +69,12 @@ def is_stream(text: str) -> bool:
     return is_address(text) or is_pipeline(text)
 
 
+def has_clear_host(address: str) -> bool:
+    """False where a / ? or # in a password may make a piece of the login look like the host."""
+    location = address.partition("://")[2]
+    return _start_of_host(location) == _split_authority(location)[0].rfind("@") + 1
+
+
 def public_name(source: str) -> str:
     """What to call a source in messages, records and file names. A file's path is its name."""
     if scheme := _SCHEME.match(source):
@@ -89,7 +100,9 @@ def _public_location(location: str) -> str:
         return _HIDDEN
     if not (parameters := _PARAMETERS.search(path)):
         return host + path
-    plain, selectors = path[: parameters.start()], _SELECTOR.findall(path, parameters.start())
+    plain = path[: parameters.start()]
+    rest_of_path, _, query = path[parameters.start() :].partition("?")
+    selectors = _SELECTOR_IN_PATH.findall(rest_of_path) + _SELECTOR_IN_QUERY.findall(query)
     if not selectors:
         return host + plain
     return f"{host}{plain}?{'&'.join(selectors)}"

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable, Iterator
 from http.client import HTTPException, InvalidURL
 from pathlib import Path
-from urllib.request import Request, urlopen
 
 from ..addresses import public_name
 from ..errors import DarknetError
 from ..formats.files import atomic_write, wrap_os_errors
 from ..formats.published import Published
+from ..formats.web import open_url
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def _matches(published: Published, path: Path) -> bool:
 def _checked_chunks(published: Published, url: str, timeout: float) -> Iterator[bytes]:
     digest, received = hashlib.sha256(), 0
     try:
-        with urlopen(Request(url, headers={"User-Agent": "darknet_py"}), timeout=timeout) as response:
+        with open_url(url, timeout, offer_login=True) as response:
             while chunk := response.read1(_CHUNK_BYTES):
                 received += len(chunk)
                 if received > published.size:
@@ -76,7 +76,9 @@ def _checked_chunks(published: Published, url: str, timeout: float) -> Iterator[
                 digest.update(chunk)
                 yield chunk
     except InvalidURL:  # whose text may be a piece of a password
-        raise _AddressError("it has a space, a bad port, or a password before its host") from None
+        raise _AddressError(
+            "it has a space or a bad port, or a / ? # @ that must be written %2F %3F %23 %40"
+        ) from None
     except (OSError, HTTPException, ValueError) as error:
         reason = getattr(error, "reason", error)
         if isinstance(reason, TimeoutError):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +14,7 @@ from support.command_line import darknet
 
 from darknet_py.cli import main
 from darknet_py.formats.published import PUBLISHED, Published
+from darknet_py.formats.web import open_url
 from darknet_py.tasks.download import download
 
 REAL = dict(PUBLISHED)
@@ -29,9 +31,10 @@ REPLIES = {
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        if self.path == "/moved":
+        self.server.logins.append(self.headers["Authorization"])
+        if self.path in ("/moved", "/elsewhere"):
             self.send_response(302)
-            self.send_header("Location", "/good")
+            self.send_header("Location", "/good" if self.path == "/moved" else self.server.other_url)
             self.end_headers()
         elif self.path == "/garbled":
             self.wfile.write(b"not HTTP\r\n")
@@ -61,6 +64,7 @@ def server(monkeypatch):
 
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.asked, server.finished, server.publish = [], threading.Event(), publish
+        server.logins, server.other_url = [], f"http://localhost:{server.server_port}/good"
         publish("/good")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -103,6 +107,45 @@ def test_a_failure_names_its_cause_and_leaves_nothing(server, tmp_path, path, ca
     assert (run.status, run.out) == (1, "")
     assert cause in run.err.partition("error: ")[2]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def looked_up(monkeypatch):
+    """The names given to the resolver, which takes every one for this machine."""
+    names, resolve = [], socket.getaddrinfo
+
+    def on_loopback(name, *rest):
+        names.append(name)
+        return resolve("127.0.0.1", *rest)
+
+    monkeypatch.setattr(socket, "getaddrinfo", on_loopback)
+    return names
+
+
+@pytest.mark.parametrize(("path", "is_sent_on"), [("/moved", True), ("/elsewhere", False)])
+def test_a_login_goes_to_its_own_host_alone(server, looked_up, path, is_sent_on):
+    run = darknet("pull", "toy", "-url", server.url.replace("//", "//Aladdin:open%20sesame@") + path)
+    assert run.status == 0
+    login = "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="  # the example in RFC 7617
+    assert server.logins == [login, login if is_sent_on else None]
+    assert set(looked_up) <= {"127.0.0.1", "localhost"}
+    assert "sesame" not in run.err
+
+
+@pytest.mark.parametrize(
+    "login", ["me:se/cret@", "me:1/secret@", "me:a@secret/b@", "me:se#cret@", "me:secret%40"]
+)
+def test_a_login_that_could_be_taken_for_the_host_is_refused(server, looked_up, login):
+    run = darknet("pull", "toy", "-url", server.url.replace("//", f"//{login}") + "/good")
+    assert (run.status, looked_up) == (1, [])
+    assert "%2F" in run.err
+    assert "cret" not in run.err
+
+
+def test_a_login_that_is_not_offered_waits_to_be_asked_for(server):
+    """As for a camera, which may want a digest so that its password never travels."""
+    open_url(server.url.replace("//", "//me:secret@") + "/good", 5).close()
+    assert server.logins == [None]
 
 
 def test_a_url_without_a_scheme_is_reported():
