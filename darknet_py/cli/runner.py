@@ -35,7 +35,7 @@ class Run(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.count = self._failures = 0
+        self.count = self._failures = self._failed_videos = 0
         self.after_each: Callable[[], object] = lambda: None  # whether it failed or not
         self.on_result: Callable[[Any], object] = lambda result: None
         self.push(self._finish)
@@ -52,11 +52,14 @@ class Run(ExitStack):
         self, outcomes: Outcomes[Result], total: int | None, unit: str = "picture", bar: bool = True
     ) -> Iterator[Result]:
         """The results. Meanwhile `count` says how many inputs there have been, with those that failed."""
+        from ..tasks.sources import VideoError
 
         def counted() -> Generator[Result, None, None]:
             with closing(outcomes), progress(total, unit, bar) as advance:
                 for outcome in outcomes:
                     self.count += 1
+                    if isinstance(outcome, VideoError):
+                        self._failed_videos += 1
                     if isinstance(outcome, DarknetError):
                         self.fail(outcome)
                     else:
@@ -77,7 +80,7 @@ class Run(ExitStack):
     def _finish(self, raised: object, *_: object) -> None:
         if self._failures and not raised:
             if self.count > 1:
-                log.info("pictures: %d; errors: %d", self.count, self._failures)
+                log.info("pictures: %d; errors: %d", self.count - self._failed_videos, self._failures)
             raise click.exceptions.Exit(1)
 
 

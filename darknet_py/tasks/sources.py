@@ -26,6 +26,10 @@ class InputAfterLiveError(DarknetError):
     """Inputs are read in turn, and a live one never ends."""
 
 
+class VideoError(DarknetError):
+    """Among the outcomes it stands for no picture: a video did not open, or did not reach its end."""
+
+
 class Item(NamedTuple):
     source: Source | DarknetError
     frame_id: int
@@ -66,7 +70,7 @@ def numbered(
             except InputAfterLiveError:
                 raise
             except DarknetError as error:
-                source = error
+                source = VideoError(*error.args)
         yield Item(source, last := last + 1)
 
 

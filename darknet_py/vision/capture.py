@@ -14,7 +14,9 @@ import cv2
 from ..addresses import is_address, is_pipeline, is_stream, public_name
 from ..errors import DarknetError
 from ..formats.files import PathLike, spare, wrap_os_errors
+from .footage import Footage
 from .pictures import Picture
+from .probe import Probe, is_http, probe
 
 # FFmpeg's messages quote addresses whole. OpenCV reads this only once, when it opens its first video.
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # AV_LOG_QUIET
@@ -31,6 +33,8 @@ _LEAST_FAILURES, _MOST_FAILURES = 100, 10_000
 _MADE_UP_CLOCKS = (25, 1_200_000)
 _LONG_OPENING_SECONDS = 1
 _DECODING_SPEED = 4  # times the camera's own, at the least
+_FILE_SPEED = 4  # times the speed at which it plays. No camera keeps that up.
+_UNKNOWN_AVI_LENGTH = 1 << 30  # what FFmpeg writes in a header that it cannot come back to
 
 _DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
 _FINITE_PIPELINE = re.compile(r"filesrc\b|\b(splitmuxsrc|fdsrc|num-buffers)\b|file://")
@@ -54,22 +58,35 @@ def _may_drop(source: str | int) -> bool:
 
 
 class Capture:
-    """An open source. Making one raises if the source cannot be opened."""
+    """An open source. Making one raises if the source cannot be opened.
 
-    def __init__(self, source: str | int) -> None:
+    `probed` is what an earlier connection to the same source has learned.
+    """
+
+    def __init__(self, source: str | int, probed: Probe | None = None) -> None:
         self.began = monotonic()
         self._capture, remedy = _open(source)
         if not self._capture.isOpened():
             raise DarknetError(f"cannot open {name_of(source)}: {remedy}")
+        self._reading_seconds, self._pictures_read = monotonic() - self.began, 0
+        # Only now, so that a server that answers just once has answered FFmpeg.
+        self.probed = probed or (probe(str(source)) if is_http(source) else Probe())
         self._opening_seconds = monotonic() - self.began
-        fps, length = self._capture.get(cv2.CAP_PROP_FPS), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        self._probing_seconds = self._opening_seconds - self._reading_seconds
+        fps = self._capture.get(cv2.CAP_PROP_FPS)
         self.fps: float = fps if math.isfinite(fps) and fps > 0 else USUAL_FPS
-        self.length = int(length) if 0 < length < 1 << 40 else None  # often just the duration times `fps`
+        self.length = self._stated_length()
         self.may_drop = _may_drop(source)
-        self.live = self.may_drop and self.length is None
+        self.live = self.may_drop and self.length is None and not self.probed.has_end
         self._is_address = is_address(str(source))
         # A camera's own clock may be anything.
         self.has_times = not self.live or (self._is_address and not self._makes_up_times())
+
+    def _stated_length(self) -> int | None:
+        length = self._capture.get(cv2.CAP_PROP_FRAME_COUNT)  # often just the duration times `fps`
+        if 0 < length < _UNKNOWN_AVI_LENGTH and not self.probed.is_fragmented:
+            return int(length)
+        return None
 
     def _makes_up_times(self) -> bool:
         tick = self._capture.get(cv2.CAP_PROP_POS_AVI_RATIO)  # for FFmpeg, the stream's time base
@@ -80,14 +97,26 @@ class Capture:
         """The time that the source gives to the latest picture, in seconds."""
         return self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
 
-    def pictures(self, stop: threading.Event) -> Iterator[tuple[Picture, int]]:
-        """Each sound one, with the number of bad ones just before it, until the source ends or drops."""
+    @property
+    def came_without_waiting(self) -> bool:
+        """True of a file, but also of a camera whose frames have piled up before a slow reader."""
+        return self._pictures_read / self.fps > _FILE_SPEED * self._reading_seconds
+
+    @property
+    def outran_the_clock(self) -> bool:
+        return self._pictures_read / self.fps > _FILE_SPEED * (
+            monotonic() - self.began - self._probing_seconds
+        )
+
+    def pictures(self, stop: threading.Event, seen: Footage | None = None) -> Iterator[tuple[Picture, int]]:
+        """Each sound one not yet `seen`, with the number of bad ones just before it."""
         # While FFmpeg studies a bare codec it stores frames, and when each of those came is not known.
         backlog_ends = -math.inf
         if self._is_address and not self.has_times and self._opening_seconds > _LONG_OPENING_SECONDS:
             backlog_ends = monotonic() + self._opening_seconds / _DECODING_SPEED
         while grabbed := self._grab(stop):
-            if monotonic() > backlog_ends:
+            is_new = seen is None or seen.add(grabbed[0])
+            if is_new and monotonic() > backlog_ends:
                 yield grabbed
 
     def _grab(self, stop: threading.Event) -> tuple[Picture, int] | None:
@@ -99,6 +128,8 @@ class Capture:
             if self._is_address and monotonic() - began >= _TIMEOUT_SECONDS:
                 break  # after a time-out the decoder gives up the frames that it holds, one for each wait
             if picture is not None:
+                self._reading_seconds += monotonic() - began
+                self._pictures_read += 1
                 return picture, skipped
         return None
 

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from threading import Condition, Event, Thread
 from time import monotonic
@@ -12,7 +12,9 @@ from typing import NamedTuple
 from ..addresses import RECONNECT_SECONDS
 from ..errors import DarknetError
 from .capture import Capture, is_camera, name_of
+from .footage import Footage
 from .pictures import Picture
+from .probe import is_http
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,11 @@ class Video:
         self.name = name_of(source)
         self.fps, self.length, self.live = capture.fps, capture.length, capture.live
         self._origin = capture.began  # the moment of a live source's time 0
+        self._start = 0.0  # the time at which the source's own clock read 0
+        # After a drop a recording starts again, and a camera carries on from the present. Over HTTP either
+        # may state a length or none, so unless the server vouches for a file, the frames have to tell.
+        self._starts_again = capture.probed.is_file if is_http(source) else not capture.live
+        self._seen = Footage() if is_http(source) and not self._starts_again else None
         self._waiting: deque[Frame] = deque()
         self._changed, self._stop = Condition(), Event()
         self._fault: Exception | None = None
@@ -110,58 +117,109 @@ class Video:
         """Through every reconnection, to the true end."""
         last: Frame | None = None
         pauses: Iterator[float] | None = None  # what is left of them, while the source is away
+        is_checking = False  # whether this connection is only to see if the one before reached the end
         while True:
-            reached = 0
-            # A live source carries on from the present. A recording starts again.
-            for frame in self._connected_frames(after=last if self.live else None):
+            before, reached = last, 0
+            for frame in self._connected_frames(after=None if self._starts_again else last):
                 reached = frame.number
                 if last is None or frame.number > last.number:
+                    if is_checking:
+                        pauses = self._report_drop()
                     if pauses:
                         log.info("%s is back", self.name)
-                    last, pauses = frame, None
+                    last, pauses, is_checking = frame, None, False
                     yield frame
-            if self._stop.is_set() or (last and not self.live and self._is_the_end(last)):
+            if self._stop.is_set():
                 return
             if last is None:
-                raise DarknetError(f"cannot decode any frame of {self.name}")
-            short = f"{self.name} ended after {last.number} of its {self.length} frames"
-            if not self._capture.may_drop:
-                log.warning("%s; it may be cut short", short)
+                raise self._no_frame_error()
+            if self._has_stated_length(last):
                 return
-            if pauses and reached == last.number:
-                raise DarknetError(f"{short}, twice; it may be cut short")
-            if not pauses:
-                log.warning("%s has dropped; trying again for up to %g s", self.name, self._reconnect)
-                pauses = _pauses(self._reconnect)
-            if not self._reopen(pauses):
+            if not self._capture.may_drop or (last is before and self._came_again(reached, last)):
+                self._report_if_short(last)
+                if self.live:
+                    log.info("%s sent the same frames again, so it is a file, and has ended", self.name)
+                return
+            is_checking = last is not before and self._may_have_ended(last)
+            if is_checking:
+                is_one_off = not (before or self._capture.probed.answered) and self._capture.outran_the_clock
+                if self._reopen([_FIRST_PAUSE]):
+                    continue
+                is_checking = False
+                if is_one_off:
+                    log.warning("%s came as fast as a file, and only once; it may be cut short", self.name)
+                    return
+            if self._stop.is_set() or not self._await_return(pauses := pauses or self._report_drop()):
                 return
 
-    def _reopen(self, pauses: Iterator[float]) -> bool:
+    def _no_frame_error(self) -> DarknetError:
+        cause = "it is damaged, or in a codec that OpenCV lacks"
+        if self._capture.probed.index_is_out_of_reach:
+            cause = (
+                "its index is at its end, and the server does not take Range requests\n"
+                "Download it first, or move the index: ffmpeg -i IN -c copy -movflags faststart OUT"
+            )
+        return DarknetError(f"cannot decode any frame of {self.name}: {cause}")
+
+    def _report_drop(self) -> Iterator[float]:
+        """Returns the pauses before the tries at it."""
+        if self._reconnect == 0:
+            raise DarknetError(f"lost {self.name}; with -reconnect 0 it is not tried again")
+        limit = "until it is back" if math.isinf(self._reconnect) else f"for up to {self._reconnect:g} s"
+        log.warning("%s has dropped; trying again %s", self.name, limit)
+        return _pauses(self._reconnect)
+
+    def _report_if_short(self, last: Frame) -> None:
+        if self._is_short(last):
+            short = f"{self.name} ended after {last.number} of its {self.length} frames"
+        elif self.length is None and self._capture.probed.is_cut_short:
+            short = f"{self.name} ended after {last.number} frames, before its stated size"
+        else:
+            return
+        if self._capture.may_drop:
+            raise DarknetError(f"{short}, twice; it may be cut short")
+        log.warning("%s; it may be cut short", short)
+
+    def _await_return(self, pauses: Iterator[float]) -> bool:
         """Returns False if it is stopped first."""
-        self._capture.close()
-        for pause in pauses:
-            if self._stop.wait(pause):
-                return False
-            with suppress(DarknetError):
-                self._capture = Capture(self._source)
-                return True
+        if self._reopen(pauses):
+            return True
+        if self._stop.is_set():
+            return False
         raise DarknetError(
             f"lost {self.name}, which did not come back within {self._reconnect:g} s; "
             "-reconnect SECONDS sets that limit"
         )
 
+    def _reopen(self, pauses: Iterable[float]) -> bool:
+        """Returns False if the pauses run out, or it is stopped."""
+        self._capture.close()
+        for pause in pauses:
+            if self._stop.wait(pause):
+                break
+            with suppress(DarknetError):
+                capture = Capture(self._source, self._capture.probed)
+                if self._seen:
+                    self._seen.rewind(compare=self._repeats_mean_a_file(self._seen))
+                self._capture = capture
+                return True
+        return False
+
     def _connected_frames(self, after: Frame | None) -> Iterator[Frame]:
         """Those of one connection. Their times rise, whatever the source's do."""
         capture = self._capture
         number, time = (after.number, after.time) if after else (0, -math.inf)
-        start = capture.began - self._origin if after else 0.0
-        for picture, skipped in capture.pictures(self._stop):
+        for picture, skipped in capture.pictures(self._stop, self._seen):
+            if after is None and number == 0:
+                self._start = 0.0
+            elif after and number == after.number and not (self._seen and self._seen.is_resumed):
+                self._start = capture.began - self._origin
             if skipped:
                 log.warning("%s: bad frames skipped: %d, from frame %d", self.name, skipped, number + 1)
             if capture.has_times:
-                if start + capture.position <= time:
-                    start = time + 1 / self.fps - capture.position
-                time = start + capture.position
+                if self._start + capture.position <= time:
+                    self._start = time + 1 / self.fps - capture.position
+                time = self._start + capture.position
             elif number == 0:
                 self._origin, time = monotonic(), 0.0
             else:
@@ -169,12 +227,32 @@ class Video:
             number += skipped + 1
             yield Frame(picture, number, round(time, 6))
 
-    def _is_the_end(self, last: Frame) -> bool:
+    def _has_stated_length(self, last: Frame) -> bool:
+        if self.length is None or self._is_short(last):
+            return False
+        return self._starts_again or last.number <= self.length  # a camera runs past what it has stated
+
+    def _is_short(self, last: Frame) -> bool:
         """By time too, as a variable rate makes the count wrong. The sound may last a little longer."""
         if self.length is None or last.number >= self.length:
-            return True
+            return False
         duration, gap = self.length / self.fps, max(last.time / max(last.number - 1, 1), 1 / self.fps)
-        return duration - last.time <= 2 * gap + min(duration / 10, 1)
+        return duration - last.time > 2 * gap + min(duration / 10, 1)
+
+    def _may_have_ended(self, last: Frame) -> bool:
+        """OpenCV reports a broken connection just as it does the end of a file."""
+        if not is_http(self._source) or self._is_short(last):
+            return False
+        return self._capture.probed.has_end or self._capture.came_without_waiting
+
+    def _came_again(self, reached: int, last: Frame) -> bool:
+        """Whether the latest connection gave the same frames as before, and ended at the same one."""
+        if self._seen:
+            return self._seen.came_again and self._repeats_mean_a_file(self._seen)
+        return self._starts_again and reached == last.number
+
+    def _repeats_mean_a_file(self, seen: Footage) -> bool:
+        return seen.has_motion or self._capture.probed.has_end or self._capture.came_without_waiting
 
 
 def _pauses(limit: float) -> Iterator[float]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import cv2
 
 from darknet_py.vision import capture, video
+from darknet_py.vision.probe import Probe
 
 from . import spots
 
@@ -15,7 +16,10 @@ RTP_TICK, MJPEG_TICK = 1 / 90_000, 1 / 25  # the time bases that FFmpeg reports
 
 @contextmanager
 def serving(body, content_type="application/octet-stream"):
-    """Yields the host and port. `body(path)` gives the bytes to send, or None for status 404."""
+    """Yields the host and port. `body(path)` gives the answer, or None for status 404.
+
+    Bytes are sent with their length. An iterator's pieces are sent as they come, with no length.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -24,10 +28,13 @@ def serving(body, content_type="application/octet-stream"):
                 return
             self.send_response(200)
             self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(data)))
+            if isinstance(data, bytes):
+                self.send_header("Content-Length", str(len(data)))
+                data = [data]
             self.end_headers()
             with suppress(OSError):
-                self.wfile.write(data)
+                for piece in data:
+                    self.wfile.write(piece)
 
         def log_message(self, *_):
             pass
@@ -54,6 +61,7 @@ class ScriptedCamera:
         self._open_file = cv2.VideoCapture
         monkeypatch.setattr(cv2, "VideoCapture", self._connect)
         monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda _: True)
+        monkeypatch.setattr(capture, "probe", lambda _: Probe(answered=True))
         monkeypatch.setattr(capture, "monotonic", lambda: self.now)
         monkeypatch.setattr(video, "monotonic", lambda: self.now)
         monkeypatch.setattr(video, "Event", lambda: _HastyEvent(self))

@@ -16,6 +16,7 @@ from support.command_line import darknet
 from darknet_py import DarknetError, Detector
 from darknet_py.vision import video
 from darknet_py.vision.capture import Capture
+from darknet_py.vision.probe import Probe
 from darknet_py.vision.video import Video
 
 MODEL = "spots.cfg", "spots.weights"
@@ -30,7 +31,7 @@ def model():
 
 def times_until_lost(source=ADDRESS, **settings):
     times = []
-    with pytest.raises(DarknetError, match="did not come back"):
+    with pytest.raises(DarknetError, match=r"^lost "):
         times.extend(frame.time for frame in Video(source, **settings).frames())
     return times
 
@@ -53,7 +54,10 @@ def test_the_formats_whose_times_ffmpeg_makes_up_are_recognised(container, codec
         for _ in range(10):
             file.mux(stream.encode(av.VideoFrame.from_ndarray(spots.picture(), "bgr24")))
         file.mux(stream.encode())
-    with serving(lambda _: data.getvalue()) as host, closing(Capture(f"http://{host}/live")) as capture:
+    with (
+        serving(lambda _: data.getvalue()) as host,
+        closing(Capture(f"http://{host}/live", Probe(answered=True))) as capture,
+    ):
         assert (capture.live, capture.has_times) == (True, has_times)
 
 
@@ -115,6 +119,14 @@ def test_a_flag_sets_how_long_it_is_awaited(monkeypatch, command, limit, frames)
 def test_the_library_takes_the_limit_too(monkeypatch, limit, frames):
     ScriptedCamera(monkeypatch, (0, [0]), (30, [0]))
     assert len(list(Detector(*MODEL).stream(ADDRESS, reconnect=limit, on_error=print))) == frames
+
+
+def test_with_no_time_to_reconnect_no_try_is_promised_and_the_loss_is_no_picture(monkeypatch):
+    ScriptedCamera(monkeypatch, (0, [0] * 30))
+    run = darknet("detect", *MODEL, ADDRESS, "-reconnect", 0)
+    assert "trying again" not in run.err
+    assert "with -reconnect 0 it is not tried again" in run.err
+    assert "pictures: 30; errors: 1" in run.err
 
 
 @pytest.mark.parametrize("limit", ["-1", "nan", "soon"])
