@@ -33,6 +33,8 @@ def open_model(
     model, source = describe_model(cfg, weights, dialect=dialect, size=size)
     if isinstance(source, Archive):
         model.bind(source.reader(model))
+        if source.cfg_text and "letter_box" not in model.sections[0]:  # then the file's own cfg decides
+            model.letter_box |= parse_cfg(source.cfg_text, str(model.weights_path))[0].flag("letter_box")
     elif source and model.header:
         surplus = source.size - model.header.size - model.stored_bytes
         if surplus < 0 or (surplus > 0 and not force):

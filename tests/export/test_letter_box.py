@@ -59,6 +59,15 @@ def test_a_gguf_file_keeps_it(tmp_path, command, key, flags, letter_box):
     assert_fitted(out, letter_box)
 
 
+@pytest.mark.parametrize(("key", "letter_box"), [("", True), ("letter_box=0", False)])
+def test_beside_a_cfg_it_is_kept_unless_that_says_otherwise(tmp_path, key, letter_box):
+    cfg, weights, _ = write_model(tmp_path, net=f"{NET} {key}")
+    out, _ = quantized(cfg, weights, "-letter_box", "-dialect", "alexeyab")
+    assert boxes(cfg, out) == boxes(out, letter_box=letter_box) != boxes(out, letter_box=not letter_box)
+    convert(cfg, out, out="next.gguf")
+    assert Detector("next.gguf").letter_box == letter_box
+
+
 def test_an_onnx_file_keeps_it(tmp_path):
     convert(*write_model(tmp_path)[:2], out="model.onnx", dialect="alexeyab", letter_box=True)
     assert onnx_fit("model.onnx") == "letterbox"
