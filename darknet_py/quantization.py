@@ -1,6 +1,6 @@
 """Numbers in fewer bits. kernels/src/bytes.h rounds in the same places, and so gets the same bits."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 BYTE = np.dtype(np.uint8)
 MOST_DEPTH = 2**31 // (255 * 128)  # of products in a sum, so that it fits 32 bits
 SMALLEST_SCALE = 1e-30  # its inverse is still a float32
+# Without VNNI, ONNX Runtime and OpenVINO add each two products of bytes in 16 bits, which saturate.
+MOST_PAIR = 2**15 // 255  # of the sum of the two weights
 
 
 class Quantization(NamedTuple):
@@ -40,6 +42,22 @@ def quantize_filters(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], ND
     rows = weights.reshape(len(weights), -1)
     scales = np.maximum(np.abs(rows).max(axis=1) / 127, SMALLEST_SCALE).astype(np.float32)
     return np.rint(rows / scales[:, None]).astype(np.int8).reshape(weights.shape), scales
+
+
+def adds_in_pairs(weights_shape: tuple[int, ...], groups: int) -> bool:
+    """Whether a convolution can saturate so. A depthwise one has kernels that widen each product."""
+    filters, channels = weights_shape[:2]
+    return not (channels == 1 and filters == groups > 1)
+
+
+def largest_pairs(weights: NDArray[Any]) -> NDArray[np.float32]:
+    """For each filter of a convolution, the most that two weights whose products are added first come to.
+
+    They are those of input channels 2i and 2i + 1. With an odd number of channels, they may be any two.
+    """
+    weights = weights.astype(np.float32)
+    pairs = 2 * weights if weights.shape[1] % 2 else weights[:, 0::2] + weights[:, 1::2]
+    return np.abs(pairs).max(axis=(1, 2, 3))
 
 
 def to_bfloat16(x: NDArray[np.float32]) -> NDArray[np.uint16]:

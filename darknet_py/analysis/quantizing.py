@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -15,9 +17,10 @@ from ..backends.evaluated import EvaluatedBackend
 from ..errors import DarknetError
 from ..formats.labels import Truths
 from ..graph import Graph
-from ..graph.precision import simulated_int8
+from ..graph.precision import simulated_int8, with_rounded_results
 from ..importers.purpose import purpose_of
 from ..layers.base import Layer
+from ..layers.heads import Candidates
 from ..layers.model import Model
 from ..network import Network, backend_starter, load_network
 from ..ops import Tensor
@@ -37,8 +40,12 @@ AGREEMENT_IOU = 0.75
 _HELD_ASIDE = 4  # one picture in this many
 _TRIAL_FLOPS = 4e12  # for trying all the layers, which sets the number of pictures for each
 _MOST_TRIAL_PICTURES = 16
+_MOST_ERROR = 0.2  # of a whole model, without a warning
+_CHANCE_DIFFERENCES = 4  # so many results may cross a threshold even in a sound model
 _LARGEST = 1e15  # of a tensor's values, so that the sum of their squares is still a float32
 _TIMING_SECONDS, _MOST_ROUNDS = 1.0, 25
+
+Rewrite = Callable[[Graph], Graph]
 
 
 class Quantizer:
@@ -78,19 +85,43 @@ class Quantizer:
 
     def losses(self, layers: Iterable[Layer]) -> dict[Layer, float]:
         """With each layer alone in int8, on the pictures in which the model finds most."""
-        flops = len(self.calibration.candidates) * sum(layer.flops for layer in self.model.layers)
-        count = min(math.ceil(_TRIAL_FLOPS / flops), _MOST_TRIAL_PICTURES)
-        inputs = [
-            self.input_for(x) for x in sorted(self._strengths, key=self._strengths.__getitem__)[-count:]
-        ]
+        loss = self._judge(self._trial_pictures(_TRIAL_FLOPS))
+        return {layer: loss(self.calibration.int8_model([layer]), simulated_int8) for layer in layers}
 
-        def answers(chosen: list[Layer]) -> list[Any]:
-            model = self.calibration.int8_model(chosen)
-            backend = self._backend(model, model.default_outputs, simulated_int8)
-            return [sensitivity.answers(backend, x) for x in inputs]
+    def with_tried_preactivations(self, narrow: Model, indices: Iterable[int]) -> Model:
+        """The int8 model, less the ranges before activations that lose too much. These layers' are tried."""
+        loss, ranges = self._judge(self._trial_pictures(_TRIAL_FLOPS / 4)), narrow.preactivation_ranges
+        losses = {
+            self.model.layers[at]: loss(self.model, partial(with_rounded_results, ranges={at: ranges[at]}))
+            for at in indices
+        }
+        spared = {layer.index for layer in sensitivity.results_to_spare(losses, self.model.layers)}
+        return replace(narrow, preactivation_ranges={at: ranges[at] for at in ranges if at not in spared})
 
-        expected = answers([])
-        return {layer: sensitivity.loss(answers([layer]), expected) for layer in layers}
+    def error(self, narrow: Model, pictures: Sequence[str]) -> float:
+        """With all of its int8 layers rounded. Without pictures, on those of the trials."""
+        return math.sqrt(self._judge(self._test_pictures(pictures))(narrow, simulated_int8))
+
+    def warn_if_spoiled(
+        self, narrow: Model, pictures: Sequence[str], error: float, agreement: Mapping[str, int]
+    ) -> None:
+        """The layers are tried again, since these pictures may be past ranges that suited the others."""
+        differing = agreement["expected"] - agreement["same"] + agreement.get("added", 0)
+        if error <= _MOST_ERROR and differing <= max(agreement["expected"] / 2, _CHANCE_DIFFERENCES):
+            return
+        log.warning(
+            "the int8 model does not agree with float32: its error is %.0f%%, and %d results differ",
+            100 * error,
+            differing,
+        )
+        loss, int8_model = self._judge(self._test_pictures(pictures)), self.calibration.int8_model
+        losses = {at: loss(int8_model([self.model.layers[at]]), simulated_int8) for at in narrow.int8_layers}
+        sound = {at for at in losses if losses[at] < max(losses.values()) / 4}
+        if sound:
+            kept = ",".join(str(x.index) for x in self.calibration.candidates if x.index not in sound)
+            log.warning("quantize it again from more pictures, or with -float_layers %s", kept)
+        else:
+            log.warning("no layer stands out for -float_layers; give more pictures, or keep the float model")
 
     def compare(self, path: Path, pictures: Iterable[str]) -> dict[str, Any]:
         """The model in that file beside the float one: their speeds, and their results on these pictures."""
@@ -100,7 +131,26 @@ class Quantizer:
         float32, int8 = _milliseconds(networks, self.input_for(next(iter(self._strengths))))
         return {"agreement": agreement, "milliseconds": {"float32": float32, "int8": int8}}
 
-    def _backend(self, model: Model, outputs: list[int], rewrite: Callable[[Graph], Graph]) -> Backend:
+    def _trial_pictures(self, allowed_flops: float) -> list[str]:
+        flops = len(self.calibration.candidates) * sum(layer.flops for layer in self.model.layers)
+        count = min(math.ceil(allowed_flops / flops), _MOST_TRIAL_PICTURES)
+        return sorted(self._strengths, key=self._strengths.__getitem__)[-count:]
+
+    def _test_pictures(self, held: Sequence[str]) -> Sequence[str]:
+        return held[:_MOST_TRIAL_PICTURES] or self._trial_pictures(_TRIAL_FLOPS)
+
+    def _judge(self, pictures: Sequence[str]) -> Callable[[Model, Rewrite], float]:
+        """A function that gives a model's loss on these pictures, against float32."""
+        inputs = [self.input_for(picture) for picture in pictures]
+
+        def answers(model: Model, rewrite: Rewrite) -> list[Candidates]:
+            backend = self._backend(model, model.default_outputs, rewrite)
+            return [sensitivity.answers(backend, x) for x in inputs]
+
+        expected = answers(self.model, simulated_int8)
+        return lambda model, rewrite: sensitivity.loss(answers(model, rewrite), expected)
+
+    def _backend(self, model: Model, outputs: list[int], rewrite: Rewrite) -> Backend:
         """It runs the graph as `rewrite` leaves it, and gives the same bits on any number of threads."""
         model.check_memory(outputs)
         if not kernels.available():

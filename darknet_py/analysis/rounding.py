@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..layers.base import Layer
 from ..layers.convolutional import Convolutional
 from ..ops import Tensor
-from ..quantization import quantize_filters
+from ..quantization import MOST_PAIR, adds_in_pairs, largest_pairs, quantize_filters
 
 _MOST_CHANNELS = 2048  # of a group; with more, each weight is rounded to the nearest
 _MOST_PIXELS = 4096  # of one input, for its covariance
@@ -54,16 +54,25 @@ class InputMoments:
 
 
 def round_weights(weights: Tensor, moments: InputMoments) -> tuple[NDArray[np.int8], Tensor, Tensor]:
-    """The integers, each filter's scale, and what the rounding adds to each filter's mean output."""
-    integers, scales = quantize_filters(weights)
+    """The integers, each filter's scale, and what the rounding adds to each filter's mean output.
+
+    No two products overflow 16 bits, so that an export need not round the weights again.
+    """
     groups, channels = moments.means.shape
+    in_pairs = weights.ndim == 4 and adds_in_pairs(weights.shape, groups)
+    _, scales = quantize_filters(weights)
+    if in_pairs:
+        scales = np.maximum(scales, largest_pairs(weights) / (MOST_PAIR - 1))  # rounding may add 1
     by_group = groups, len(weights) // groups, channels, -1
     steps = (weights.T / scales).T.reshape(by_group)
-    if (covariances := moments.covariances) is not None:
-        rounded = _with_feedback(steps, _feedback(covariances), _feedback(_tap_covariance(steps.shape[3]))[0])
-        integers = rounded.reshape(weights.shape)
-    errors = (integers.reshape(by_group) - steps) @ np.ones(steps.shape[3], np.float32)
-    return integers, scales, ((errors @ moments.means[:, :, None]).ravel() * scales).astype(np.float32)
+    if (covariances := moments.covariances) is None:
+        integers = np.rint(steps).astype(np.int8)
+    else:
+        by_tap = _feedback(_tap_covariance(steps.shape[3]))[0]
+        integers = _with_feedback(steps, _feedback(covariances), by_tap, in_pairs)
+    errors = (integers - steps) @ np.ones(steps.shape[3], np.float32)
+    drift = (errors @ moments.means[:, :, None]).ravel() * scales
+    return integers.reshape(weights.shape), scales, drift.astype(np.float32)
 
 
 def _tap_covariance(taps: int) -> NDArray[np.float64]:
@@ -84,14 +93,20 @@ def _feedback(covariances: NDArray[Any]) -> Tensor:
     return np.ascontiguousarray(upper.swapaxes(1, 2), np.float32)
 
 
-def _with_feedback(steps: Tensor, by_channel: Tensor, by_tap: Tensor) -> NDArray[np.int8]:
+def _with_feedback(steps: Tensor, by_channel: Tensor, by_tap: Tensor, in_pairs: bool) -> NDArray[np.int8]:
     """`steps` is [group][filter][channel][tap], as the result is."""
     wanted = np.ascontiguousarray(steps.transpose(3, 0, 2, 1))
-    rounded, errors = np.empty(wanted.shape, np.int8), np.zeros_like(wanted)
+    rounded, errors = np.empty_like(wanted), np.zeros_like(wanted)
+    channels = wanted.shape[2]
     for tap in range(len(wanted)):
         aims = wanted[tap] + by_channel @ np.tensordot(by_tap[tap, :tap], errors[:tap], 1)
-        for c in range(wanted.shape[2]):
+        for c in range(channels):
             aim = aims[:, c] + (by_channel[:, None, c, :c] @ errors[tap, :, :c])[:, 0]
+            if in_pairs and channels % 2:
+                aim = aim.clip(-MOST_PAIR // 2, MOST_PAIR // 2)
+            elif in_pairs and c % 2:
+                partner = rounded[tap, :, c - 1]
+                aim = aim.clip(-MOST_PAIR - partner, MOST_PAIR - partner)
             rounded[tap, :, c] = np.rint(aim).clip(-127, 127)
             errors[tap, :, c] = wanted[tap, :, c] - rounded[tap, :, c]
-    return np.ascontiguousarray(rounded.transpose(1, 3, 2, 0))
+    return np.ascontiguousarray(rounded.transpose(1, 3, 2, 0), np.int8)

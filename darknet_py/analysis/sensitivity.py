@@ -1,6 +1,7 @@
 """How much each layer's rounding changes a model's answers, and which layers to spare it."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from ..layers.heads import Candidates
 from ..ops import Tensor
 
 _TOLERATED = 1e-3  # the sum of the int8 layers' losses
+_RUINOUS = 0.05**2  # one layer's loss
 _NEGLIGIBLE = 0.5  # of their mean
 _TIME_ALLOWED, _PARAMETERS_ALLOWED = 0.06, 0.1  # for the layers that stay in float32, as shares of the whole
+_RESULTS_TIME_ALLOWED = 0.03  # likewise, for those that are not rounded before their activations
 _WIDE = 64  # filters, and weights in each
 
 
@@ -40,15 +43,37 @@ def loss(found: Sequence[Candidates], expected: Sequence[Candidates]) -> float:
 
 
 def layers_to_spare(losses: Mapping[Layer, float]) -> set[Layer]:
-    """Those that lose most for the time they save, until the rest lose little or an allowance is spent."""
+    """Those that should stay in float32. At least one layer does not."""
     time = _TIME_ALLOWED * sum(layer.flops for layer in losses)
     parameters = _PARAMETERS_ALLOWED * sum(layer.parameter_count for layer in losses)
-    spared, left = set(), sum(losses.values())
-    for layer in sorted(losses, key=lambda layer: -losses[layer] / _time_saved(layer)):
+    spared = _worth_sparing(losses, _time_saved, time, parameters)
+    if len(spared) == len(losses):
+        spared.remove(min(losses, key=losses.__getitem__))
+    return spared
+
+
+def results_to_spare(losses: Mapping[Layer, float], network: Sequence[Layer]) -> set[Layer]:
+    """Those not to round before their activations, so that ONNX Runtime runs them in floats."""
+    time = _RESULTS_TIME_ALLOWED * sum(layer.flops for layer in network)
+    # It reads a picture's few channels as quickly in floats, so the first layer costs next to nothing.
+    return _worth_sparing(losses, lambda layer: layer.flops if layer.index else 1, time, math.inf)
+
+
+def _worth_sparing(
+    losses: Mapping[Layer, float], cost: Callable[[Layer], float], time: float, parameters: float
+) -> set[Layer]:
+    """Those that lose most for their cost, until the rest lose little or an allowance is spent.
+
+    A layer that would spoil the model is spared whatever it costs.
+    """
+    spared = {layer for layer in losses if losses[layer] > _RUINOUS}
+    rest = [layer for layer in losses if layer not in spared]
+    left = sum(losses[layer] for layer in rest)
+    for layer in sorted(rest, key=lambda layer: -losses[layer] / cost(layer)):
         matters = left > _TOLERATED and losses[layer] > _NEGLIGIBLE * left / len(losses)
-        if matters and _time_saved(layer) <= time and layer.parameter_count <= parameters:
+        if matters and cost(layer) <= time and layer.parameter_count <= parameters:
             spared.add(layer)
-            time, parameters = time - _time_saved(layer), parameters - layer.parameter_count
+            time, parameters = time - cost(layer), parameters - layer.parameter_count
             left -= losses[layer]
     return spared
 

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ def _layers_or_none(text: str) -> list[list[range]]:
 @declare.option(
     "-float_layers N,A-B|none", _layers_or_none, "Keep just these in float32.  [default: measured]"
 )
+@declare.flag("-overwrite", "Replace FILE even if it is not this network in int8.")
 @declare.names_option
 @declare.letter_box_option
 @declare.json_option
@@ -36,6 +38,7 @@ def command(
     files: Files,
     out: str,
     float_layers: list[list[range]] | None,
+    overwrite: bool,
     names: str | None,
     letter_box: bool | None,
     as_json: bool,
@@ -54,6 +57,7 @@ def command(
     from ..analysis.quantizing import Quantizer, divided
     from ..analysis.sensitivity import layers_to_spare
     from ..export.conversion import letterboxed, save_gguf, saved_names
+    from ..importers.gguf import is_int8_form_of
     from ..importers.loading import open_model
 
     cfg, weights, inputs = split_model(files)
@@ -61,6 +65,11 @@ def command(
         raise click.UsageError("missing the PICTURES to calibrate on: give a folder with a few dozen")
     target = _checked_target(out, files)
     model = open_model(cfg, weights, **options)
+    if os.path.lexists(target) and not overwrite and not is_int8_form_of(model, target):
+        raise DarknetError(
+            f"{out} exists, and is not this network in int8; choose another name for the output, "
+            "or add -overwrite"
+        )
     if letter_box:
         model = letterboxed(model)
     quantizer, labels = Quantizer(model, threads), saved_names(model, names)
@@ -81,11 +90,14 @@ def command(
         if float_layers is None:
             kept = sorted(layer.index for layer in layers_to_spare(losses))
         narrow = quantizer.calibration.int8_model({layer for layer in candidates if layer.index not in kept})
+        inner = _counted(list(narrow.preactivation_ranges), "layer", "trying each for ONNX")
+        narrow = quantizer.with_tried_preactivations(narrow, inner)
         save_gguf(target, narrow, labels)
-        report = {
+        report: dict[str, Any] = {
             "file": out,
             "bytes": {"float32": model.stored_bytes, "int8": target.stat().st_size},
             "calibration_pictures": len(sample),
+            "error": quantizer.error(narrow, held),
             **quantizer.compare(target, _counted(held, "picture", "comparing")),
             "layers": [
                 {"index": layer.index, "dtype": "float32" if layer.index in kept else "int8", "loss": loss}
@@ -93,6 +105,7 @@ def command(
             ],
         }
         print_json(report) if as_json else print(_text(report))
+        quantizer.warn_if_spoiled(narrow, held, report["error"], report["agreement"])
 
 
 def _checked_target(out: str, inputs: Files) -> Path:
@@ -132,6 +145,7 @@ def _text(report: dict[str, Any]) -> str:
         ("file", report["file"]),
         ("size", f"{in_bytes(sizes['int8'])}, {sizes['int8'] / sizes['float32']:.0%} of float32's"),
         ("speed", f"{times['int8']:.1f} ms a pass here, {gain:.2f} times as fast as float32"),
+        ("error", f"{report['error']:.1%} of the scores"),
         ("agreement", _agreement(report["agreement"])),
         ("in int8", f"{len(layers) - len(kept)} of {len(layers)} layers"),
         ("in float32", ", ".join(kept) or "none"),

@@ -1,6 +1,6 @@
 """The passes that run convolutions in fewer bits."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ..quantization import BYTE, Quantization
 from . import operations as op
@@ -26,6 +26,18 @@ def in_integers(graph: Graph, simulate: bool = False) -> Graph:
 def simulated_int8(graph: Graph) -> Graph:
     """Every int8 convolution in floats, on the values that it would be given in integers."""
     return quantize(graph, set(int8_convolutions(graph)), simulate=True)
+
+
+def with_rounded_results(graph: Graph, ranges: Mapping[int, Quantization]) -> Graph:
+    """As `in_integers` simulates it, with these layers' convolutions also rounded before their activations.
+
+    ONNX Runtime has a quick integer kernel only for a convolution that both reads and writes bytes.
+    """
+    graph = fold_batch_norm(graph)
+    for node in graph.nodes:
+        if isinstance(node.op, op.ConvOp) and node.layer:
+            node.quantization = node.quantization or ranges.get(node.layer.index)
+    return in_integers(graph, simulate=True)
 
 
 def quantize(

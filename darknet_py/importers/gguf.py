@@ -227,10 +227,22 @@ def _arrays(model: Model, half: bool) -> Iterator[NDArray[Any]]:
             yield array
 
 
-def _is_ggmls_network(model: Model) -> bool:
-    def outline(network: Model) -> list[tuple[str, list[Shape]]]:
-        return [(layer.type, [spec.shape for spec in layer.specs]) for layer in network.layers]
+def is_int8_form_of(model: Model, path: PathLike) -> bool:
+    """Whether the file is an int8 model with the same layers, whatever its weights and input size."""
+    try:
+        file = GgufFile(path)
+        if _value(file, "format_version", int) != INT8_VERSION:
+            return False
+        sections = parse_cfg(_value(file, "cfg", str) or "", str(path))
+        return _outline(model) == _outline(build_model(sections, model.dialect))
+    except DarknetError:
+        return False
 
-    return outline(model) == outline(
-        build_model(parse_cfg(read_cfg_text(_GGML_CFG), str(_GGML_CFG)), PJREDDIE)
-    )
+
+def _is_ggmls_network(model: Model) -> bool:
+    ggmls = build_model(parse_cfg(read_cfg_text(_GGML_CFG), str(_GGML_CFG)), PJREDDIE)
+    return _outline(model) == _outline(ggmls)
+
+
+def _outline(model: Model) -> list[tuple[str, list[Shape]]]:
+    return [(layer.type, [spec.shape for spec in layer.specs]) for layer in model.layers]

@@ -7,11 +7,11 @@ from support.native_harness import model_of
 
 from darknet_py.analysis.calibration import best_range, histogram_of
 from darknet_py.analysis.rounding import InputMoments, round_weights
-from darknet_py.analysis.sensitivity import layers_to_spare, loss
+from darknet_py.analysis.sensitivity import layers_to_spare, loss, results_to_spare
 from darknet_py.layers.heads import Candidates
 from darknet_py.ops.gemm import blas
 from darknet_py.ops.im2col import convolve
-from darknet_py.quantization import Quantization, quantize_filters
+from darknet_py.quantization import Quantization
 
 
 def squared_error(units, x):
@@ -69,7 +69,7 @@ def test_rounded_weights_err_less_than_the_nearest_on_inputs_they_have_not_seen(
     unseen = [picture() for _ in range(20)]
     ours, nearest = (
         np.array([convolve(x, (q.T * scales).T - weights, layer.window, blas)[:, 1:-1, 1:-1] for x in unseen])
-        for q in (integers, quantize_filters(weights)[0])
+        for q in (integers, np.rint(weights.T / scales).T)
     )
     assert ours.var(axis=(0, 2, 3)).mean() < 0.7 * nearest.var(axis=(0, 2, 3)).mean()
     assert np.abs(ours.mean(axis=(0, 2, 3)) - drift).mean() < 0.2 * np.abs(drift).mean()
@@ -87,5 +87,28 @@ def test_loss_counts_scores_and_the_boxes_that_have_them():
 def test_the_layers_spared_are_those_that_lose_much_and_cost_little():
     layers = conv(64, 1), conv(64, 1), conv(64, 5), conv(64, 5), "avgpool", "connected output=2000"
     sound, cheap, slow, bulk, _, large = model_of((64, 16, 16), layers).layers
-    assert layers_to_spare({cheap: 0.1, sound: 1e-5, slow: 0.2, bulk: 0.01, large: 0.2}) == {cheap}
+    assert layers_to_spare({cheap: 1e-3, sound: 1e-7, slow: 2e-3, bulk: 1e-4, large: 2e-3}) == {cheap}
     assert layers_to_spare({cheap: 1e-4, slow: 1e-5, bulk: 1e-5, large: 1e-5}) == set()
+
+
+def test_a_layer_that_would_spoil_the_model_is_spared_at_any_cost_unless_it_is_the_last():
+    small, large = model_of((64, 16, 16), [conv(64, 1), conv(64, 5)]).layers
+    assert layers_to_spare({small: 1e-5, large: 0.1}) == {large}
+    assert layers_to_spare({small: 0.2, large: 0.1}) == {small}
+
+
+def test_the_first_layers_result_is_spared_rounding_though_it_is_most_of_the_work():
+    layers = first, second, third = model_of((3, 16, 16), [conv(16, 5), conv(16, 1), conv(16, 1)]).layers
+    assert results_to_spare({first: 2e-3, second: 2e-3, third: 0.1}, layers) == {first, third}
+    assert results_to_spare({first: 1e-4, second: 1e-4, third: 1e-4}, layers) == set()
+
+
+@pytest.mark.parametrize("channels", [3, 8, 2050])  # the last are too many for error feedback
+def test_no_two_weights_whose_products_are_added_first_can_overflow_16_bits(channels):
+    (layer,) = model_of((channels, 4, 4), [conv(256, 3 if channels < 9 else 1)]).layers
+    generator, moments = np.random.default_rng(channels), InputMoments(layer)
+    moments.observe(np.float32(generator.normal(size=(4, 4)) + generator.normal(0, 0.1, (channels, 4, 4))))
+    weights = generator.uniform(0.98, 1, layer.weights_shape).astype(np.float32)
+    integers = round_weights(weights, moments)[0].astype(int)
+    flat = integers.transpose(0, 2, 3, 1).ravel()  # as the kernels read them
+    assert 0.98 * 2**15 < 255 * (flat[0::2] + flat[1::2]).max() < 2**15

@@ -11,7 +11,14 @@ import pytest
 from support import DATA, spots
 from support.command_line import darknet
 from support.every_layer import FEED_FORWARD, write_cfg, write_weights
-from support.int8_models import dialect_of, quantized, relative_error, write_pictures, write_pruned_network
+from support.int8_models import (
+    dialect_of,
+    quantized,
+    relative_error,
+    write_pictures,
+    write_pruned_network,
+    write_with_constant_channel,
+)
 from support.small_yolo import LAYERS, write_model
 from support.tiny_models import write_colour_classifier
 
@@ -112,6 +119,41 @@ def test_constant_dead_and_zero_channels_give_a_sound_file(tmp_path, seed):
         assert np.linalg.norm(found - expected) <= 0.05 * np.linalg.norm(expected)
 
 
+def test_the_reader_of_a_large_constant_channel_stays_in_float32(tmp_path, caplog):
+    files = write_with_constant_channel(tmp_path, "leaky", 300)
+    out, report = quantized(*files, float_layers=None)
+    assert [layer["dtype"] for layer in report["layers"]] == ["int8", "int8", "float32"]
+    true, ours = load_network(*files), load_network(out, backend="reference")
+    x = network_input(model_of(true), tmp_path / "calibration/3.png", None)[None]
+    assert relative_error(ours.forward(x)[0], true.forward(x)[0]) < 0.03
+    assert report["error"] < 0.03 and "does not agree" not in caplog.text
+
+
+def test_a_spoiled_model_is_warned_of_with_the_flag_that_mends_it(tmp_path, caplog):
+    files = write_with_constant_channel(tmp_path, "leaky", 300)
+    assert quantized(*files, float_layers="0")[1]["error"] > 0.2
+    assert "does not agree with float32" in caplog.text and "with -float_layers 0,2\n" in caplog.text
+    caplog.clear()
+    assert quantized(*files, float_layers="0,2")[1]["error"] < 0.03
+    assert "does not agree" not in caplog.text
+
+
+def test_only_the_same_network_in_int8_is_replaced_without_overwrite(small, tmp_path):
+    cfg, weights, int8, _ = small
+    out = tmp_path / "a.gguf"
+    line = "quantize", cfg, weights, "data/dog.jpg", "-out", out
+    convert(cfg, weights, out="floats.gguf")
+    other, _ = quantized(*write_colour_classifier(tmp_path))
+    for before in (Path("floats.gguf").read_bytes(), other.read_bytes(), b"notes"):
+        out.write_bytes(before)
+        run = darknet(*line)
+        assert run.status == 1 and "add -overwrite" in run.err and out.read_bytes() == before
+        assert darknet(*line, "-overwrite").status == 0 and out.read_bytes() != before
+    out.write_bytes(int8.read_bytes())
+    assert darknet(*line, "-size", "28x20").status == 0
+    assert load_network(out).input_shape == (3, 20, 28)
+
+
 def test_a_model_that_gives_nan_in_float32_is_refused(tmp_path):
     cfg = write_cfg(tmp_path, "[conv] filters=2 activation=relu [l2norm]", "width=8 height=8 channels=3")
     weights = write_weights(cfg)
@@ -171,7 +213,8 @@ def test_the_file_is_what_the_manual_says(small):
     assert tensors["l2_weights"].dtype == np.int8
     steps = tensors["l2_weight_scales"].reshape(-1, 1, 1, 1)
     original = load_network(cfg, weights).layers[6].parameters["weights"]
-    assert np.abs(original / steps).max(axis=(1, 2, 3)) == pytest.approx(127)
+    pairs = (original[:, 0::2] + original[:, 1::2]) / steps
+    assert np.abs(np.hstack([original / steps, pairs])).max(axis=(1, 2, 3)) == pytest.approx(127)
     assert np.abs(tensors["l2_weights"] - original / steps).max() < 3
 
 
@@ -215,7 +258,8 @@ def test_the_commands_that_look_inside_take_the_file(small, tmp_path):
         ("weights", "I8"),
         ("weight_scales", "F32"),
     ]
-    assert max(-arrays[1]["min"], arrays[1]["max"]) == 127
+    (weights,) = (tensor.data for tensor in gguf.GGUFReader(out).tensors if tensor.name == "l1_weights")
+    assert (arrays[1]["min"], arrays[1]["max"]) == (weights.min(), weights.max())
     assert "zero point" in darknet("dump", out, "data/dog.jpg", "-outdir", tmp_path).out
     for backend in ("auto", "reference"):
         assert "forward_convolutional_layer" in darknet("profile", out, "-runs", 1, "-backend", backend).out

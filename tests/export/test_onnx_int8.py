@@ -9,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from support.command_line import darknet
-from support.int8_models import dialect_of, quantized, relative_error, write_pruned_network
+from support.int8_models import (
+    dialect_of,
+    quantized,
+    relative_error,
+    write_pruned_network,
+    write_with_constant_channel,
+)
 from support.runtimes import run_in
 from support.small_yolo import LAYERS, write_model
 
@@ -18,6 +24,7 @@ from darknet_py.analysis.dumps import network_input
 from darknet_py.export.conversion import save_gguf
 from darknet_py.importers.loading import open_model
 from darknet_py.network import find_candidates, model_of
+from darknet_py.quantization import quantize_filters
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("gguf")
@@ -88,12 +95,56 @@ def test_it_is_accurate_and_runs_on_integer_kernels(cases, runtime):
     assert [count for _, count in results] == [int8 - in_floats for _, _, int8 in NETWORKS.values()]
 
 
+def integer_weights(path):
+    arrays = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    return [array.astype(int) for array in arrays if array.dtype == np.int8 and array.ndim == 4]
+
+
+def largest_sum_of_two_products(weights):
+    """A kernel reads a filter tap by tap. ONNX Runtime cannot be held to AVX2, where such sums saturate."""
+    rows = weights.transpose(0, 2, 3, 1).reshape(len(weights), -1)
+    return 255 * np.abs(np.add.reduceat(rows, np.arange(0, rows.shape[1], 2), axis=1)).max()
+
+
 def test_no_two_products_of_bytes_overflow_16_bits(cases):
-    """ONNX Runtime adds them so on AVX2, and cannot be held to that on a later processor."""
-    for case in cases.values():
-        arrays = map(onnx.numpy_helper.to_array, onnx.load(case.path).graph.initializer)
-        largest = max(np.abs(array.astype(int)).max() for array in arrays if array.dtype == np.int8)
-        assert 2**14 < 2 * 255 * largest < 2**15
+    for name, case in cases.items():
+        sums = [largest_sum_of_two_products(x) for x in integer_weights(case.path) if x.shape[1] > 1]
+        assert 2**14 < max(sums) < 2**15, name
+
+
+@pytest.mark.parametrize("name", ["leaky", "depthwise"])
+def test_the_weights_are_not_rounded_again(cases, name):
+    layers = open_model(cases[name].path.with_suffix(".gguf")).layers
+    stored = [layer.read_stored()["weights"] for layer in layers if layer.is_int8]
+    for found, expected in zip(integer_weights(cases[name].path), stored, strict=True):
+        np.testing.assert_array_equal(np.abs(found), np.abs(expected))  # batch norm may flip a filter
+    assert name != "depthwise" or np.abs(stored[1]).max() == 127
+
+
+def test_a_file_whose_weights_would_saturate_is_exported_with_smaller_ones(cases, runtime):
+    def nearest(layer):
+        parameters = layer.read_parameters()
+        parameters["weights"], parameters["weight_scales"] = quantize_filters(parameters["weights"])
+        return parameters
+
+    model = open_model(cases["leaky"].path.with_suffix(".gguf"))
+    wide = replace(model.with_parameters(nearest), preactivation_ranges=model.preactivation_ranges)
+    wide.declare_int8(model.int8_layers, model.ranges)
+    assert largest_sum_of_two_products(wide.layers[2].read_stored()["weights"].astype(int)) > 2**15
+    save_gguf(Path("wide.gguf"), wide, [])
+    convert("wide.gguf", out="wide.onnx")
+    assert max(map(largest_sum_of_two_products, integer_weights("wide.onnx"))) < 2**15
+    assert_accurate({"wide": cases["leaky"]}, run_in(runtime, [("wide.onnx", cases["leaky"].x)]))
+
+
+def test_a_large_constant_channel_spoils_no_range(tmp_path_factory, runtime):
+    """A relu hides the negative one from all but the rounding before it."""
+    files = {
+        name: write_with_constant_channel(tmp_path_factory.mktemp("onnx"), name, bias)
+        for name, bias in (("leaky", 300), ("relu", -3000))
+    }
+    cases = {name: exported(files[name], float_layers=None) for name in files}
+    assert_accurate(cases, run_in(runtime, [case[:2] for case in cases.values()]))
 
 
 def test_constant_dead_and_zero_channels_keep_their_values(tmp_path_factory, runtime):
@@ -116,9 +167,11 @@ def test_a_trained_model_keeps_its_scores_in_openvino_and_onnx_runtime(shared):
     true = load_network(*files, size=(160, 160))
     x = np.stack([network_input(model_of(true), picture, None) for picture in pictures[-12:]])
     expected = np.stack([found.scores for found in find_candidates(true, x, -1)])
-    for runtime, convolutions in (("openvino", 21), ("onnxruntime", 19)):
+    rounded_first = len(open_model("v4.gguf").preactivation_ranges)
+    assert rounded_first >= 16
+    for runtime, convolutions in (("openvino", 21), ("onnxruntime", rounded_first)):
         (((_, scores), count),) = run_in(runtime, [("v4.onnx", x)])
-        assert relative_error(scores, expected) < 0.16
+        assert relative_error(scores, expected) < 0.14
         assert count == convolutions
 
 

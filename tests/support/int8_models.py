@@ -5,9 +5,12 @@ import json
 import cv2
 import numpy as np
 
+from darknet_py.export.weights import save_weights
+from darknet_py.importers.loading import open_model
 from darknet_py.layers.storage import seeded_reader
 from support.command_line import darknet
 from support.random_networks import write_random_network
+from support.small_yolo import write_model
 
 
 def write_pictures(folder, count=8, seed=0):
@@ -23,6 +26,23 @@ def write_pictures(folder, count=8, seed=0):
 def write_pruned_network(folder, seed):
     """A random network with the channels that pruning and training leave: constant, dead and zero ones."""
     return write_random_network(folder, seed, dialect_of(seed), (1, 3), _pruned_reader)[:2]
+
+
+def write_with_constant_channel(folder, activation, bias):
+    """Three convolutions. The second one's first filter is only its bias, and the third ignores it."""
+    layers = [f"conv filters=16 size=3 pad=1 activation={name}" for name in ("leaky", activation, "linear")]
+    cfg, weights, _ = write_model(folder, layers)
+
+    def read(layer):
+        parameters = {name: array.copy() for name, array in layer.read_parameters().items()}
+        if layer.index == 1:
+            parameters["weights"][0], parameters["biases"][0] = 0, bias
+        if layer.index == 2:
+            parameters["weights"][:, 0] = 0
+        return parameters
+
+    save_weights(folder / "constant.weights", open_model(cfg, weights).with_parameters(read), {})
+    return cfg, folder / "constant.weights"
 
 
 def dialect_of(seed):

@@ -7,11 +7,11 @@ from ... import __version__
 from ...errors import DarknetError, import_extra
 from ...formats.files import PathLike, atomic_write
 from ...graph import attribute
+from ...graph.precision import with_rounded_results
 from ...layers.heads import Head, stacked
 from ...layers.model import Model
 from ...layers.recurrent import History, Recurrent
 from ...layers.softmax import Softmax
-from .integers import round_preactivations
 from .metadata import metadata
 from .writer import Writer
 
@@ -41,11 +41,11 @@ def write_onnx(
         graph, output_names = graph.giving([*map(stacked, zip(*decoded, strict=True))]), ["boxes", "scores"]
     if not model.preactivation_ranges and any(layer.is_int8 for layer in model.inner_convolutions):
         log.warning(
-            "%s lacks the ranges that ONNX Runtime's integer kernels need, so it will be slow there; "
-            "quantize the float model again",
+            "%s has none of the ranges that ONNX Runtime's integer kernels need, so it will be slow there; "
+            "if an earlier version wrote it, quantize the float model again",
             model.weights_path,
         )
-    graph = round_preactivations(graph, model.preactivation_ranges)
+    graph = with_rounded_results(graph, model.preactivation_ranges)
     exported = Writer(onnx, "batch" if dynamic else 1).model(graph, output_names)
     exported.producer_name, exported.producer_version = "darknet_py", __version__
     onnx.helper.set_model_props(exported, metadata(model, names))

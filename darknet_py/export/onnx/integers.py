@@ -1,29 +1,14 @@
 """An int8 model in the form that other runtimes' integer kernels take."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from numpy.typing import NDArray
 
 from ...graph import FilterBank, Graph, Node, op
-from ...graph.passes import fold_batch_norm
-from ...graph.precision import in_integers, int8_convolutions, moves_values
+from ...graph.precision import moves_values
 from ...ops import Tensor
-from ...quantization import SMALLEST_SCALE, Quantization
+from ...quantization import MOST_PAIR, SMALLEST_SCALE, Quantization, adds_in_pairs, largest_pairs
 
 _MOST_BIAS = 2**30  # which leaves half of an int32 for the products
-
-
-def round_preactivations(graph: Graph, ranges: Mapping[int, Quantization]) -> Graph:
-    """The int8 graph, with these layers' convolutions also rounded before their activations.
-
-    ONNX Runtime has a quick integer kernel only for a convolution that both reads and writes bytes.
-    """
-    graph = fold_batch_norm(graph)
-    for node in int8_convolutions(graph):
-        assert node.layer
-        node.quantization = node.quantization or ranges.get(node.layer.index)
-    return in_integers(graph, simulate=True)
 
 
 def byte_range(x: Node) -> Quantization | None:
@@ -62,16 +47,18 @@ def _is_safe_in_bytes(node: Node) -> bool:
     return moves_values(node)
 
 
-def seven_bit_filters(bank: FilterBank, source: Quantization) -> tuple[NDArray[np.int8], Tensor, Tensor]:
-    """Weights from -64 to 64, each filter's scale, and the biases.
-
-    Without VNNI, x86 adds each two products of bytes in 16 bits, which saturate on larger weights.
-    """
+def integer_filters(
+    bank: FilterBank, groups: int, source: Quantization
+) -> tuple[NDArray[np.int8], Tensor, Tensor]:
+    """The weights, each filter's scale, and the biases. A filter is rounded again only if it must be."""
     weights, gains, biases = bank.read()
     # Batch norm can make a gain negative or zero, which a scale may not be.
-    scales = np.maximum(2 * np.abs(gains, dtype=np.float64), SMALLEST_SCALE)
+    scales = np.maximum(np.abs(gains, dtype=np.float64), SMALLEST_SCALE)
+    if adds_in_pairs(weights.shape, groups):  # `quantize` avoids such pairs, but other files may have them
+        scales[largest_pairs(weights) > MOST_PAIR] *= 2
     # A bias is an int32 in steps of the two scales' product, and a pruned filter's must fit too.
-    scales = np.maximum(scales, np.maximum(np.abs(biases) / _MOST_BIAS, SMALLEST_SCALE) / source.scale)
+    least = np.maximum(np.abs(biases) / _MOST_BIAS, SMALLEST_SCALE) / source.scale
+    scales = np.where(scales < least, np.maximum(2 * scales, least), scales)
     steps = weights.reshape(len(weights), -1) * (gains / scales)[:, None]
     # Rounding the running total makes each weight's error cancel its neighbour's.
     rounded = np.diff(np.floor(steps.cumsum(axis=1) + 0.5), prepend=0)

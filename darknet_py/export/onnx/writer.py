@@ -14,7 +14,7 @@ from ...ops import Tensor
 from ...ops.pooling import LOWEST
 from ...quantization import Quantization
 from ...window import Window
-from .integers import byte_range, fenced_edges, seven_bit_filters
+from .integers import byte_range, fenced_edges, integer_filters
 
 # Old enough for every current runtime, and new enough for Softmax along one axis.
 OPSET, IR_VERSION = 13, 7
@@ -67,13 +67,15 @@ class Writer:
         batch = -1 if isinstance(self.batch, str) else self.batch
         return self.node("Reshape", x, self.integers(batch, *shape))
 
-    def parameters(self, constant: Constant | FilterBank, source: Quantization | None = None) -> list[str]:
+    def parameters(
+        self, constant: Constant | FilterBank, source: Quantization | None = None, groups: int = 1
+    ) -> list[str]:
         """A bank is its weights and its biases. They are integers only if `source` says that its input is."""
         if (key := (constant, source)) not in self._written:
             if not isinstance(constant, FilterBank):
                 self._written[key] = [*map(self.constant, read(constant))]
             elif source and constant.weights.dtype == "i1":
-                self._written[key] = self._integer_filters(constant, source)
+                self._written[key] = self._integer_filters(constant, groups, source)
             else:
                 self._written[key] = [*map(self.constant, constant.folded())]
         return self._written[key]
@@ -87,8 +89,8 @@ class Writer:
         """The same values, through an operation that runtimes neither remove nor merge with another."""
         return self.node("Max", x, self.constant(LOWEST))
 
-    def _integer_filters(self, bank: FilterBank, source: Quantization) -> list[str]:
-        weights, scales, biases = seven_bit_filters(bank, source)
+    def _integer_filters(self, bank: FilterBank, groups: int, source: Quantization) -> list[str]:
+        weights, scales, biases = integer_filters(bank, groups, source)
         sum_scales = scales * np.float32(source.scale)
         steps = np.rint(biases / sum_scales)
         return [self._dequantized(weights, scales, np.int8), self._dequantized(steps, sum_scales, np.int32)]
@@ -110,7 +112,7 @@ def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
         case op.ConvOp(bank, window):
             groups, geometry = len(node.inputs[0]) // bank.weights.shape[1], _geometry(window)
             geometry["dilations"] = [window.rows.dilation] * 2
-            filters = out.parameters(bank, byte_range(node.inputs[0]))
+            filters = out.parameters(bank, byte_range(node.inputs[0]), groups)
             return out.node("Conv", x, *filters, group=groups, **geometry)
         case op.ConvTransposeOp(bank, window):
             weights, biases = bank.folded()
