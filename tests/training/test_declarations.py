@@ -195,13 +195,13 @@ def test_numbers_beside_names_need_a_list():
 
 def test_the_filename_tells_a_photo_from_its_mask_even_when_the_photo_is_gone():
     for number in range(4):
-        scene(f"set/seg/{number}.bmp", 99)
+        scene(f"set/extra/{number}.bmp", 99)
         write(f"set/boxes/{number}.xml", voc_text(scene(f"set/raw/{number}.png", number), f"{number}.png"))
     Path("set/raw/0.png").unlink()
     init()
     assert sources("train") | sources("valid") == {f"set/raw/{number}.png" for number in (1, 2, 3)}
     write("set/boxes/1.xml", voc_text(scene("set/raw/1.png", 1)))
-    assert re.search("1.xml could label .*1.png or .*1.bmp", init("-overwrite").err)
+    assert re.search("1.xml could label .*1.bmp or .*1.png", init("-overwrite").err)
 
 
 @pytest.mark.parametrize(
@@ -312,3 +312,27 @@ def test_a_list_of_classes_further_off_than_the_declaration_is_not_the_sets():
     write("set/yolo/obj.data", "names = obj.names\ntrain = ../images")
     init()
     assert checked_split("train") + checked_split("valid") == 10
+
+
+@pytest.mark.parametrize("is_coco", [True, False])
+def test_the_labels_folders_give_the_split_of_one_folder_of_pictures(is_coco):
+    for split, numbers in (("train", range(5)), ("valid", range(5, 9))):
+        entries = [Entry(f"{number}.png", scene(f"set/images/{number}.png", number)) for number in numbers]
+        if is_coco:
+            write(f"set/{split}/annotations.json", coco_text(entries, NAMES))
+        else:
+            for name, boxes, _ in entries:
+                write(f"set/{split}/{name}.xml", voc_text(boxes))
+    init()
+    assert (checked_split("train"), checked_split("valid")) == (5, 4)
+
+
+@pytest.mark.parametrize("others", ["masks/{}.png", "results/val/{}.png", "output/train/plot{}.png"])
+def test_pictures_that_are_made_from_the_sets_get_no_labels(others):
+    for split, numbers in (("train", range(5)), ("val", range(5, 9))):
+        entries = [Entry(f"upload/3/{each}.png", scene(f"set/raw/{each}.png", each)) for each in numbers]
+        write(f"set/annotations/{split}.json", coco_text(entries, NAMES))
+        for number in numbers:
+            scene(f"set/{others.format(number)}", 99)
+    init()
+    assert (checked_split("train"), checked_split("valid")) == (5, 4)

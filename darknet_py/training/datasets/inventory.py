@@ -4,13 +4,14 @@ import filecmp
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from ...errors import DarknetError
 from ...formats.files import wrap_os_errors
 from ...formats.lists import label_folder
 from ..manifest import written_by_init
-from .layout import LABEL_WORDS, folded, is_picture, part_named
+from .layout import LABEL_WORDS, Part, Words, folded, is_picture, part_named, picture_stem, words_of
 
 
 class Inventory:
@@ -19,6 +20,7 @@ class Inventory:
         self.root = root
         self.files: dict[Path, list[Path]] = {}  # by folder
         self._spellings = Path(os.path.abspath(root)), Path(os.path.realpath(root))
+        self.part_of, self.words_of = cache(self._part_of), cache(self._words_of)  # of a folder
         self._is_outdir = outdir is not None and os.path.realpath(outdir) == os.path.realpath(root)
         self.add_tree(root)
 
@@ -66,6 +68,12 @@ class Inventory:
     def pictures(self) -> list[Path]:
         return list(filter(is_picture, self.all_files()))
 
+    def pictures_by_stem(self) -> dict[str, list[Path]]:
+        by_stem = defaultdict(list)
+        for picture in self.pictures():
+            by_stem[picture_stem(picture)].append(picture)
+        return dict(by_stem)
+
     def copies(self) -> dict[Path, Path]:
         """The original of each picture that is there twice, as when JPEGImages is copied to images."""
         namesakes = defaultdict(list)
@@ -98,7 +106,10 @@ class Inventory:
         """For a path that lies elsewhere, all of its names."""
         return path.relative_to(self.root).parts if path.is_relative_to(self.root) else path.parts
 
-    def part_of(self, folder: Path) -> tuple[str, ...]:
+    def _words_of(self, folder: Path) -> Words:
+        return words_of(self.names_below_root(folder))
+
+    def _part_of(self, folder: Path) -> Part:
         """The same for a folder of pictures and for the folder that mirrors it with their labels."""
         return part_named(Path(os.path.abspath(folder)).parts)
 

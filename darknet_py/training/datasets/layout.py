@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import PurePath, PurePosixPath
 from urllib.parse import unquote
 
 from ...formats.lists import is_picture_name
+
+Part = tuple[str, ...]  # see `part_named`
+Words = frozenset[str]  # see `words_of`
 
 PICTURE_WORDS = frozenset(
     ("images", "image", "imgs", "img", "jpegimages", "pngimages", "pictures", "photos", "jpg", "jpgs", "jpeg")
@@ -25,6 +28,10 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing"), "test"),
     "trainval": "trainval",
 }
+_DERIVED = re.compile(
+    r"masks?|seg|segmentation\w*|depth|vis|viz|\w*visuali[sz]\w+|results?|outputs?|preds?|predict\w*|"
+    r"previews?|thumb\w*|overlays?"
+)
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _UNREADABLE_PICTURES = (".heic", ".heif", ".dng")  # counted as pictures, so that they are accounted for
 
@@ -38,7 +45,7 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def part_named(names: Iterable[str]) -> tuple[str, ...]:
+def part_named(names: Iterable[str]) -> Part:
     """The part of a set that a path's folders name, whether they hold its pictures or its labels.
 
     `images/valid/day` and `val_labels/day` both give ("val", "day").
@@ -57,6 +64,16 @@ def split_named(names: Iterable[str]) -> str | None:
     """train, val, test or trainval: the last that any of these names has as a word."""
     found = [_SPLIT_WORDS[word] for name in names for word in words_in(name) if word in _SPLIT_WORDS]
     return found[-1] if found else None
+
+
+def words_of(names: Sequence[str]) -> Words:
+    """As `part_named`, in any order. `train2017` counts as `train` too."""
+    return frozenset(filter(None, [*part_named(names), split_named(names)]))
+
+
+def derived_words(names: Iterable[str]) -> set[str]:
+    """The words that name a folder of pictures made from others, such as masks or drawn copies."""
+    return {word for name in names for word in words_in(name) if _DERIVED.fullmatch(word)}
 
 
 def is_picture(path: PurePath) -> bool:

@@ -15,7 +15,8 @@ from .account import PICTURES, Account
 from .declarations import leads_to_original
 from .inventory import Inventory
 from .layout import is_picture, split_named, written_path
-from .matching import Matcher, Reference
+from .matching import Matcher
+from .survey import Reference
 
 Members = dict[Path, Path]  # each picture of a split, and the list or folder that puts it there
 
@@ -78,7 +79,7 @@ def _matches(references: Sequence[Reference], inventory: Inventory) -> list[list
     if not references:
         return []
     matcher = Matcher(inventory)
-    return matcher.match(references, matcher.survey(references), usual_folder="jpegimages")
+    return matcher.match(references, matcher.survey(references, are_labels=False), usual_folder="jpegimages")
 
 
 def _lines(file: Path) -> list[PurePosixPath]:

@@ -10,26 +10,22 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import IntEnum
-from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from .inventory import Inventory
-from .layout import PICTURE_WORDS, folded, is_picture, part_named, picture_stem, split_named, words_in
-
-Part = tuple[str, ...]  # see `part_named`
-Words = frozenset[str]  # the same, in any order
-
-
-class Reference(NamedTuple):
-    file: Path  # the label or the list
-    written: PurePosixPath  # the picture, perhaps without its suffix
-    subset: str | None = None  # for a file of many pictures, the name of its part of the set
-
-
-class Survey(NamedTuple):
-    part_words: Words  # those that tell the set's parts apart, being in both pictures' and labels' paths
-    repeats_names: bool
+from .layout import (
+    PICTURE_WORDS,
+    Part,
+    Words,
+    folded,
+    is_picture,
+    part_named,
+    picture_stem,
+    split_named,
+    words_in,
+)
+from .survey import Reference, Survey, label_files, take_survey
 
 
 class Fit(IntEnum):
@@ -58,12 +54,11 @@ class Matcher:
     def __init__(self, inventory: Inventory, includes: Callable[[Path], bool] = lambda picture: True) -> None:
         """A picture that the set does not `include` is a reference's last choice."""
         self._inventory, self._includes = inventory, includes
-        self._part_of, self._words_of = cache(inventory.part_of), cache(self._find_words)
+        self._part_of, self._words_of = inventory.part_of, inventory.words_of
         self.copies = inventory.copies()
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._by_stem = inventory.pictures_by_stem()
         self._by_part: dict[tuple[Part, str], list[Path]] = defaultdict(list)
         for picture in inventory.pictures():
-            self._by_stem[picture_stem(picture)].append(picture)
             self._by_part[self._part_of(picture.parent), picture_stem(picture)].append(picture)
 
     def has_picture_named(self, label: Path) -> bool:
@@ -72,26 +67,9 @@ class Matcher:
     def namesake_of(self, written: PurePosixPath) -> Path | None:
         return next(iter(self._by_stem.get(picture_stem(written), ())), None)
 
-    def survey(self, references: Sequence[Reference]) -> Survey:
-        """What the references of all formats together show of how the set is laid out."""
-        of_labels = set().union(*(self._words_in_path(each) | _subset_words(each) for each in references))
-        for folder in {each.file.parent for each in references if each.subset is not None}:
-            for file in self._inventory.files.get(folder, ()):  # the other subsets, which may not be read
-                if file.suffix.lower() in (".json", ".xml"):
-                    of_labels.update(part_named([file.stem]))
-        named = defaultdict(set)  # for each stem, the parts that its references are in
-        for each in references:
-            named[picture_stem(each.written)].add(self._words_in_path(each) | _subset_words(each))
-        pictures = self._inventory.pictures()
-        folders = {each.parent for each in pictures if picture_stem(each) in named or self._includes(each)}
-        of_pictures = set(map(self._words_of, folders))
-        part_words = of_labels & set().union(*of_pictures)
-        if len(of_pictures) > 1:
-            part_words -= frozenset.intersection(*of_pictures)
-        repeats_names = any(len(namesakes) > 1 for namesakes in self._by_stem.values()) or any(
-            frozenset().union(*parts) not in parts for parts in named.values()
-        )
-        return Survey(frozenset(part_words), repeats_names)
+    def survey(self, references: Sequence[Reference], are_labels: bool) -> Survey:
+        other_files = label_files(references, self._inventory) if are_labels else []
+        return take_survey(references, self._inventory, self._includes, other_files)
 
     def match(
         self, references: Sequence[Reference], survey: Survey, usual_folder: str = "images"
@@ -135,14 +113,14 @@ class Matcher:
                     yield picture, Fit.EXACT
 
     def _add_far(self, references: Sequence[Reference], fits: list[dict[Path, Fit]], survey: Survey) -> None:
-        shared = self._sharing_a_part(references, fits, survey.part_words)
+        shared = self._sharing_a_part(references, fits, survey)
         for reference, found, of_its_part in zip(references, fits, shared, strict=True):
             for picture in self._moved(reference):
                 found.setdefault(picture, Fit.MOVED)
             for picture in of_its_part:
                 found.setdefault(picture, Fit.SHARED)
             if not survey.repeats_names:
-                for picture in self._by_stem.get(picture_stem(reference.written), ()):
+                for picture in survey.originals.get(reference.stem, ()):
                     if self._may_lie_anywhere(reference, picture, survey.part_words):
                         found.setdefault(picture, Fit.UNIQUE)
 
@@ -150,11 +128,15 @@ class Matcher:
         """One folder often labels every part, and a set is often split anew without moving its pictures."""
         if reference.subset is None:
             return not self._words_of(reference.file.parent)
-        words = self._words_in_path(reference) | _subset_words(reference) | self._words_of(picture.parent)
+        if reference.written_words & part_words:
+            return False
+        words = (
+            self._words_of(reference.file.parent) | reference.subset_words | self._words_of(picture.parent)
+        )
         return all(split_named([word]) for word in words & part_words)
 
     def _sharing_a_part(
-        self, references: Sequence[Reference], fits: Sequence[dict[Path, Fit]], part_words: Words
+        self, references: Sequence[Reference], fits: Sequence[dict[Path, Fit]], survey: Survey
     ) -> list[list[Path]]:
         """For each reference, the pictures of its name whose folders have the same part words.
 
@@ -162,9 +144,9 @@ class Matcher:
         also be two parts, one with no labels left and one with no pictures. So where other references fit
         well, a pair of such words must recur.
         """
-        by_words = defaultdict(list)
-        for stem in {picture_stem(each.written) for each in references}:
-            for picture in self._by_stem.get(stem, ()):
+        by_words, part_words = defaultdict(list), survey.part_words
+        for stem in {each.stem for each in references}:
+            for picture in survey.originals.get(stem, ()):
                 by_words[self._words_of(picture.parent) & part_words, stem].append(picture)
 
         def other_words(reference: Reference, picture: Path) -> tuple[Words, Words]:
@@ -176,8 +158,10 @@ class Matcher:
         found = []
         folders = defaultdict(set)  # for each pair of other words, the pictures' folders that have it
         for each in references:
-            words = (self._words_in_path(each) | _subset_words(each)) & part_words
-            found.append(by_words.get((words, picture_stem(each.written)), []))
+            words = self._words_in_path(each) & part_words
+            if part_words.isdisjoint(each.written_words):  # or else its path says which part
+                words |= each.subset_words & part_words
+            found.append(by_words.get((words, each.stem), []))
             for picture in found[-1]:
                 folders[other_words(each, picture)].add(picture.parent)
         if not any(fits):
@@ -195,7 +179,7 @@ class Matcher:
 
     def _moved(self, reference: Reference) -> list[Path]:
         """Those at the longest end of the written path, from the file's folder or from the root."""
-        stem, folders = picture_stem(reference.written), part_named(reference.written.parent.parts)
+        stem, folders = reference.stem, part_named(reference.written.parent.parts)
         for start in range(len(folders)):
             for base in (reference.file.parent, self._inventory.root):
                 if pictures := self._by_part.get((self._part_of(base) + folders[start:], stem)):
@@ -203,10 +187,7 @@ class Matcher:
         return []
 
     def _words_in_path(self, reference: Reference) -> Words:
-        return self._words_of(reference.file.parent) | _words(reference.written.parent.parts)
-
-    def _find_words(self, folder: Path) -> Words:
-        return _words(self._inventory.names_below_root(folder))
+        return self._words_of(reference.file.parent) | reference.written_words
 
     def _ranked(self, reference: Reference, fits: dict[Path, Fit], usual_folder: str) -> list[Candidate]:
         written = reference.written
@@ -259,18 +240,6 @@ def _settled(
             yield losses[folder][0]
         else:
             yield []
-
-
-def _words(names: Sequence[str]) -> Words:
-    """`train2017` counts as `train` too."""
-    return frozenset(filter(None, [*part_named(names), split_named(names)]))
-
-
-def _subset_words(reference: Reference) -> Words:
-    """A path that names its own folders needs no help from the subset's name."""
-    if not reference.subset or part_named(reference.written.parent.parts):
-        return frozenset()
-    return _words([reference.subset])
 
 
 def _how_unusual(names: Sequence[str], usual_folder: str) -> int:

@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 from ...errors import DarknetError
 from .annotations import UNREAD, Annotation
 from .layout import picture_stem, written_path
-from .matching import Matcher, Reference
+from .matching import Matcher
+from .survey import Reference
 
 MATCH_BY = "stem", "filename"
 
@@ -22,7 +23,7 @@ def pair(
     by_format = defaultdict(list)
     for annotation in annotations:
         by_format[annotation.format].append(annotation)
-    survey = matcher.survey([_by_stem(each) for each in annotations])
+    survey = matcher.survey([_by_stem(each) for each in annotations], are_labels=True)
     pictures = {}
     doubtful: list[tuple[Annotation, Path, Path]] = []
     for format_name, alike in by_format.items():

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -65,7 +65,7 @@ class _Reading:
         self._scope, self._settings, self._account = scope, settings, account
         self._inventory, self._class_list = scope.inventory, scope.class_list
         self._labels: dict[Path, list[Annotation]] = {}  # of each picture that is still in the set
-        self._subsets: dict[Path, set[str]] = {}  # the names of the files of many pictures that have each
+        self._named_splits: dict[Path, set[str]] = {}
         self._excluded_labelled: list[Path] = []
         self._showing_objects: set[Path] = set()  # by any label, even one that is not used
 
@@ -131,9 +131,7 @@ class _Reading:
                 self._labels[picture] = own
                 if backgrounds.may_show_objects(picture, own):
                     self._showing_objects.add(picture)
-                self._subsets[picture] = {
-                    each.subset for each in own if each.subset and each.format != UNREAD
-                }
+                self._named_splits[picture] = self._splits_named_for(picture, own)
 
     def _read_labels(self, matcher: Matcher) -> list[Annotation]:
         keypoint_values = {each.keypoint_values for each in self._scope.declarations if each.keypoint_values}
@@ -255,13 +253,24 @@ class _Reading:
             pool = [each for each in sound.values() if each.picture not in unlabelled]
         return splits.by_chance(pool, self._settings.seed, self._settings.earlier)
 
+    def _splits_named_for(self, picture: Path, labels: Sequence[Annotation]) -> set[str]:
+        """By the files of many pictures that have it, or else by its folder, or by its labels' folders."""
+        below_root = self._inventory.names_below_root
+        labels = [each for each in labels if each.format != UNREAD]
+        for paths in (
+            [(*below_root(each.file.parent), each.subset) for each in labels if each.subset],
+            [below_root(picture.parent)],
+            [below_root(each.file.parent) for each in labels],
+        ):
+            if named := set(filter(None, map(split_named, paths))):
+                return named
+        return set()
+
     def _parts_by_name(self, pictures: Iterable[Path]) -> dict[str, Members]:
         parts: dict[str, Members] = defaultdict(dict)
         for picture in pictures:
-            of_files = {split_named([subset]) for subset in self._subsets[picture]} - {None}
-            for name in of_files or {split_named(self._inventory.names_below_root(picture.parent))}:
-                if name:
-                    parts[name][picture] = picture.parent
+            for name in self._named_splits[picture]:
+                parts[name][picture] = picture.parent
         return dict(parts)
 
     def _check_declared(self, with_boxes: set[Path]) -> None:

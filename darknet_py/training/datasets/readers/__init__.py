@@ -10,6 +10,7 @@ from ....errors import DarknetError
 from ....formats.files import spare, wrap_os_errors
 from ....formats.lists import LABEL_NAMES
 from ..annotations import UNREAD, Annotation
+from ..class_lists import is_class_list
 from ..inventory import Inventory
 from ..layout import folded, is_picture, written_path
 from . import coco, cvat, darknet, labelme, unread, voc
@@ -51,11 +52,12 @@ def read_file(file: Path, names_a_picture: bool = False) -> list[Annotation]:
 
 
 def _label_texts(inventory: Inventory, names_a_picture: Callable[[Path], bool]) -> dict[Path, None]:
-    """Those that are named after a picture, and those beside them, which have lost theirs."""
+    """Those that are named after a picture, and those in folders of labels, which have lost theirs."""
     labels: dict[Path, None] = {}
     for folder, files in inventory.files.items():
         texts = [file for file in files if file.suffix.lower() == ".txt" and file.name.lower() != LABEL_NAMES]
-        if any(map(names_a_picture, texts)) or (folded(folder.name) == "labels" and texts):
+        is_for_labels = "labels" in map(folded, inventory.names_below_root(folder)[-3:])
+        if is_for_labels or any(map(names_a_picture, texts)) or any(map(is_class_list, files)):
             labels |= dict.fromkeys(file for file in texts if _is_label(file, names_a_picture(file)))
     return labels
 
