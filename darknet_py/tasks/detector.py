@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..addresses import RECONNECT_SECONDS
-from ..errors import Size, checked_call, checked_fraction, checked_size, checked_switch
+from ..errors import DarknetError, Size, checked_call, checked_fraction, checked_size, checked_switch
 from ..formats.files import PathLike
 from ..importers.names import Names, class_names, reported_classes
 from ..importers.purpose import purpose_of
@@ -64,6 +64,9 @@ class Detector(PictureTask[Detections]):
         self.network = as_network(cfg, weights, network_options)
         model = model_of(self.network)
         purpose = purpose_of(model, "detect")
+        if {head.index for head in model.heads}.isdisjoint(self.network.outputs):
+            heads = [head.index for head in model.heads]
+            raise DarknetError(f"a detector needs one of the heads {heads} among its outputs")
         self.thresh = checked_fraction("thresh", model.dialect.thresh if thresh is None else thresh)
         self.nms = checked_fraction("nms", DEFAULT_NMS if nms is None else nms)
         self.hier = checked_fraction("hier", hier)

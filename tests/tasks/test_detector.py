@@ -225,3 +225,8 @@ def test_the_frames_of_videos_are_numbered_and_timed(model):
 def test_a_flood_of_boxes_is_refused(model):
     with pytest.raises(DarknetError, match="raise -thresh"):
         Detector(*model, size=(1600, 1600), thresh=0)(spots.picture())
+
+
+def test_outputs_that_hold_no_head_are_refused():
+    with pytest.raises(DarknetError, match=r"needs one of the heads \[\d+"):
+        Detector("cfg/qr.cfg", "data/qr.weights", outputs=[0])
