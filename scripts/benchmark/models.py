@@ -10,6 +10,7 @@ import numpy as np
 from darknet_py.errors import DarknetError
 from darknet_py.export.onnx.writer import Writer
 from darknet_py.export.weights import save_weights
+from darknet_py.graph.passes import fold_batch_norm
 from darknet_py.importers.loading import open_model
 from darknet_py.layers.model import Model
 
@@ -62,7 +63,7 @@ def _convert(cfg: Path, weights: Path | None, folder: Path) -> Files:
         outputs=outputs,
     )
     write_ncnn(model, outputs, Path(files.path("param")), Path(files.path("bin")))
-    onnx.save(_onnx_model(onnx, model, outputs), files.path("onnx"))
+    onnx.save(onnx_model(onnx, model, outputs), files.path("onnx"))
     shutil.copyfile(cfg, files.path("cfg"))
     if weights is None:
         save_weights(Path(files.weights), model, {})
@@ -71,6 +72,7 @@ def _convert(cfg: Path, weights: Path | None, folder: Path) -> Files:
     return files
 
 
-def _onnx_model(onnx, model: Model, outputs: list[int]):
+def onnx_model(onnx, model: Model, outputs: list[int]):
     """What `darknet convert` writes, but ending before the heads."""
-    return Writer(onnx, 1).model(model.graph(outputs), [f"out{index}" for index in outputs])
+    graph = fold_batch_norm(model.graph(outputs))
+    return Writer(onnx, 1).model(graph, [f"out{index}" for index in outputs])
