@@ -1,4 +1,4 @@
-"""The benchmark writes its own ONNX file with the package's private writer, so a change there can break it."""
+"""The benchmark writes its own ONNX file with the package's private writer, which may change."""
 
 import numpy as np
 import pytest
