@@ -314,8 +314,11 @@ def test_a_list_of_classes_further_off_than_the_declaration_is_not_the_sets():
     assert checked_split("train") + checked_split("valid") == 10
 
 
+@pytest.mark.parametrize("unlabelled", [[], ["valid/demo.png"], ["train/demo.png", "images/val/other.png"]])
 @pytest.mark.parametrize("is_coco", [True, False])
-def test_the_labels_folders_give_the_split_of_one_folder_of_pictures(is_coco):
+def test_the_labels_folders_give_the_split_of_one_folder_of_pictures(is_coco, unlabelled):
+    for picture in unlabelled:
+        scene(f"set/{picture}", 99)
     for split, numbers in (("train", range(5)), ("valid", range(5, 9))):
         entries = [Entry(f"{number}.png", scene(f"set/images/{number}.png", number)) for number in numbers]
         if is_coco:
@@ -325,6 +328,17 @@ def test_the_labels_folders_give_the_split_of_one_folder_of_pictures(is_coco):
                 write(f"set/{split}/{name}.xml", voc_text(boxes))
     init()
     assert (checked_split("train"), checked_split("valid")) == (5, 4)
+
+
+def test_a_label_whose_picture_has_gone_takes_none_from_a_part_with_no_labels():
+    for number in range(6):
+        write(f"set/train/{number}.xml", voc_text(scene(f"set/train/{number}.png", number)))
+    write("set/test/6.xml", voc_text(scene("set/test/6.png", 6)))
+    Path("set/test/6.png").unlink()
+    scene("set/test/7.png", 7)
+    scene("set/images/6.png", 99)
+    init()
+    assert checked_split("train") + checked_split("valid") == 6
 
 
 @pytest.mark.parametrize("others", ["masks/{}.png", "results/val/{}.png", "output/train/plot{}.png"])

@@ -51,16 +51,24 @@ def take_survey(
     originals = _originals(inventory, of_labels)
     of_named = {inventory.words_of(each.parent) for stem in named for each in originals.get(stem, ())}
 
+    repeats_pictures = any(len(namesakes) > 1 for namesakes in originals.values())
+    repeats_labels = any(frozenset().union(*each) not in each for each in named.values())
+    repeats_names = repeats_pictures or repeats_labels
+
+    # Several parts' labels name pictures in one place, which is none of those parts. So the pictures are
+    # not divided, and a folder such as test/ with other pictures in it is no part of theirs.
+    labelled_parts = {words for stem in named if originals.get(stem) for words in named[stem]}
+    is_undivided = len(of_named) == 1 and all(map(of_labels.isdisjoint, of_named))
+    if is_undivided and len(labelled_parts) > 1 and not repeats_names:
+        return Survey(frozenset(), originals, repeats_names)
+
     # A part may have lost all of its labels, or all the pictures that they name.
     for file in other_files:
         of_labels |= inventory.words_of(file.parent) | words_of([file.stem])
     part_words = of_labels & _words_of_picture_folders(inventory, includes).union(*of_named)
     if len(of_named) > 1:
         part_words -= frozenset.intersection(*of_named)
-
-    repeats_pictures = any(len(namesakes) > 1 for namesakes in originals.values())
-    repeats_labels = any(frozenset().union(*each) not in each for each in named.values())
-    return Survey(part_words, originals, repeats_pictures or repeats_labels)
+    return Survey(part_words, originals, repeats_names)
 
 
 def label_files(references: Iterable[Reference], inventory: Inventory) -> list[Path]:
