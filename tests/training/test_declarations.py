@@ -53,6 +53,7 @@ def days():
         ("set/data.yaml", "path: .\ntrain: images/wed\nval: images/mon"),
         ("set/data.yaml", "path: ../datasets/gone\ntrain: [images/wed]\nval: mon.list\ntest:"),
         ("set/data.yaml", "train: /content/set/images/wed\nvalidation: ../images/mon"),
+        ("set/data.yaml", "path: /home/me/set/images/\ntrain: wed\nval: mon"),
         ("set/cfg/site.yml", "path: ..\ntrain: images\\wed\nval: images/mon"),
         ("far/away.yaml", "path: ../set\ntrain: images/wed\nval: images/mon"),
         ("set/obj.data", "train = data/wed.list\nvalid = set/mon.list\nnames = data/obj.names"),
@@ -139,6 +140,51 @@ def test_sets_side_by_side_each_keep_their_own_split_and_classes():
             )
     init()
     assert (checked_split("train"), checked_split("valid")) == (6, 2)
+
+
+def declared_in_a_subfolder():
+    days()
+    write("set/data.yaml", "train: images/wed\nval: images/mon\nnames: [red, blue]")
+    Path("repo").mkdir()
+    Path("set").rename("repo/set")
+
+
+@pytest.mark.parametrize("figure", ["plot.png", "figures/plot.png", "test/0.png"])
+def test_an_unlabelled_picture_outside_a_declared_subfolder_changes_nothing(figure):
+    declared_in_a_subfolder()
+    scene(f"repo/{figure}", 98)
+    write("repo/set/labels/wed/classes.txt", "rde\nblue")
+    init(dataset="repo")
+    assert (checked_split("train"), checked_split("valid")) == (4, 2)
+    write("repo/set/labels/wed/classes.txt", "blue\nred")
+    assert re.search("both .*data.yaml and .*classes.txt name", init("-overwrite", dataset="repo").err)
+
+
+def test_labelled_pictures_outside_a_declared_subfolder_are_refused_unless_they_are_its_originals():
+    declared_in_a_subfolder()
+    for kind in ("images", "labels"):
+        shutil.copytree(f"repo/set/{kind}/wed", "repo/raw", dirs_exist_ok=True)
+    init(dataset="repo")
+    assert (checked_split("train"), checked_split("valid")) == (4, 2)
+
+    write("repo/raw/9.txt", darknet_text(scene("repo/raw/9.png", 9), NAMES))
+    assert re.search("data.yaml describes one set, and .*9.png is", init("-overwrite", dataset="repo").err)
+    write("repo/data.yaml", "train: [set/images/tue, raw]\nval: set/images/mon\nnames: [red, blue]")
+    init("-overwrite", dataset="repo")
+    assert (checked_split("train"), checked_split("valid")) == (8, 2)
+
+
+def test_a_declaration_beside_a_figure_may_lead_out_of_its_folder_unless_it_is_a_stock_one():
+    apart()
+    Path("set/data.yaml").unlink()
+    scene("set/data/images/bus.png", 99)
+    write("set/labels/classes.txt", "red\nblue")
+    write("set/data/stock.yaml", "path: ../datasets/big\ntrain: images/val\nnames: [car, bus]")
+    init()
+    assert (checked_split("train"), checked_split("valid")) == (7, 3)
+    write("set/data/mine.yaml", "train: ../images/val\nval: ../images/train\nnames: [red, blue]")
+    init(outdir="second")
+    assert (checked_split("train", "second"), checked_split("valid", "second")) == (3, 7)
 
 
 def test_the_folds_of_a_cross_validation_are_not_one_split():

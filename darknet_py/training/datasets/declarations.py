@@ -33,6 +33,15 @@ class Declaration:
     sources: dict[str, list[Path]] = field(default_factory=dict)  # each split's folders, lists or pictures
     missing: dict[str, str] = field(default_factory=dict)  # for a split, a path that leads nowhere
     keypoint_values: int = 0  # how many numbers follow each box
+    has_lost_path: bool = False  # its `path` leads nowhere
+
+    def holds(self, path: Path) -> bool:
+        """Whether `path` is in or below the file's own folder."""
+        return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(self.file.parent))
+
+    @property
+    def holds_its_pictures(self) -> bool:
+        return all(map(self.holds, self.sources["train"]))
 
     def add_source(self, key: str, written: str, bases: Sequence[Path]) -> None:
         if path := _located(written, self.file, bases):
@@ -53,7 +62,7 @@ def find_declarations(inventory: Inventory) -> list[Declaration]:
 
 
 def in_force(found: Sequence[Declaration], inventory: Inventory, needs_names: bool) -> list[Declaration]:
-    """Those that speak for the whole set. Any other only names the classes of its own folder."""
+    """Those that say which pictures the set has. Any other only names the classes of its own folder."""
     folders = {picture.parent for picture in inventory.pictures()}
     above_pictures = {above for folder in folders for above in (folder, *folder.parents)}
     with_pictures = [each for each in found if "train" in each.sources]
@@ -63,10 +72,10 @@ def in_force(found: Sequence[Declaration], inventory: Inventory, needs_names: bo
         return [_the_one(whole, needs_names)]
     by_folder = defaultdict(list)
     for each in with_pictures:
-        by_folder[each.file.parent].append(each)
-    if all(not by_folder.keys().isdisjoint((folder, *folder.parents)) for folder in folders):
-        return [_the_one(candidates, needs_names) for candidates in by_folder.values()]
-    return []
+        # Without its `path`, a stock file's images/train can lead to anybody's pictures.
+        if each.holds_its_pictures or not each.has_lost_path:
+            by_folder[each.file.parent].append(each)
+    return [_the_one(candidates, needs_names) for candidates in by_folder.values()]
 
 
 def _the_one(candidates: list[Declaration], needs_names: bool) -> Declaration:
@@ -134,10 +143,17 @@ def _from_yaml(file: Path) -> Declaration:
 
 def _from_document(file: Path, document: dict[str, Any]) -> Declaration:
     bases = [file.parent, file.parent / "..", Path()]
-    if (written := document.get("path")) and (base := _located_base(str(written), file)):
-        bases.insert(0, base)
+    has_lost_path = False
+    if written := str(document.get("path") or ""):
+        if base := _located_base(written, file):
+            bases.insert(0, base)
+        else:
+            moved = [each for each in _endings(written_path(written), file.parent) if os.path.isdir(each)]
+            bases[1:1] = moved
+            has_lost_path = True
     names = _names(document.get("names"))
-    declaration = Declaration(file, bases[0], ClassList(file, tuple(names)) if names else None)
+    class_list = ClassList(file, tuple(names)) if names else None
+    declaration = Declaration(file, bases[0], class_list, has_lost_path=has_lost_path)
     for key in _SPLIT_KEYS:
         entries = document.get(key, [])
         for entry in entries if isinstance(entries, list) else [entries]:

@@ -132,6 +132,7 @@ class _Reading:
                 if backgrounds.may_show_objects(picture, own):
                     self._showing_objects.add(picture)
                 self._named_splits[picture] = self._splits_named_for(picture, own)
+        scope.refuse_a_second_set(self._excluded_labelled)
 
     def _read_labels(self, matcher: Matcher) -> list[Annotation]:
         keypoint_values = {each.keypoint_values for each in self._scope.declarations if each.keypoint_values}

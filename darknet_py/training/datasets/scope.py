@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from .account import Account
 from .annotations import UNREAD, Annotation
 from .class_lists import ClassList, is_class_list, read_class_list
 from .declarations import Declaration
-from .inventory import Inventory, root_for
+from .inventory import Inventory, have_same_contents, root_for
 from .layout import is_picture, split_named
 from .lists import Members, find_lists, is_list_name, members_of
 
@@ -58,6 +59,9 @@ class Scope:
                 sources.get("train") or sources["trainval"], is_named=path == self.declarer
             )
         self.listed = {picture for part in self.parts.values() for picture in part}
+        self._is_declared_within = bool(self.declarer and not (named or named_list)) and all(
+            each.file.parent != root and each.holds_its_pictures for each in self.in_force
+        )
         self.inventory.add_label_folders()
 
     def includes(self, picture: Path) -> bool:
@@ -69,9 +73,28 @@ class Scope:
             return None
         if self.declarer:
             return f"{self.declarer.name} does not include it"
-        if _ULTRALYTICS_RUN.search("/".join(self.inventory.names_below_root(picture))):
+        if self._is_drawn(picture):
             return "another trainer drew it"
         return None
+
+    def refuse_a_second_set(self, excluded_labelled: Iterable[Path]) -> None:
+        """A declaration that lies in a subfolder with its pictures says nothing of those outside it."""
+        if not self._is_declared_within:
+            return
+        by_name = defaultdict(list)
+        for picture in self.listed:
+            by_name[picture.name].append(picture)
+        for picture in excluded_labelled:
+            if self._is_drawn(picture) or any(each.holds(picture) for each in self.in_force):
+                continue
+            if not any(have_same_contents(picture, namesake) for namesake in by_name[picture.name]):
+                raise DarknetError(
+                    f"{self.declarer} describes one set, and {picture} is labelled outside it; give that "
+                    f"file or the other set's folder, or list both sets in {self.inventory.root / 'data.yaml'}"
+                )
+
+    def _is_drawn(self, picture: Path) -> bool:
+        return bool(_ULTRALYTICS_RUN.search("/".join(self.inventory.names_below_root(picture))))
 
     def use_originals(self, copies: dict[Path, Path]) -> None:
         self.parts = {
