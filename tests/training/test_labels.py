@@ -141,10 +141,12 @@ def test_labelme_shapes_become_their_boxes():
         {"label": "cat", "shape_type": None, "group_id": 1, "points": [[30, 5], [40, 6], [35, 12]]},
         {"label": "eye", "shape_type": "point", "points": [[5, 5]]},
         {"label": "__ignore__", "points": [[1, 2], [9, 3], [4, 8]]},
+        {"label": "cat", "shape_type": "linestrip", "points": [[2, 30], [22, 31], [12, 44], [3, 31]]},
+        {"label": "lane", "shape_type": "linestrip", "points": [[1, 1], [9, 5], [14, 20], [15, 40]]},
     ]
     write("set/a.json", labelme_text([("cat", (50, 30, 60, 40))], "a.png", shapes))
-    assert re.search(r"1 +boxes +left out: it has no area .*shape 5", init().out)
-    assert boxes_on("a") == [[50, 30, 60, 40], [15, 15, 25, 25], [1, 2, 40, 12]]
+    assert re.search(r"2 +boxes +left out: it has no area .*shape 5", init().out)
+    assert boxes_on("a") == [[50, 30, 60, 40], [15, 15, 25, 25], [1, 2, 40, 12], [2, 30, 22, 44]]
     assert Path("run/obj.names").read_text() == "ball\ncat\n"
 
 
@@ -153,7 +155,10 @@ def test_cvat_shapes_become_their_boxes_and_its_subsets_the_split():
         '<box label="red" xtl="10" ytl="20" xbr="30" ybr="26" rotation="90"/><tag label="day"/>'
         '<polygon label="red" points="1,2;9,3;4,8"/><ellipse label="red" cx="40" cy="20" rx="8" ry="4"/>'
         '<mask label="red" rle="0, 6" left="5" top="6" width="3" height="2"/>'
-        '<points label="red" points="1,1"/>'
+        '<points label="red" points="1,1"/><polyline label="lane" points="1,1;9,5;14,20;15,40"/>'
+        '<polyline label="red" points="2,30;22,31;12,44;3,31"/>'
+        '<cuboid label="red" xtl1="40" ytl1="30" xbl1="40" ybl1="45" xtr1="50" ytr1="30" xbr1="50" ybr1="45" '
+        'xtl2="46" ytl2="26" xbl2="46" ybl2="41" xtr2="56" ytr2="26" xbr2="56" ybr2="41"/>'
     )
     scene("set/images/Train/a.png", 0), scene("set/images/Validation/a.png", 1)
     entries = [Entry("a.png", [], "Train"), Entry("a.png", [("blue", (1, 1, 9, 9))], "Validation")]
@@ -163,7 +168,14 @@ def test_cvat_shapes_become_their_boxes_and_its_subsets_the_split():
         {"set/images/Train/a.png"},
         {"set/images/Validation/a.png"},
     )
-    assert boxes_on("a") == [[17, 13, 23, 33], [1, 2, 9, 8], [32, 16, 48, 24], [5, 6, 8, 8]]
+    assert boxes_on("a") == [
+        [17, 13, 23, 33],
+        [1, 2, 9, 8],
+        [32, 16, 48, 24],
+        [5, 6, 8, 8],
+        [2, 30, 22, 44],
+        [40, 26, 56, 45],
+    ]
 
 
 def test_cvat_tracks_label_a_videos_frames():

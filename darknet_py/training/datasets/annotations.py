@@ -13,6 +13,8 @@ Frame = tuple[float, float]  # the picture's width and height, in the units of i
 FRACTIONS: Frame = 1, 1
 UNSTATED: Frame = 0, 0
 
+_CLOSING_GAP = 0.25  # between an outline's ends, as a share of its size
+
 
 class Box(NamedTuple):
     place: str  # for messages
@@ -44,6 +46,14 @@ class Annotation:
         if not all(map(math.isfinite, xs + ys)):
             raise ValueError("a coordinate is not a number")
         self.boxes.append(Box(place, label, (min(xs), min(ys), max(xs), max(ys))))
+
+
+def is_closed(points: Sequence[Sequence[float]]) -> bool:
+    """Whether a line ends about where it began, as it does when the line tool has outlined an object."""
+    if len(points) < 4:
+        return False
+    reach = max(math.dist(points[0], point) for point in points)
+    return math.dist(points[0], points[-1]) < _CLOSING_GAP * reach
 
 
 def one_line(name: object) -> str:

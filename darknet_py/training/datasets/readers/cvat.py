@@ -6,12 +6,13 @@ from xml.etree.ElementTree import Element
 
 from ....errors import DarknetError
 from ..account import NO_AREA
-from ..annotations import Annotation, frame_of, number, one_line
+from ..annotations import Annotation, frame_of, is_closed, number, one_line
 
 Point = tuple[float, float]
 
-_WITH_AREA = "box", "polygon", "ellipse", "mask"
-_WITHOUT_AREA = "polyline", "points", "skeleton", "cuboid"
+_WITH_AREA = "box", "polygon", "ellipse", "mask", "cuboid"
+_WITHOUT_AREA = "polyline", "points", "skeleton"
+_CUBOID_CORNERS = "tl1", "bl1", "tr1", "br1", "tl2", "bl2", "tr2", "br2"
 
 
 def is_cvat(root: Element) -> bool:
@@ -52,24 +53,26 @@ def read(file: Path, root: Element) -> list[Annotation]:
 
 def _add(annotation: Annotation, shape: Element, label: str) -> None:
     place = f"{annotation.origin}, <{shape.tag}>"
-    if shape.tag in _WITHOUT_AREA:
-        annotation.skipped.append((NO_AREA, place))
-    elif shape.tag in _WITH_AREA:
-        try:
+    try:
+        if shape.tag in _WITH_AREA or (shape.tag == "polyline" and is_closed(_outermost_points(shape))):
             if not one_line(label):
                 raise ValueError
             annotation.add_box(place, one_line(label), _outermost_points(shape))
-        except ValueError:
-            annotation.faults.append(f"{place}: expected a label and its coordinates")
+        elif shape.tag in _WITHOUT_AREA:
+            annotation.skipped.append((NO_AREA, place))
+    except ValueError:
+        annotation.faults.append(f"{place}: expected a label and its coordinates")
 
 
 def _outermost_points(shape: Element) -> list[Point]:
     def numbers(*keys: str) -> list[float]:
         return [number(shape.get(key)) for key in keys]
 
-    if shape.tag == "polygon":
+    if shape.tag in ("polygon", "polyline"):
         pairs = [point.split(",") for point in shape.get("points", "").split(";")]
         return [(float(x), float(y)) for x, y in pairs]
+    if shape.tag == "cuboid":
+        return [(number(shape.get(f"x{each}")), number(shape.get(f"y{each}"))) for each in _CUBOID_CORNERS]
     if shape.tag == "mask":
         left, top, width, height = numbers("left", "top", "width", "height")
         return [(left, top), (left + width, top + height)]

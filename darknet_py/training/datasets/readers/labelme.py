@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ..account import NO_AREA
-from ..annotations import Annotation, frame_of, one_line
+from ..annotations import Annotation, frame_of, is_closed, one_line
 
 Point = tuple[float, float]
 
 _RESERVED = "__ignore__", "_background_"
-_WITHOUT_AREA = "point", "points", "line", "linestrip"
+_WITHOUT_AREA = "point", "points", "line"
 
 
 def is_labelme(document: object) -> bool:
@@ -26,7 +26,7 @@ def read(file: Path, document: dict[str, Any]) -> Annotation:
     for position, shape in enumerate(document["shapes"], 1):
         place = f"{file}, shape {position}"
         try:
-            if shape.get("shape_type") in _WITHOUT_AREA:
+            if not _has_area(shape):
                 annotation.skipped.append((NO_AREA, place))
                 continue
             if shape["label"] in _RESERVED:
@@ -45,6 +45,12 @@ def read(file: Path, document: dict[str, Any]) -> Annotation:
     for (label, place), points in objects.items():
         annotation.add_box(place, label, points)
     return annotation
+
+
+def _has_area(shape: dict[str, Any]) -> bool:
+    if shape.get("shape_type") == "linestrip":
+        return is_closed(_outermost_points(shape))
+    return shape.get("shape_type") not in _WITHOUT_AREA
 
 
 def _outermost_points(shape: dict[str, Any]) -> list[Point]:
