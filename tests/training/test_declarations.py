@@ -205,6 +205,16 @@ def test_a_test_split_with_no_boxes_is_no_background():
     assert checked_split("train") + checked_split("valid") == 7
 
 
+def test_labelled_pictures_outside_the_split_are_named_and_add_no_class():
+    for number, folder in enumerate(["train"] * 4 + ["test"] * 2):
+        write(f"set/{folder}/{number}.xml", voc_text(scene(f"set/{folder}/{number}.png", number)))
+    scene("set/later/9.png", 9)
+    write("set/later/9.xml", voc_text([("ant", (1, 1, 9, 9))]))
+    assert "9.png is outside the set's own split; to use it" in init().err
+    assert Path("run/obj.names").read_text() == "blue\nred\n"
+    assert (checked_split("train"), checked_split("valid")) == (4, 2)
+
+
 def test_two_lists_of_classes_are_refused_until_one_is_given():
     beside()
     write("set/coco.names", "person\nbicycle\ncar")

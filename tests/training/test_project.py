@@ -6,7 +6,18 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from support.datasets import beside, checked_split, contents, init, listed, scene, sources, voc, write_model
+from support.datasets import (
+    apart,
+    beside,
+    checked_split,
+    contents,
+    init,
+    listed,
+    scene,
+    sources,
+    voc,
+    write_model,
+)
 from support.label_files import voc_text, write
 from support.training import label_line, write_scene
 
@@ -174,6 +185,26 @@ def test_a_picture_that_a_converter_has_encoded_anew_is_on_its_originals_side():
     init()
     train, valid = ({Path(name).stem for name in names_in(split)} for split in ("train", "valid"))
     assert (len(sources("train") | sources("valid")), train & valid) == (60, set())
+
+
+def test_a_copy_under_another_name_is_on_its_originals_side():
+    beside()
+    for number in range(10, 60):
+        write(f"set/{number}.txt", label_line(*write_scene(f"set/{number}.png", number)))
+    for path in sorted(Path("set").glob("[0-9]*")):
+        shutil.copy(path, path.with_name(f"copy of {path.name}"))
+    init()
+    for number in range(60):
+        both = {f"set/{number}.png", f"set/copy of {number}.png"}
+        assert both <= sources("train") or both <= sources("valid")
+
+
+def test_a_copy_across_the_sets_own_split_stays_and_is_named():
+    apart()
+    shutil.copy("set/images/train/5.png", "set/images/val/5.png")
+    shutil.copy("set/labels/train/5.txt", "set/labels/val/5.txt")
+    assert "1 pictures in valid are copies of ones in train" in init().err
+    assert (checked_split("train"), checked_split("valid")) == (7, 4)
 
 
 def test_a_copy_in_pictures_stays_only_if_it_is_the_last():

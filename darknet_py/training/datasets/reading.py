@@ -76,17 +76,25 @@ class _Reading:
         opened = self._open_pictures(advance)
         settle_rotation({each: (picture, opened[picture].size) for picture, each in self._each_label()})
         self._choose_labels(opened)
-        names = all_names(
-            [each for _, each in self._each_label()], self._class_list, bool(self._scope.declarer)
-        )
+        names = self._names()
         sound = self._examples(opened, names)
         if not any(len(each.truths.boxes) for each in sound.values()):
             raise DarknetError(
                 f"no picture in {self._inventory.root} has a sound box, so there is nothing to learn"
             )
         divided = self._divide(sound)
-        self._account_for(sound.values(), {each.picture for part in divided.values() for each in part})
+        self._leave_out_unplaced(sound.values(), {each.picture for part in divided.values() for each in part})
+        if self._names() != names:  # only the pictures that are in no split had some of the classes
+            names = self._names()
+            sound = self._examples(opened, names)
+            divided = {role: [sound[each.picture] for each in part] for role, part in divided.items()}
+        splits.warn_of_copies(divided["train"], divided["valid"])
+        self._account_for_used(sound[picture] for picture in self._labels)
         return Dataset(names, divided, self._account)
+
+    def _names(self) -> list[str]:
+        labels = [each for _, each in self._each_label()]
+        return all_names(labels, self._class_list, bool(self._scope.declarer))
 
     def _each_label(self) -> list[tuple[Path, Annotation]]:
         return [(picture, label) for picture, own in self._labels.items() for label in own]
@@ -291,11 +299,18 @@ class _Reading:
                     )
                 log.warning("%s: cannot find %s", each.file, written)
 
-    def _account_for(self, sound: Iterable[Example], placed: set[Path]) -> None:
-        for picture, size, _, truths in sound:
-            if picture not in placed:
-                self._leave_out(picture, "it is in no split that has boxes")
+    def _leave_out_unplaced(self, sound: Iterable[Example], placed: set[Path]) -> None:
+        for picture, _, _, truths in sound:
+            if picture in placed:
                 continue
+            if len(truths.boxes):
+                fault = f"{picture} is outside the set's own split; to use it, add it to train or valid"
+                self._leave_out(picture, "it is outside the set's own split", fault)
+            else:
+                self._leave_out(picture, "it is in no split that has boxes")
+
+    def _account_for_used(self, used: Iterable[Example]) -> None:
+        for picture, size, _, truths in used:
             if len(truths.boxes):
                 self._account.use(PICTURES, picture)
             else:

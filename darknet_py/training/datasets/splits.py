@@ -47,6 +47,19 @@ def check_overlap(splits: Mapping[str, Members], is_declared: bool) -> None:
         )
 
 
+def warn_of_copies(train: Sequence[Example], valid: Sequence[Example]) -> None:
+    """Copies in a set's own split stay where it has put them."""
+    trained_on = {each.digest: each.picture for each in train}
+    in_train = {each.picture for each in train}
+    if copies := [each for each in valid if each.digest in trained_on and each.picture not in in_train]:
+        log.warning(
+            "%d pictures in valid are copies of ones in train, which flatters mAP; %s is the same as %s",
+            len(copies),
+            copies[0].picture,
+            trained_on[copies[0].digest],
+        )
+
+
 def by_chance(examples: Sequence[Example], seed: int, earlier: EarlierSplit) -> dict[str, list[Example]]:
     """Each picture's own name and bytes decide, so that it stays where it is when others come and go."""
     log.info(
@@ -58,6 +71,10 @@ def by_chance(examples: Sequence[Example], seed: int, earlier: EarlierSplit) -> 
         picture: settled[picture] or ("valid" if draw < _KEPT_BACK else "train")
         for picture, draw in draws.items()
     }
+    trained_on = {each.digest for each in examples if sides[each.picture] == "train"}
+    for each in examples:
+        if each.digest in trained_on and not settled[each.picture]:
+            sides[each.picture] = "train"
     for copy, original in _converted_copies(examples):
         if settled[copy] and not settled[original]:
             sides[original] = sides[copy]
