@@ -22,6 +22,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 BUNDLED = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_TEMPORARY_DIGITS = 12  # hexadecimal ones, between the dot and the suffix of a temporary file's name
 
 _Identity = tuple[int, int, int]  # device, inode, and the time of writing, since inodes are used again
 _inputs: set[_Identity | None] | None = None
@@ -100,7 +101,7 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
             yield Path(path)
             return
         target = Path(os.path.realpath(path))
-        temporary = target.parent / f".{os.urandom(6).hex()}{Path(path).suffix}"
+        temporary = target.parent / f".{os.urandom(_TEMPORARY_DIGITS // 2).hex()}{Path(path).suffix}"
         try:
             if target.is_file():  # first, so that a private file is private throughout
                 temporary.touch()
@@ -108,6 +109,13 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
             yield temporary
             os.replace(temporary, target)
         finally:
+            temporary.unlink(missing_ok=True)
+
+
+def remove_temporaries(folder: Path, suffix: str = ".*") -> None:
+    """Those that `atomic_write` left when its process was killed. No other may be writing such files here."""
+    for temporary in folder.glob(f".{'[0-9a-f]' * _TEMPORARY_DIGITS}{suffix}"):
+        with wrap_os_errors(temporary, "remove"):
             temporary.unlink(missing_ok=True)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..errors import DarknetError, import_extra
 from ..formats.data import DataFile
-from ..formats.files import PathLike, copy_file, make_folder, wrap_os_errors
+from ..formats.files import PathLike, copy_file, make_folder, remove_temporaries, wrap_os_errors
 from ..formats.lists import resolve
 from .digests import file_digest
 
@@ -77,6 +77,7 @@ class Backup:
                     raise DarknetError(
                         f"another run is writing to {self.folder}; wait for it, or {remedy}"
                     ) from None
+            remove_temporaries(self.folder, ".weights")
             yield
 
     def set_aside(self, given: Iterable[Path], inherited: str | None) -> Path | None:

@@ -12,7 +12,15 @@ from pathlib import Path
 from ..errors import DarknetError
 from ..export.weights import save_weights
 from ..formats.data import read_data
-from ..formats.files import copy_file, is_spared, make_folder, refuse_to_replace, wrap_os_errors, write_bytes
+from ..formats.files import (
+    copy_file,
+    is_spared,
+    make_folder,
+    refuse_to_replace,
+    remove_temporaries,
+    wrap_os_errors,
+    write_bytes,
+)
 from ..formats.labels import labels_text
 from ..layers.model import Model
 from ..vision.boxes import corners
@@ -56,6 +64,7 @@ class Project:
         with self._without_training():
             self.earlier.save(self.folder)
             make_folder(self._pictures)
+            remove_temporaries(self._pictures)
             self._remove_earlier(examples)
             links = dict(self._link_names(examples))
             manifest = self._manifest(dataset, links, seed)

@@ -21,6 +21,8 @@ from support.datasets import (
 from support.label_files import voc_text, write
 from support.training import label_line, write_scene
 
+from darknet_py.formats.files import atomic_write
+
 
 @pytest.fixture(autouse=True)
 def model(in_an_empty_folder):
@@ -174,6 +176,19 @@ def test_an_init_that_is_stopped_at_any_point_cannot_be_trained_on_and_can_be_re
         assert {path.relative_to("run") for path in contents("run")} == {
             path.relative_to("whole") for path in contents("whole")
         }
+
+
+def test_what_a_killed_process_was_writing_is_removed():
+    add(range(3))
+    init()
+    write("run/backup/.lock", ""), write("run/pictures/.directory.txt", "mine")
+    before = contents("run")
+    for path in ("run/pictures/0.txt", "run/backup/obj_last.weights"):
+        with atomic_write(path) as temporary:
+            temporary.write_text("0 .5")
+        Path(path).rename(temporary)
+    assert init("-overwrite").status == 0
+    assert contents("run") == before
 
 
 def test_a_picture_that_a_converter_has_encoded_anew_is_on_its_originals_side():

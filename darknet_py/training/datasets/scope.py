@@ -88,9 +88,10 @@ class Scope:
             if self._is_drawn(picture) or any(each.holds(picture) for each in self.in_force):
                 continue
             if not any(have_same_contents(picture, namesake) for namesake in by_name[picture.name]):
+                for_both = self.inventory.root / "data.yaml"
                 raise DarknetError(
-                    f"{self.declarer} describes one set, and {picture} is labelled outside it; give that "
-                    f"file or the other set's folder, or list both sets in {self.inventory.root / 'data.yaml'}"
+                    f"{self.declarer} describes one set, and {picture} is labelled outside it; "
+                    f"give that file or the other set's folder, or list both sets in {for_both}"
                 )
 
     def _is_drawn(self, picture: Path) -> bool:
