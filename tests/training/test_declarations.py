@@ -53,7 +53,6 @@ def days():
         ("set/data.yaml", "path: .\ntrain: images/wed\nval: images/mon"),
         ("set/data.yaml", "path: ../datasets/gone\ntrain: [images/wed]\nval: mon.list\ntest:"),
         ("set/data.yaml", "train: /content/set/images/wed\nvalidation: ../images/mon"),
-        ("set/data.yaml", "path: /home/me/set/images/\ntrain: wed\nval: mon"),
         ("set/cfg/site.yml", "path: ..\ntrain: images\\wed\nval: images/mon"),
         ("far/away.yaml", "path: ../set\ntrain: images/wed\nval: images/mon"),
         ("set/obj.data", "train = data/wed.list\nvalid = set/mon.list\nnames = data/obj.names"),
@@ -172,6 +171,66 @@ def test_labelled_pictures_outside_a_declared_subfolder_are_refused_unless_they_
     write("repo/data.yaml", "train: [set/images/tue, raw]\nval: set/images/mon\nnames: [red, blue]")
     init("-overwrite", dataset="repo")
     assert (checked_split("train"), checked_split("valid")) == (8, 2)
+
+
+@pytest.mark.parametrize("folder", ["predictions", "yolov5/inference/output", "result_img", "detections"])
+def test_a_detectors_output_outside_a_declared_subfolder_is_no_second_set(folder):
+    declared_in_a_subfolder()
+    write(f"repo/{folder}/x.txt", darknet_text(scene(f"repo/{folder}/x.png", 9), NAMES))
+    init(dataset="repo")
+    assert (checked_split("train"), checked_split("valid")) == (4, 2)
+
+
+@pytest.mark.parametrize("change", ["label", "split"])
+def test_two_versions_of_a_set_are_refused_until_one_is_named(change):
+    declared_in_a_subfolder()
+    shutil.copytree("repo/set", "repo/v2")
+    if change == "label":
+        write("repo/v2/labels/wed/0.txt", "1 .5 .5 .5 .5")
+    else:
+        write("repo/v2/data.yaml", "train: images/mon\nval: images/wed\nnames: [red, blue]")
+    assert re.search("are one picture.*give .*data.yaml or .*data.yaml", init(dataset="repo").err)
+    init(dataset="repo/set/data.yaml")
+    assert (checked_split("train"), checked_split("valid")) == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("files", "paths"),
+    [
+        (["data.yaml", "set/data.yaml"], "path: ./set\ntrain: images/wed\nval: images/mon"),
+        (["data.yaml"], "path: /home/me/repo/set/\ntrain: images/wed\nval: images/mon"),
+        (["yolov5/data/mine.yaml"], "path: /content/repo/set\ntrain: images/wed\nval: images/mon"),
+        (["yolov5/data/mine.yaml"], "train: /content/set/images/wed/\nval: /content/set/images/mon/"),
+    ],
+)
+def test_a_declaration_outside_the_sets_folder_leads_to_it(files, paths):
+    declared_in_a_subfolder()
+    Path("repo/set/data.yaml").unlink()
+    scene("repo/yolov5/data/images/bus.png", 99)
+    write("repo/yolov5/data/stock.yaml", "path: ../datasets/big\ntrain: images/wed\nnames: [car]")
+    for file in files:
+        write(f"repo/{file}", f"{paths}\nnames: [red, blue]")
+    for dataset in ("repo", f"repo/{files[0]}"):
+        assert init("-overwrite", dataset=dataset).status == 0
+        assert (checked_split("train"), checked_split("valid")) == (4, 2)
+
+
+def test_a_data_file_in_cfg_has_lists_whose_paths_start_above_it():
+    declared_in_a_subfolder()
+    for day, count in (("wed", 4), ("mon", 2)):
+        lines = (f"set/images/{day}/{number}.png" for number in range(count))
+        write(f"repo/set/lists/{day}.txt", "\n".join(lines))
+    write("repo/cfg/obj.data", "train = set/lists/wed.txt\nvalid = set/lists/mon.txt")
+    init("-names", "repo/set/data.yaml", dataset="repo/cfg/obj.data")
+    assert (checked_split("train"), checked_split("valid")) == (4, 2)
+
+
+def test_a_missing_val_is_not_taken_for_another_train_folder():
+    days()
+    write("set/data.yaml", "train: images\nval: ../valid/images\nnames: [red, blue]")
+    write("set/old/train/0.txt", darknet_text(scene("set/old/train/0.png", 50), NAMES))
+    init()
+    assert checked_split("train") + checked_split("valid") == 9
 
 
 def test_a_declaration_beside_a_figure_may_lead_out_of_its_folder_unless_it_is_a_stock_one():

@@ -143,25 +143,27 @@ def _from_yaml(file: Path) -> Declaration:
 
 def _from_document(file: Path, document: dict[str, Any]) -> Declaration:
     bases = [file.parent, file.parent / "..", Path()]
-    has_lost_path = False
+    base = None
     if written := str(document.get("path") or ""):
-        if base := _located_base(written, file):
-            bases.insert(0, base)
-        else:
-            moved = [each for each in _endings(written_path(written), file.parent) if os.path.isdir(each)]
-            bases[1:1] = moved
-            has_lost_path = True
+        base = _located_base(written, file) or _moved_base(written, file, _entries(document, "train"))
+    if base:
+        bases.insert(0, base)
     names = _names(document.get("names"))
     class_list = ClassList(file, tuple(names)) if names else None
-    declaration = Declaration(file, bases[0], class_list, has_lost_path=has_lost_path)
+    declaration = Declaration(file, bases[0], class_list, has_lost_path=bool(written) and base is None)
     for key in _SPLIT_KEYS:
-        entries = document.get(key, [])
-        for entry in entries if isinstance(entries, list) else [entries]:
-            if isinstance(entry, str) and entry not in ("", "null", "~", "None"):
-                declaration.add_source(key, entry, bases)
+        for entry in _entries(document, key):
+            declaration.add_source(key, entry, bases)
     if shape := document.get("kpt_shape"):
         declaration.keypoint_values = math.prod(map(int, shape))
     return declaration
+
+
+def _entries(document: dict[str, Any], key: str) -> list[str]:
+    """A split's paths, of which there may be one or a list."""
+    value = document.get(key, [])
+    entries = value if isinstance(value, list) else [value]
+    return [each for each in entries if isinstance(each, str) and each not in ("", "null", "~", "None")]
 
 
 def _names(names: object) -> list[str]:
@@ -185,11 +187,33 @@ def _located_base(written: str, file: Path) -> Path | None:
     return None
 
 
+def _moved_base(written: str, file: Path, train: Sequence[str]) -> Path | None:
+    """The end of a `path` that no longer holds, if `train` is there and not beside the file."""
+
+    def has_train(base: Path) -> bool:
+        return any(os.path.exists(base / written_path(entry)) for entry in train)
+
+    if has_train(file.parent):
+        return None
+    folders = [file.parent, *_folders_above(file)]
+    endings = (each for folder in folders for each in _endings(written_path(written), folder))
+    return next(filter(has_train, endings), None)
+
+
+def _folders_above(file: Path) -> list[Path]:
+    """Where a set may lie whose file is in cfg/ or in yolov5/data/."""
+    return [file.parent / "..", file.parent / ".." / ".."]
+
+
 def _located(written: str, file: Path, bases: Sequence[Path]) -> Path | None:
     """Where a path leads. In a set that has moved or been copied, only its end still holds."""
     path = PurePosixPath(os.path.expanduser(written_path(written)))
     exact = next((base / path for base in bases if os.path.exists(base / path)), None)
     moved = next((each for each in _endings(path, bases[0]) if os.path.exists(each)), None)
+    if exact is None and moved is None:
+        # A shorter ending, such as images/train, could be any set's.
+        far = (each for folder in _folders_above(file) for each in _endings(path, folder, fewest_names=3))
+        return next(filter(os.path.exists, far), None)
     if exact is None:
         return moved
     # Roboflow writes ../train/images for train/images.
@@ -199,15 +223,17 @@ def _located(written: str, file: Path, bases: Sequence[Path]) -> Path | None:
     return moved if moved and (is_doubtful or leads_to_original(exact, file)) else exact
 
 
-def _endings(path: PurePosixPath, base: Path) -> Iterator[Path]:
+def _endings(path: PurePosixPath, base: Path, fewest_names: int = 1) -> Iterator[Path]:
     """The longest first. `images` is no ending of `valid/images`, which would lose the split."""
-    for start in range(1, len(path.parts)):
+    for start in range(1, len(path.parts) - fewest_names + 1):
         if split_named(path.parts[start:]) == split_named(path.parts[-2:]) or start < len(path.parts) - 1:
             yield base.joinpath(*path.parts[start:])
 
 
 def leads_to_original(path: Path, file: Path) -> bool:
     """Whether `file` is in a copy of a set, and the `path` that it holds leads back to the original."""
+    if Path(os.path.abspath(path)).is_relative_to(os.path.abspath(file.parent)):
+        return False
     twins = (folder / file.name for folder in Path(os.path.abspath(path)).parents)
     twin = next(filter(os.path.isfile, twins), None)
     return twin is not None and not os.path.samefile(twin, file) and have_same_contents(twin, file)

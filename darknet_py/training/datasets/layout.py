@@ -30,7 +30,7 @@ _SPLIT_WORDS = {
 }
 _DERIVED = re.compile(
     r"masks?|seg|segmentation\w*|depth|vis|viz|\w*visuali[sz]\w+|results?|outputs?|preds?|predict\w*|"
-    r"previews?|thumb\w*|overlays?"
+    r"previews?|thumb\w*|overlays?|detections|inference"
 )
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _UNREADABLE_PICTURES = (".heic", ".heif", ".dng")  # counted as pictures, so that they are accounted for

@@ -94,6 +94,8 @@ def _exactly(written: PurePosixPath, file: Path, inventory: Inventory) -> Path |
     bases = [file.parent]
     if len(written.parts) > 1:  # a bare name anywhere else may be a namesake
         bases += [inventory.root, file.parent / "..", Path()]
+        if not inventory.holds(file):  # the root is the folder of a file such as cfg/obj.data
+            bases.insert(-1, inventory.root / "..")
     return next(
         (inventory.spelling(base / written) for base in bases if os.path.isfile(base / written)), None
     )

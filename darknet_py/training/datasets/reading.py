@@ -88,6 +88,8 @@ class _Reading:
             names = self._names()
             sound = self._examples(opened, names)
             divided = {role: [sound[each.picture] for each in part] for role, part in divided.items()}
+        if self._scope.declarer and len(self._scope.in_force) > 1:
+            splits.check_joined_sets(divided, self._scope.in_force)
         splits.warn_of_copies(divided["train"], divided["valid"])
         self._account_for_used(sound[picture] for picture in self._labels)
         return Dataset(names, divided, self._account)
@@ -290,12 +292,16 @@ class _Reading:
                     f"none of the `{split}` pictures in {declarer}, such as {next(iter(parts[split]))}, "
                     "has a sound box; label them, or declare others"
                 )
+        below_root = self._inventory.names_below_root
+        perhaps_val = [
+            each for each in self._excluded_labelled if split_named(below_root(each.parent)) != "train"
+        ]
         for each in self._scope.in_force:
             if written := each.missing.get("val"):
-                if self._excluded_labelled:  # exports also declare a split that has no pictures
+                if perhaps_val:  # exports also declare a split that has no pictures
                     raise DarknetError(
                         f"{each.file}: cannot find {written}; if it means the folder of "
-                        f"{self._excluded_labelled[0]}, mend that path, and otherwise remove it"
+                        f"{perhaps_val[0]}, mend that path, and otherwise remove it"
                     )
                 log.warning("%s: cannot find %s", each.file, written)
 

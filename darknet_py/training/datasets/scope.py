@@ -16,7 +16,7 @@ from .annotations import UNREAD, Annotation
 from .class_lists import ClassList, is_class_list, read_class_list
 from .declarations import Declaration
 from .inventory import Inventory, have_same_contents, root_for
-from .layout import is_picture, split_named
+from .layout import derived_words, is_picture, split_named
 from .lists import Members, find_lists, is_list_name, members_of
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,8 @@ class Scope:
         for picture in self.listed:
             by_name[picture.name].append(picture)
         for picture in excluded_labelled:
-            if self._is_drawn(picture) or any(each.holds(picture) for each in self.in_force):
+            is_output = self._is_drawn(picture) or derived_words(self.inventory.words_of(picture.parent))
+            if is_output or any(each.holds(picture) for each in self.in_force):
                 continue
             if not any(have_same_contents(picture, namesake) for namesake in by_name[picture.name]):
                 for_both = self.inventory.root / "data.yaml"
@@ -114,7 +115,7 @@ class Scope:
 
     def _main_list(self, names: Path | None, is_named: bool) -> ClassList | None:
         if names:
-            return read_class_list(names, is_given=True)
+            return _given_list(names)
         for each in self.in_force:
             if "names" in each.missing:
                 raise DarknetError(
@@ -135,6 +136,14 @@ class Scope:
                 for split, paths in each.sources.items():
                     sources[split] += paths
         return dict(sources)
+
+
+def _given_list(file: Path) -> ClassList:
+    if file.suffix.lower() not in declarations.SUFFIXES:
+        return read_class_list(file, is_given=True)
+    if declared := declarations.read_declaration(file).class_list:
+        return replace(declared, is_given=True)
+    raise DarknetError(f"{file} leads to no class names; give -names a file with one name on each line")
 
 
 def _is_list_of_pictures(file: Path) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...errors import DarknetError, Size
 from ..manifest import EarlierSplit
+from .declarations import Declaration
 from .examples import Example
 from .layout import picture_stem
 from .lists import Members
@@ -45,6 +46,33 @@ def check_overlap(splits: Mapping[str, Members], is_declared: bool) -> None:
         log.warning(
             "%d pictures are in both train and valid, which flatters mAP; one is %s", len(both), both[0]
         )
+
+
+def check_joined_sets(splits: Mapping[str, Sequence[Example]], declarations: Sequence[Declaration]) -> None:
+    """Sets side by side are joined. If they disagree about a picture, they are two versions of one set."""
+    first_seen: dict[tuple[str, str], tuple[Path, str, Example]] = {}
+    for split, part in splits.items():
+        for example in part:
+            file = next((each.file for each in declarations if each.holds(example.picture)), None)
+            if file is None:
+                continue
+            key = example.picture.name, example.digest
+            other_file, other_split, other = first_seen.setdefault(key, (file, split, example))
+            if file != other_file and not (split == other_split and _have_same_labels(example, other)):
+                raise DarknetError(
+                    f"{other.picture} and {example.picture} are one picture, with other labels or in another "
+                    f"split; give {other_file} or {file} in place of the folder"
+                )
+    log.info("these sets are joined: %s", ", ".join(str(each.file) for each in declarations))
+
+
+def _have_same_labels(first: Example, second: Example) -> bool:
+    return sorted(first.truths.class_id) == sorted(second.truths.class_id) and _have_same_boxes(first, second)
+
+
+def _have_same_boxes(first: Example, second: Example) -> bool:
+    boxes, others = (np.sort(each.truths.boxes, axis=0) for each in (first, second))
+    return boxes.size == others.size and np.allclose(boxes, others, atol=0.005)
 
 
 def warn_of_copies(train: Sequence[Example], valid: Sequence[Example]) -> None:
@@ -99,11 +127,10 @@ def _converted_copies(examples: Sequence[Example]) -> Iterator[tuple[Path, Path]
     originals: dict[tuple[str, Size], Example] = {}
     for example in examples:
         original = originals.setdefault((picture_stem(example.picture), example.size), example)
-        boxes, others = (np.sort(each.truths.boxes, axis=0) for each in (example, original))
         if (
             example.digest != original.digest
-            and boxes.size == others.size > 0
-            and np.allclose(boxes, others, atol=0.005)
+            and len(example.truths.boxes)
+            and _have_same_boxes(example, original)
         ):
             yield example.picture, original.picture
 
