@@ -13,6 +13,7 @@ from ..layers.model import Model, build_model
 from ..layers.storage import file_reader, seeded_reader
 from ..layers.vocabulary import clues, warn_of_unknown_keys
 from . import Archive, is_archive, open_archive
+from .trained import check_anchors, trained_with
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +37,15 @@ def open_model(
         if source.cfg_text and "letter_box" not in model.sections[0]:  # then the file's own cfg decides
             model.letter_box |= parse_cfg(source.cfg_text, str(model.weights_path))[0].flag("letter_box")
     elif source and model.header:
+        check_anchors(model)
         surplus = source.size - model.header.size - model.stored_bytes
         if surplus < 0 or (surplus > 0 and not force):
             from .size_mismatch import explain_size_mismatch
 
-            raise DarknetError(explain_size_mismatch(model, source, model.header))
+            mismatch = explain_size_mismatch(model, source, model.header)
+            if trained := trained_with(model.weights_path, ".cfg"):
+                mismatch += f"\nThese weights were trained with {trained}."
+            raise DarknetError(mismatch)
         model.bind(file_reader(model, source, model.header))
         _warn_of_untrained(model)
     elif seed is None:

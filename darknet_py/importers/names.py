@@ -10,6 +10,7 @@ from ..errors import DarknetError, near_miss
 from ..formats.data import read_data
 from ..formats.files import BUNDLED, PathLike
 from ..formats.lists import read_names
+from .trained import check_names
 
 if TYPE_CHECKING:
     from ..layers.model import Model
@@ -35,7 +36,9 @@ def class_names(model: "Model", classes: int, given: Names | None = None) -> tup
         log.info("hint: classes are shown as numbers; give their names with -names FILE")
         return tuple(map(str, range(classes)))
     if isinstance(given, str | os.PathLike):
-        return _fitted(read_names(given), classes, os.fspath(given))
+        names = _fitted(read_names(given), classes, os.fspath(given))
+        check_names(model, names, os.fspath(given))
+        return names
     if isinstance(given, Mapping):  # by class number, as other detectors keep them
         given = [given.get(at, "") for at in range(len(given))]
     if isinstance(given, bytes | Set) or not isinstance(given, Iterable):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..errors import Size
 from ..export.weights import new_header
+from ..importers.trained import check_anchors
 from .datasets import Dataset, Settings, read_dataset
 from .known_classes import class_map, names_of_model
 from .manifest import EarlierSplit
@@ -53,6 +54,8 @@ def initialize(
     earlier_split = EarlierSplit(earlier.placed if earlier.seed in (None, seed) else ())
 
     model, source = describe_trainable(cfg, weights, size=size)
+    if not new_heads:
+        check_anchors(model)
     stored = stored_model(with_stored_classes(model, source), source)
     known = names_of_model(model, stored.classes, weights_names) if stored.classes else None
     checked = read_dataset(dataset, Settings(names, format, match_by, seed, earlier_split, outdir), advance)

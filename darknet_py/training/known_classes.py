@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import DarknetError
 from ..formats.lists import read_names
 from ..importers.names import default_names_file
+from ..importers.trained import trained_with
 from ..layers.model import Model
 from .transfer import ClassMap
 
@@ -30,9 +31,8 @@ def names_of_model(model: Model, classes: int, given: Path | None) -> list[str] 
     if model.names:
         return model.names
     files = [default_names_file(model.cfg_path, classes)]
-    if weights := model.weights_path:  # training keeps obj_trained.names beside obj_best.weights
-        trained = weights.with_name(f"{weights.stem.rpartition('_')[0]}_trained.names")
-        files = [weights.with_suffix(".names"), trained, *files]
+    if weights := model.weights_path:
+        files = [weights.with_suffix(".names"), trained_with(weights, ".names"), *files]
     lists = (read_names(file) for file in files if file and os.path.isfile(file))
     return next((names for names in lists if len(names) == classes), None)
 
