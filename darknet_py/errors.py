@@ -105,6 +105,8 @@ def refuse_stream(path: str) -> None:
     """Raise before an address is used as a path, which would spread its password to messages and names."""
     if is_stream(path):
         raise DarknetError(f"{public_name(path)} is an address, but a file or a folder is needed here")
+    if is_stream(address := path.lstrip()):
+        raise DarknetError(f"{public_name(address)} has a space before it; remove that")
 
 
 def is_whole(value: object, low: int, high: float = math.inf) -> bool:

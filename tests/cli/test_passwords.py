@@ -140,3 +140,9 @@ def test_among_the_pictures_of_a_set(source, line):
 def test_an_address_that_is_not_utf8_is_refused():
     run = darknet("detect", *MODEL, "rtsp://me:\udce9@127.0.0.1/live")
     assert (run.status, "not UTF-8" in run.err) == (1, True)
+
+
+def test_an_address_that_was_pasted_with_a_space_before_it(offline):
+    run = darknet("detect", *MODEL, f" rtsp://camera.invalid/live?pwd=my {SECRET}")
+    assert (run.status, SECRET in run.out + run.err) == (1, False)
+    assert "has a space before it" in run.err
