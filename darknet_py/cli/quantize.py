@@ -158,6 +158,8 @@ def _text(report: dict[str, Any]) -> str:
 def _agreement(counts: dict[str, int]) -> str:
     if not counts["pictures"]:
         return "not measured, since too few pictures could be held aside and compared"
+    if "added" in counts and not (counts["expected"] or counts["added"]):
+        return f"not measured, since the model finds nothing in the {counts['pictures']} pictures held aside"
     if "added" in counts:
         found = "finds {same} of float32's {expected} detections and adds {added}, on {pictures} pictures"
     else:

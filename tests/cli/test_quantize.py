@@ -24,6 +24,7 @@ from support.tiny_models import write_colour_classifier
 
 from darknet_py import Classifier, DarknetError, Detector, convert, kernels, load_network
 from darknet_py.analysis.dumps import network_input
+from darknet_py.formats.files import locate
 from darknet_py.network import model_of
 from darknet_py.vision.boxes import iou
 
@@ -346,3 +347,11 @@ def test_what_cannot_be_done_is_refused_and_writes_nothing(
     run = darknet("quantize", *(files.get(word, word) for word in line.split()))
     assert (run.status, message in run.err) == (status, True), run.err
     assert [path.name for path in tmp_path.iterdir()] == ["empty"]
+
+
+def test_pictures_in_which_nothing_is_found_show_no_agreement(tmp_path):
+    dog = cv2.imread(str(locate("data/dog.jpg")))
+    for number in range(8):
+        cv2.imwrite(str(tmp_path / f"{number}.png"), cv2.blur(dog, (31 + number, 31)))
+    run = darknet("quantize", *QR, tmp_path, "-out", tmp_path / "qr.gguf")
+    assert "not measured, since the model finds nothing in the 2 pictures" in run.out
