@@ -9,6 +9,7 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -133,6 +134,16 @@ def spread(
     """What `run_task` gives, from workers that each load `detector`'s files with `keywords`."""
     model = _Model(detector, keywords)
     waiting: deque[tuple[list[str], Any]] = deque()
+    # Dask's futures are made and released where no signal arrives. Ctrl-C in their constructor leaves one
+    # whose finaliser prints a traceback, and Ctrl-C in the finaliser is lost.
+    helper = ThreadPoolExecutor(1)
+
+    def gather_oldest() -> list[Outcome]:
+        chunk, future = waiting.popleft()
+        outcomes = _gathered(chunk, future)
+        helper.submit(future.release).result()
+        return outcomes
+
     try:
         _require_package(client)
         client.register_plugin(model)
@@ -140,15 +151,17 @@ def spread(
             log.info("waiting for the cluster's first worker")
         for chunk in _chunks(paths, max(_CHUNK, batch), ready):
             absolute = [os.path.abspath(locate(path)) for path in chunk]  # a worker has its own directory
-            waiting.append((chunk, client.submit(_detect, model.name, absolute, batch, pure=False)))
+            submitted = helper.submit(client.submit, _detect, model.name, absolute, batch, pure=False)
+            waiting.append((chunk, submitted.result()))
             most = _CHUNKS_PER_WORKER * max(len(client.nthreads()), 1)
             while waiting and (len(waiting) >= most or not ready()):
-                yield from _gathered(*waiting.popleft())
+                yield from gather_oldest()
         while waiting:
-            yield from _gathered(*waiting.popleft())
+            yield from gather_oldest()
     except (distributed.CancelledError, OSError) as error:
         raise DarknetError(f"lost the connection to the Dask scheduler ({error})") from error
     finally:
+        helper.shutdown()
         if client.status == "running":
             with suppress(Exception):  # whatever a dying worker answers
                 client.cancel([future for _, future in waiting])

@@ -1,5 +1,6 @@
 """`detect -cluster`, on workers that these tests start on loopback."""
 
+import gc
 import json
 import os
 import shutil
@@ -148,6 +149,23 @@ def test_ctrl_c_ends_a_local_cluster_quietly():
         assert b"Traceback" not in child.communicate()[1]
     assert child.returncode == 130
     assert 0 < len(json.loads(Path("found.json").read_text())) < 10_000
+
+
+@needs_posix("signals")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("method", ["__init__", "release"])
+def test_ctrl_c_while_dask_makes_or_releases_a_future(client, monkeypatch, method):
+    original, signals = getattr(distributed.Future, method), [signal.SIGINT]
+
+    def interrupted(future, *arguments, **keywords):
+        if signals:
+            signal.pthread_kill(threading.main_thread().ident, signals.pop())
+        original(future, *arguments, **keywords)
+
+    gc.collect()  # so that no earlier test leaves a future to be released
+    monkeypatch.setattr(distributed.Future, method, interrupted)
+    assert darknet(*LINE, "set", "-cluster", client.scheduler.address).status == 130
+    gc.collect()
 
 
 @needs_posix("named pipes")
