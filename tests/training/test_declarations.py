@@ -31,7 +31,7 @@ def test_a_third_split_gets_a_data_file_of_its_own():
 def test_names_may_be_given_or_missing():
     beside()
     Path("set/classes.txt").unlink()
-    assert "-names FILE" in init().err
+    assert init().err.count("give them with -names FILE") == 1
     assert Path("run/obj.names").read_text() == "0\n1\n"
     write("my.names", "rouge\nбелый\nunseen")
     assert "no box in train, which cannot be learned: unseen" in init("-names", "my.names", "-overwrite").err
@@ -192,6 +192,16 @@ def test_two_versions_of_a_set_are_refused_until_one_is_named(change):
     assert re.search("are one picture.*give .*data.yaml or .*data.yaml", init(dataset="repo").err)
     init(dataset="repo/set/data.yaml")
     assert (checked_split("train"), checked_split("valid")) == (4, 2)
+
+
+@pytest.mark.parametrize(("classes", "is_refused"), [("01", False), ("10", True)])
+def test_two_versions_must_give_each_box_the_same_class_in_any_order(classes, is_refused):
+    declared_in_a_subfolder()
+    shutil.copytree("repo/set", "repo/v2")
+    write("repo/set/labels/wed/0.txt", "0 .2 .2 .1 .1\n1 .7 .7 .1 .1")
+    write("repo/v2/labels/wed/0.txt", f"{classes[1]} .7 .7 .1 .1\n{classes[0]} .2 .2 .1 .1")
+    run = init(dataset="repo")
+    assert (run.status, "are one picture" in run.err) == (int(is_refused), is_refused)
 
 
 @pytest.mark.parametrize(

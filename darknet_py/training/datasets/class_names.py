@@ -144,7 +144,6 @@ def all_names(annotations: Sequence[Annotation], main: ClassList | None, is_decl
                 f"{with_name} gives its classes by name, and {with_number} by number; "
                 "say which number is which name with -names FILE"
             )
-        log.info("hint: the classes have no names; give them with -names FILE")
         return [str(number) for number in range(max(numbers) + 1)]
     first = list(main.names) if main and (numbers or main.is_given or set(named) <= set(main.names)) else []
     if main and (main.is_given or (is_declared and numbers)):

@@ -84,13 +84,16 @@ class _Reading:
             )
         divided = self._divide(sound)
         self._leave_out_unplaced(sound.values(), {each.picture for part in divided.values() for each in part})
-        if self._names() != names:  # only the pictures that are in no split had some of the classes
-            names = self._names()
+        if (remaining := self._names()) != names:  # only pictures in no split had some of the classes
+            names = remaining
             sound = self._examples(opened, names)
             divided = {role: [sound[each.picture] for each in part] for role, part in divided.items()}
         if self._scope.declarer and len(self._scope.in_force) > 1:
             splits.check_joined_sets(divided, self._scope.in_force)
         splits.warn_of_copies(divided["train"], divided["valid"])
+        numbered = (each for _, each in self._each_label() if each.format == "darknet" and not each.classes)
+        if self._class_list is None and any(each.boxes for each in numbered):
+            log.info("hint: the classes have no names; give them with -names FILE")
         self._account_for_used(sound[picture] for picture in self._labels)
         return Dataset(names, divided, self._account)
 

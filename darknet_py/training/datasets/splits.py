@@ -17,6 +17,7 @@ from .lists import Members
 log = logging.getLogger(__name__)
 
 _KEPT_BACK = 0.2
+_BOX_SLACK = 0.005  # what saving a box again may move it by, as a share of the picture
 
 
 def roles(parts: Mapping[str, Members], with_boxes: Collection[Path]) -> dict[str, Members] | None:
@@ -67,12 +68,11 @@ def check_joined_sets(splits: Mapping[str, Sequence[Example]], declarations: Seq
 
 
 def _have_same_labels(first: Example, second: Example) -> bool:
-    return sorted(first.truths.class_id) == sorted(second.truths.class_id) and _have_same_boxes(first, second)
-
-
-def _have_same_boxes(first: Example, second: Example) -> bool:
-    boxes, others = (np.sort(each.truths.boxes, axis=0) for each in (first, second))
-    return boxes.size == others.size and np.allclose(boxes, others, atol=0.005)
+    """Whether each box of either has a twin of the same class, in any order."""
+    (classes, boxes), (other_classes, other_boxes) = first.truths, second.truths
+    coincide = np.isclose(boxes[:, None], other_boxes, atol=_BOX_SLACK).all(axis=2)
+    twins = coincide & (classes[:, None] == other_classes)
+    return len(boxes) == len(other_boxes) and bool(twins.any(axis=0).all() and twins.any(axis=1).all())
 
 
 def warn_of_copies(train: Sequence[Example], valid: Sequence[Example]) -> None:
@@ -127,10 +127,11 @@ def _converted_copies(examples: Sequence[Example]) -> Iterator[tuple[Path, Path]
     originals: dict[tuple[str, Size], Example] = {}
     for example in examples:
         original = originals.setdefault((picture_stem(example.picture), example.size), example)
+        boxes, others = (np.sort(each.truths.boxes, axis=0) for each in (example, original))
         if (
             example.digest != original.digest
-            and len(example.truths.boxes)
-            and _have_same_boxes(example, original)
+            and boxes.size == others.size > 0
+            and np.allclose(boxes, others, atol=_BOX_SLACK)
         ):
             yield example.picture, original.picture
 
