@@ -5,6 +5,7 @@ would then give boxes of the wrong size, or the wrong names.
 """
 
 import filecmp
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -26,17 +27,17 @@ def trained_with(weights: Path | None, suffix: str) -> Path | None:
     """The .cfg or .names file of the run that wrote these weights, if it has left one."""
     if weights is None or not (name := _OF_A_RUN.fullmatch(weights.name)):
         return None
-    file = _folder_of_run(weights) / f"{name['stem']}_trained{suffix}"
+    # Weights that a later run was given stay in its folder, but their own run's files are in kept_N.
+    file = (kept_copy(weights) or weights).with_name(f"{name['stem']}_trained{suffix}")
     return file if os.path.isfile(file) else None
 
 
-def _folder_of_run(weights: Path) -> Path:
-    """Weights that a later run was given stay in its folder, but their own run's files are in kept_N."""
-    for folder in sorted(weights.parent.glob("kept_*"), key=lambda each: (len(each.name), each.name)):
-        with wrap_os_errors(copy := folder / weights.name):
-            if copy.is_file() and filecmp.cmp(weights, copy, shallow=False):
-                return folder
-    return weights.parent
+def kept_copy(weights: Path) -> Path | None:
+    """The same file in the lowest-numbered kept_N folder that has it."""
+    copies = filter(Path.is_file, weights.parent.glob(f"kept_*/{glob.escape(weights.name)}"))
+    in_order = sorted(copies, key=lambda copy: (len(copy.parent.name), copy.parent.name))
+    with wrap_os_errors(weights):
+        return next((copy for copy in in_order if filecmp.cmp(weights, copy, shallow=False)), None)
 
 
 def check_anchors(model: "Model") -> None:

@@ -1,7 +1,6 @@
 """The backup folder: the C program's weights files, and numbered folders for those that must be kept."""
 
 import filecmp
-import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from ..errors import DarknetError, import_extra
 from ..formats.data import DataFile
 from ..formats.files import PathLike, copy_file, make_folder, remove_temporaries, wrap_os_errors
 from ..formats.lists import resolve
+from ..importers.trained import kept_copy
 from .digests import file_digest
 
 LOCK = ".lock"
@@ -99,7 +99,7 @@ class Backup:
                     if path.is_symlink():  # the new run would write through it
                         path.unlink()
                         copy_file(folder / path.name, path)
-                elif path.suffix == ".weights" and file_digest(path) == inherited and self._is_kept(path):
+                elif path.suffix == ".weights" and file_digest(path) == inherited and kept_copy(path):
                     path.unlink()
                 else:
                     path.replace(folder / path.name)
@@ -107,17 +107,12 @@ class Backup:
 
     def keep(self, weights: Iterable[Path]) -> Path | None:
         """Copy those that have no copy yet to a new folder, and return that."""
-        if not (files := [path for path in _existing(weights) if not self._is_kept(path)]):
+        if not (files := [path for path in _existing(weights) if not kept_copy(path)]):
             return None
         folder = self._new_folder()
         for path in files + _existing([self.cfg, self.names]):
             copy_file(path, folder / path.name)
         return folder
-
-    def _is_kept(self, path: Path) -> bool:
-        copies = self.folder.glob(f"kept_*/{glob.escape(path.name)}")
-        with wrap_os_errors(path):
-            return any(filecmp.cmp(path, copy, shallow=False) for copy in _existing(copies))
 
     def _new_folder(self) -> Path:
         folders = (self.folder / f"kept_{number}" for number in count(1))

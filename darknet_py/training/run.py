@@ -234,7 +234,7 @@ class Run:
     def _measure(self) -> float:
         device = None if self.team.device.type == "cpu" else str(self.team.device)
         start = backend_starter("auto", None, self._settings.threads, device, half=False)
-        so_far = replace(self._trained(), weights_path=None)  # its weights are no longer that file's
+        so_far = replace(self._trained(), weights_path=None)  # or the start weights' names would apply
         network = Network(so_far, lambda model: start(model, model.default_outputs), _never_pickled)
         report = evaluate(
             self._data.path, network, iou_thresh=self._settings.iou_thresh, on_error=log.warning

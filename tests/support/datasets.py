@@ -11,7 +11,7 @@ from darknet_py.formats.data import read_data
 from darknet_py.importers.loading import open_model
 
 from .command_line import darknet
-from .label_files import voc_text, write
+from .label_files import darknet_text, voc_text, write
 from .training import HEIGHT, NAMES, WIDTH, cfg_text, label_line, write_scene
 
 COUNT = 10
@@ -45,6 +45,12 @@ def apart(pattern="set/{kind}/{part}/{number}"):
 def apart_by_split():
     apart("set/{part}/{kind}/{number}")
     write("set/data.yaml", "nc: 2\nnames: ['red', 'blue']\n")
+
+
+def apart_in(folder, count=10):
+    write("set/classes.txt", "red\nblue")
+    for number in range(count):
+        write(f"set/{folder}/{number}.txt", darknet_text(scene(f"set/images/{number}.png", number), NAMES))
 
 
 def voc():

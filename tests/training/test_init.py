@@ -17,10 +17,7 @@ from darknet_py.export.weights import save_weights
 from darknet_py.formats.cfg import parse_cfg
 from darknet_py.importers.loading import open_model
 
-
-@pytest.fixture(autouse=True)
-def model(in_an_empty_folder):
-    write_model()
+pytestmark = pytest.mark.usefixtures("old_model")
 
 
 def test_the_cfg_and_the_weights_fit_the_set():

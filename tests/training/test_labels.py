@@ -21,7 +21,6 @@ from support.datasets import (
     scene,
     sources,
     voc,
-    write_model,
 )
 from support.label_files import (
     Entry,
@@ -34,10 +33,7 @@ from support.label_files import (
 )
 from support.training import HEIGHT, NAMES, WIDTH, write_scene
 
-
-@pytest.fixture(autouse=True)
-def model(in_an_empty_folder):
-    write_model()
+pytestmark = pytest.mark.usefixtures("old_model")
 
 
 @pytest.mark.parametrize("layout", [listed, apart, apart_by_split, voc, coco, coco_by_split])

@@ -16,17 +16,13 @@ from support.datasets import (
     scene,
     sources,
     voc,
-    write_model,
 )
 from support.label_files import voc_text, write
 from support.training import label_line, write_scene
 
 from darknet_py.formats.files import atomic_write
 
-
-@pytest.fixture(autouse=True)
-def model(in_an_empty_folder):
-    write_model()
+pytestmark = pytest.mark.usefixtures("old_model")
 
 
 @pytest.mark.parametrize("fault", [PermissionError, None])
@@ -203,9 +199,7 @@ def test_a_picture_that_a_converter_has_encoded_anew_is_on_its_originals_side():
 
 
 def test_a_copy_under_another_name_is_on_its_originals_side():
-    beside()
-    for number in range(10, 60):
-        write(f"set/{number}.txt", label_line(*write_scene(f"set/{number}.png", number)))
+    add(range(60))
     for path in sorted(Path("set").glob("[0-9]*")):
         shutil.copy(path, path.with_name(f"copy of {path.name}"))
     init()

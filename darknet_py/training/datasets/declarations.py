@@ -36,8 +36,7 @@ class Declaration:
     has_lost_path: bool = False  # its `path` leads nowhere
 
     def holds(self, path: Path) -> bool:
-        """Whether `path` is in or below the file's own folder."""
-        return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(self.file.parent))
+        return _is_in_folder_of(path, self.file)
 
     @property
     def holds_its_pictures(self) -> bool:
@@ -230,9 +229,14 @@ def _endings(path: PurePosixPath, base: Path, fewest_names: int = 1) -> Iterator
             yield base.joinpath(*path.parts[start:])
 
 
+def _is_in_folder_of(path: Path, file: Path) -> bool:
+    """At any depth."""
+    return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(file.parent))
+
+
 def leads_to_original(path: Path, file: Path) -> bool:
     """Whether `file` is in a copy of a set, and the `path` that it holds leads back to the original."""
-    if Path(os.path.abspath(path)).is_relative_to(os.path.abspath(file.parent)):
+    if _is_in_folder_of(path, file):
         return False
     twins = (folder / file.name for folder in Path(os.path.abspath(path)).parents)
     twin = next(filter(os.path.isfile, twins), None)
