@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .errors import DarknetError as DarknetError
+    from .evaluation.validation import evaluate as evaluate
     from .export.conversion import convert as convert
     from .network import Network as Network
     from .network import load_network as load_network
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from .tasks.classifier import Classifier as Classifier
     from .tasks.detections import Detections as Detections
     from .tasks.detector import Detector as Detector
-    from .tasks.evaluation import evaluate as evaluate
     from .tasks.instances import Instances as Instances
     from .tasks.segmenter import Segmenter as Segmenter
 
@@ -29,7 +29,7 @@ _HOMES = {
     "Network": "network",
     "Segmenter": "tasks.segmenter",
     "convert": "export.conversion",
-    "evaluate": "tasks.evaluation",
+    "evaluate": "evaluation.validation",
     "load_network": "network",
 }
 __all__ = list(_HOMES)

@@ -5,8 +5,9 @@ from importlib.util import resolve_name
 
 from support import ROOT
 
-ROOMS = """cli compat server training analysis tasks export vision network importers backends layers graph
-    ops formats kernels dialects quantization window liveness timing errors addresses""".split()  # noqa: SIM905
+ROOMS = """cli compat server training quantization evaluation analysis tasks export vision network importers
+    backends layers graph ops formats kernels dialects low_precision window liveness timing errors
+    addresses""".split()  # noqa: SIM905
 
 
 def imports():

@@ -16,7 +16,7 @@ def command(files: Files, top: int | None, batch: int, options: Keywords) -> Non
     Examples:
       darknet classifier valid cifar.data cifar.cfg cifar.weights
     """
-    from ..tasks.evaluation import TopK
+    from ..evaluation.validation import TopK
 
     with ValidationRun(files) as run:
         network = load_and_report(run.cfg, run.weights, **options)

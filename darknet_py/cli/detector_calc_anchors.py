@@ -24,9 +24,9 @@ def command(files: Files, count: int, width: int, height: int) -> None:
     """
     import numpy as np
 
+    from ..evaluation.validation import true_boxes
     from ..formats.data import read_data
     from ..formats.labels import joined
-    from ..tasks.evaluation import true_boxes
     from ..training.anchors import average_iou, find_anchors
 
     if len(files) != 1:

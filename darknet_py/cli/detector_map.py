@@ -65,10 +65,10 @@ def command(
       darknet detector map obj.data obj.cfg obj.weights -iou_thresh 0.75 -points 101 -json
       darknet detector map obj.data obj.cfg obj.weights -report report/
     """
-    from ..analysis.map_report import report_page
-    from ..analysis.mistakes import Mistakes
-    from ..tasks.evaluation import MeanAveragePrecision
-    from ..tasks.plots import check_plot, plot_curves
+    from ..evaluation.map_report import report_page
+    from ..evaluation.mistakes import Mistakes
+    from ..evaluation.plots import check_plot, plot_curves
+    from ..evaluation.validation import MeanAveragePrecision
 
     if settings["points"] == 1:
         raise click.UsageError("-points must be 0, or 2 or more")

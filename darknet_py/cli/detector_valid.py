@@ -28,7 +28,7 @@ def command(files: Files, out: str | None, batch: int, options: Keywords, **sett
       darknet detector valid voc.data voc.cfg voc.weights
       darknet detector valid coco.data cfg/yolov4.cfg yolov4.weights -out val2017
     """
-    from ..tasks.result_files import format_for
+    from ..evaluation.result_files import format_for
 
     with ValidationRun(files) as run:
         kind = format_for(run.valid)

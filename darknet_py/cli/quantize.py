@@ -54,11 +54,11 @@ def command(
       darknet quantize cfg/yolov4-tiny.cfg yolov4-tiny.weights photos/ -out yolov4-tiny-int8.gguf
       darknet quantize model.cfg model.weights photos/ -out model.gguf -float_layers 0,29
     """
-    from ..analysis.quantizing import Quantizer, divided
-    from ..analysis.sensitivity import layers_to_spare
     from ..export.conversion import letterboxed, save_gguf, saved_names
     from ..importers.gguf import is_int8_form_of
     from ..importers.loading import open_model
+    from ..quantization.quantizer import Quantizer, divided
+    from ..quantization.sensitivity import layers_to_spare
 
     cfg, weights, inputs = split_model(files)
     if not inputs:

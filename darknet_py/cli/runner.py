@@ -130,7 +130,7 @@ class ValidationRun(Run):
     """Over the pictures that `valid` lists, given `DATA CFG WEIGHTS`."""
 
     def __init__(self, files: Files) -> None:
-        from ..tasks.evaluation import ValidationSet
+        from ..evaluation.validation import ValidationSet
 
         super().__init__()
         data, self.cfg, self.weights, rest = split_data(files)

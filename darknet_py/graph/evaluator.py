@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..liveness import releases
+from ..low_precision import Quantization, from_bfloat16, to_bfloat16
 from ..ops import Tensor
 from ..ops.activations import activate, logistic
 from ..ops.bilinear import resize_bilinear
@@ -15,7 +16,6 @@ from ..ops.im2col import convolve, convolve_transposed
 from ..ops.normalization import batch_norm_affine, standardize_groups
 from ..ops.pooling import max_pool, mean_pool
 from ..ops.softmax import softmax
-from ..quantization import Quantization, from_bfloat16, to_bfloat16
 from ..window import Window
 from . import operations as op
 from .constants import FilterBank, read

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..low_precision import Quantization
 from ..ops import Shape
-from ..quantization import Quantization
 from ..window import Window
 from . import operations as op
 from .constants import ONE, ZERO, Constant, FilterBank

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 
-from ..quantization import BYTE, Quantization
+from ..low_precision import BYTE, Quantization
 from . import operations as op
 from .graph import Graph
 from .nodes import FLOAT, Node

@@ -20,8 +20,8 @@ from ..layers.base import INPUT, Layer, Parameter, Parameters
 from ..layers.convolutional import Convolutional
 from ..layers.model import Model, build_model
 from ..layers.storage import check_values
+from ..low_precision import SMALLEST_SCALE, Quantization
 from ..ops import Shape
-from ..quantization import SMALLEST_SCALE, Quantization
 from . import Archive
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..quantization import BYTE, MOST_DEPTH, to_bfloat16
+from ..low_precision import BYTE, MOST_DEPTH, to_bfloat16
 from . import Isa
 from .convolution import VARIANTS, Algorithm, Convolution, Stem
 from .program import Floats

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..quantization import BYTE
+from ..low_precision import BYTE
 from ..window import Axis
 from . import Target
 from .steps import LINEAR, Activation, Kernel, Scratch, Step, require, require_vectors

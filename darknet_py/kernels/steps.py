@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from ..quantization import Quantization
+from ..low_precision import Quantization
 from ..window import Axis
 from . import Isa
 from .views import Buffer, Storage, View

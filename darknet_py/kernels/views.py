@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..quantization import BYTE, Quantization
+from ..low_precision import BYTE, Quantization
 
 FLOAT = np.dtype(np.float32)
 LINE_BYTES = 64  # of a cache line, and of the widest vector

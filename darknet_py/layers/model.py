@@ -14,8 +14,8 @@ from ..formats.cfg import Section
 from ..formats.weights import VALUE_BYTES, Header
 from ..graph import Graph, Tracer, attribute
 from ..liveness import releases
+from ..low_precision import Quantization
 from ..ops import Shape
-from ..quantization import Quantization
 from .base import INPUT, Layer, Parameters, Site, SizeError, in_words
 from .convolutional import Convolutional
 from .heads import Head

@@ -13,6 +13,7 @@ import torch
 
 from ..backends.torch.devices import reporting_exhaustion
 from ..errors import DarknetError, Size
+from ..evaluation.validation import evaluate, true_boxes
 from ..export.weights import new_header, save_weights
 from ..formats.cfg import edited, parse_cfg
 from ..formats.data import read_data
@@ -22,7 +23,6 @@ from ..formats.weights import WeightsFile
 from ..layers.model import Model
 from ..layers.storage import file_reader
 from ..network import Network, backend_starter
-from ..tasks.evaluation import evaluate, true_boxes
 from .backup import Backup, backup_folder
 from .batches import Batches
 from .chart import draw_chart

@@ -4,10 +4,10 @@ import logging
 import os
 
 from ..errors import DarknetError
+from ..evaluation.validation import true_boxes
 from ..formats.data import DataFile
 from ..formats.labels import Truths
 from ..formats.lists import label_path
-from ..tasks.evaluation import true_boxes
 from ..vision.boxes import corners
 
 log = logging.getLogger(__name__)

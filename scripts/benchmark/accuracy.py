@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.analysis.quantizing import AGREEMENT_IOU
-from darknet_py.analysis.sensitivity import loss
+from darknet_py.evaluation.average_precision import Matches
 from darknet_py.formats.labels import Truths
 from darknet_py.importers.loading import describe_model
 from darknet_py.layers.heads import Candidates
-from darknet_py.tasks.average_precision import Matches
+from darknet_py.quantization.quantizer import AGREEMENT_IOU
+from darknet_py.quantization.sensitivity import loss
 from darknet_py.tasks.detections import Detections
 from darknet_py.tasks.detector import DEFAULT_NMS
 from darknet_py.vision.nms import suppress

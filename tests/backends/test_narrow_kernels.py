@@ -10,7 +10,7 @@ from support.native_harness import Case, model_of
 
 from darknet_py import kernels
 from darknet_py.layers.base import INPUT
-from darknet_py.quantization import Quantization
+from darknet_py.low_precision import Quantization
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 

@@ -13,7 +13,7 @@ from darknet_py import DarknetError, kernels, load_network
 from darknet_py.backends.native import narrowing, plan_model
 from darknet_py.importers.loading import describe_model
 from darknet_py.layers.base import INPUT
-from darknet_py.quantization import Quantization
+from darknet_py.low_precision import Quantization
 
 needs_kernels = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 

@@ -9,7 +9,7 @@ from darknet_py.graph.evaluator import Evaluator
 from darknet_py.graph.passes import fold_batch_norm, fuse
 from darknet_py.graph.precision import int8_convolutions, quantize
 from darknet_py.layers.base import INPUT
-from darknet_py.quantization import Quantization
+from darknet_py.low_precision import Quantization
 
 FINE, COARSE = Quantization(0.5, 3), Quantization(2.0, 3)
 

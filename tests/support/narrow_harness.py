@@ -14,7 +14,7 @@ from darknet_py.kernels import Target, choice
 from darknet_py.kernels.narrow_convolution import BandGemm, IntegerWinograd
 from darknet_py.kernels.steps import Kernel
 from darknet_py.layers.base import INPUT
-from darknet_py.quantization import Quantization, quantize_filters
+from darknet_py.low_precision import Quantization, quantize_filters
 from support.native_cases import COPY, HALVE, around, conv, has, mixed
 from support.native_harness import Case, PoisonedProgram, model_of
 from support.networks import assert_close

@@ -17,7 +17,7 @@ from darknet_py.importers.loading import open_model
 from darknet_py.kernels import Target
 from darknet_py.kernels.steps import Step
 from darknet_py.kernels.views import Storage
-from darknet_py.quantization import Quantization
+from darknet_py.low_precision import Quantization
 from support import DATA, ROOT
 
 RECORD = DATA / "recorded/plans.txt"

@@ -11,7 +11,7 @@ from ...layers.base import Layer
 from ...layers.convolutional import Convolutional
 from ...layers.model import Model
 from ...layers.yolo import Yolo
-from ...quantization import MOST_DEPTH
+from ...low_precision import MOST_DEPTH
 
 _WITHOUT_EXPONENTIALS = ("linear", "leaky", "relu", "relu6")
 

@@ -11,8 +11,8 @@ from ...formats.weights import VALUE_BYTES
 from ...layers.base import Layer
 from ...layers.convolutional import Convolutional
 from ...layers.model import Model
+from ...low_precision import Quantization
 from ...ops import Shape
-from ...quantization import Quantization
 from .int8 import is_integer
 from .memory_map import MemoryRegion, lay_out
 

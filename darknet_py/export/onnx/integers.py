@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from ...graph import FilterBank, Graph, Node, op
 from ...graph.precision import moves_values
+from ...low_precision import MOST_PAIR, SMALLEST_SCALE, Quantization, adds_in_pairs, largest_pairs
 from ...ops import Tensor
-from ...quantization import MOST_PAIR, SMALLEST_SCALE, Quantization, adds_in_pairs, largest_pairs
 
 _MOST_BIAS = 2**30  # which leaves half of an int32 for the products
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from ...graph import ONE, ZERO, Constant, FilterBank, Graph, Node, op
 from ...graph.constants import read
 from ...graph.decomposition import decompose
+from ...low_precision import Quantization
 from ...ops import Tensor
 from ...ops.pooling import LOWEST
-from ...quantization import Quantization
 from ...window import Window
 from .integers import byte_range, fenced_edges, integer_filters
 

@@ -1,4 +1,4 @@
-/* Between real numbers and the bytes that stand for them. ../../quantization.py rounds in the same places. */
+/* Between real numbers and the bytes that stand for them. ../../low_precision.py rounds in the same places. */
 #pragma once
 
 #include "epilogue.h"

@@ -16,9 +16,9 @@ from ..errors import DarknetError, suggestion
 from ..formats.files import make_folder
 from ..formats.records import Framing, RecordWriter
 from ..network import Network, model_of
-from .detections import Detections
-from .detector import BenchmarkDetector
-from .evaluation import ValidationSet
+from ..tasks.detections import Detections
+from ..tasks.detector import BenchmarkDetector
+from .validation import ValidationSet
 
 log = logging.getLogger(__name__)
 

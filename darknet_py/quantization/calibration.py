@@ -12,9 +12,9 @@ from ..graph.precision import moves_values
 from ..layers.base import INPUT, Layer, Parameters
 from ..layers.convolutional import Convolutional
 from ..layers.model import Model
+from ..low_precision import Quantization
 from ..ops import Tensor
 from ..ops.activations import ACTIVATIONS
-from ..quantization import Quantization
 from .rounding import InputMoments, round_weights
 
 # A value's bin is the upper half of its bits, so one histogram suits any range. These are the middles.

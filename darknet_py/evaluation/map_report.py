@@ -7,14 +7,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..tasks.average_precision import CONFIDENCES, Matches
-from ..tasks.evaluation import MAP_THRESH
 from ..vision.boxes import corners
 from ..vision.pictures import as_picture, encode
 from ..vision.resize import scaled_to_fit
+from .average_precision import CONFIDENCES, Matches
 from .map_tables import Report, best_threshold, class_table, matrix, pair_table, recounted
 from .markup import Markup, tag
 from .mistakes import Case, Mistakes
+from .validation import MAP_THRESH
 
 _COLOURS = "#1f77b4 #ff7f0e #2ca02c #d62728 #9467bd #8c564b #e377c2 #bcbd22 #17becf".split()  # noqa: SIM905
 _PLOT = 440, 280  # the area inside a chart's axes

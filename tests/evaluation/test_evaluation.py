@@ -13,8 +13,8 @@ from support.spots import BLUE, GREEN, RED
 from support.system import needs_posix
 
 from darknet_py import DarknetError, Detections, evaluate, load_network
+from darknet_py.evaluation.average_precision import Matches
 from darknet_py.formats.labels import Truths, read_labels
-from darknet_py.tasks.average_precision import Matches
 
 MODEL = "set.data", "spots.cfg", "spots.weights"
 A, B, C, NOWHERE = ([x, 0.5, 0.1, 0.1] for x in (0.1, 0.3, 0.5, 0.9))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..tasks.average_precision import Matches, rates
+from .average_precision import Matches, rates
 from .markup import Markup, tag
 from .mistakes import NOTHING, Mistakes
 

@@ -15,11 +15,11 @@ from ..formats.lists import MAX_LIST_BYTES, label_path, read_names, resolve, spl
 from ..importers.names import Names, names_file_of, reported_classes
 from ..importers.purpose import purpose_of
 from ..network import Network, as_network, model_of
+from ..tasks.classifier import Classification, Classifier
+from ..tasks.detections import Detections
+from ..tasks.detector import BenchmarkDetector
+from ..tasks.pipeline import OnError, run_task, successes
 from .average_precision import COCO_IOU_THRESHES, CONFIDENCES, Matches
-from .classifier import Classification, Classifier
-from .detections import Detections
-from .detector import BenchmarkDetector
-from .pipeline import OnError, run_task, successes
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..formats.labels import NO_TRUTHS, Truths
+from ..tasks.detections import Detections
 from ..vision.boxes import iou
-from .detections import Detections
 
 COCO_IOU_THRESHES = [round(0.5 + 0.05 * step, 2) for step in range(10)]
 CONFIDENCES = np.arange(1, 100) / 100  # the thresholds that F1 is tried at

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from darknet_py.quantization import Quantization, from_bfloat16, quantize_filters, to_bfloat16
+from darknet_py.low_precision import Quantization, from_bfloat16, quantize_filters, to_bfloat16
 
 
 def floats(*values):

@@ -5,13 +5,13 @@ import pytest
 from support.native_cases import conv
 from support.native_harness import model_of
 
-from darknet_py.analysis.calibration import best_range, histogram_of
-from darknet_py.analysis.rounding import InputMoments, round_weights
-from darknet_py.analysis.sensitivity import layers_to_spare, loss, results_to_spare
 from darknet_py.layers.heads import Candidates
+from darknet_py.low_precision import Quantization
 from darknet_py.ops.gemm import blas
 from darknet_py.ops.im2col import convolve
-from darknet_py.quantization import Quantization
+from darknet_py.quantization.calibration import best_range, histogram_of
+from darknet_py.quantization.rounding import InputMoments, round_weights
+from darknet_py.quantization.sensitivity import layers_to_spare, loss, results_to_spare
 
 
 def squared_error(units, x):

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.labels import Truths
-from ..tasks.average_precision import claims_of, judge
 from ..tasks.detections import Detections
 from ..vision.boxes import iou
+from .average_precision import claims_of, judge
 
 NOTHING = -1  # in place of a class, for an object that was missed or a box on the background
 

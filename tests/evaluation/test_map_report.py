@@ -15,8 +15,8 @@ from support.command_line import darknet
 from support.spots import BLUE, GREEN, RED
 
 from darknet_py import Detections, Detector, evaluate
-from darknet_py.analysis import map_tables
-from darknet_py.analysis.mistakes import NOTHING, Mistakes
+from darknet_py.evaluation import map_tables
+from darknet_py.evaluation.mistakes import NOTHING, Mistakes
 from darknet_py.formats.labels import NO_TRUTHS, Truths
 
 NAMES = ['<script>alert("red")</script>', "grün & 緑", '" onload="blue']

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ..layers.base import Layer
 from ..layers.convolutional import Convolutional
+from ..low_precision import MOST_PAIR, adds_in_pairs, largest_pairs, quantize_filters
 from ..ops import Tensor
-from ..quantization import MOST_PAIR, adds_in_pairs, largest_pairs, quantize_filters
 
 _MOST_CHANNELS = 2048  # of a group; with more, each weight is rounded to the nearest
 _MOST_PIXELS = 4096  # of one input, for its covariance

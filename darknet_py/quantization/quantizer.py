@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from .. import kernels
+from ..analysis.dumps import network_input
 from ..backends import Backend
 from ..backends.evaluated import EvaluatedBackend
 from ..errors import DarknetError
+from ..evaluation.average_precision import Matches
 from ..formats.labels import Truths
 from ..graph import Graph
 from ..graph.precision import simulated_int8, with_rounded_results
@@ -24,13 +26,11 @@ from ..layers.heads import Candidates
 from ..layers.model import Model
 from ..network import Network, backend_starter, load_network
 from ..ops import Tensor
-from ..tasks.average_precision import Matches
 from ..tasks.detector import BenchmarkDetector
 from ..vision.nms import FloodError
 from ..vision.resize import LETTERBOX_GREY
 from . import sensitivity
 from .calibration import Calibration
-from .dumps import network_input
 
 log = logging.getLogger(__name__)
 

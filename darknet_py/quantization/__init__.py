@@ -1,0 +1,1 @@
+"""From a float model to an int8 one: calibration, rounding, and the choice of layers."""
