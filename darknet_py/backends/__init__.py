@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..graph.operations import Origin
-from ..layers.base import Context
+from ..layers.base import ForwardContext
 from ..layers.heads import Candidates, Head
 from ..layers.model import Model
 from ..ops import Tensor
@@ -27,7 +27,7 @@ class Backend:
         self.model = model
         self.outputs = list(outputs)
         self.gemm = gemm
-        self._contexts: list[Context] = []  # each place in the batch has its own recurrent state
+        self._contexts: list[ForwardContext] = []  # each place in the batch has its own recurrent state
 
     def forward(self, batch: Tensor) -> list[Tensor]:
         """A new [batch, ...] array for each output."""
@@ -36,7 +36,7 @@ class Backend:
             self.forward_image(image, self.context(slot), [result[slot] for result in results])
         return results
 
-    def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
+    def forward_image(self, image: Tensor, context: ForwardContext, results: list[Tensor]) -> None:
         """Fill `results` with one image's outputs."""
         raise NotImplementedError
 
@@ -46,15 +46,15 @@ class Backend:
             outputs = dict(zip(self.outputs, self.forward(batch), strict=True))
         with span("get_network_boxes"):
             by_head = [[head.decode(y, thresh, hier) for y in outputs[head.index]] for head in self.heads]
-            return [Candidates.joined(parts) for parts in zip(*by_head, strict=True)]
+            return [Candidates.concatenate(parts) for parts in zip(*by_head, strict=True)]
 
     @property
     def heads(self) -> list[Head]:
         return [layer for index in self.outputs if isinstance(layer := self.model.layers[index], Head)]
 
-    def context(self, slot: int) -> Context:
+    def context(self, slot: int) -> ForwardContext:
         while len(self._contexts) <= slot:
-            self._contexts.append(Context(self.gemm))
+            self._contexts.append(ForwardContext(self.gemm))
         return self._contexts[slot]
 
     def reset(self) -> None:

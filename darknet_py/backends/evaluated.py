@@ -9,7 +9,7 @@ from ..graph import Graph, Node
 from ..graph.evaluator import Evaluator
 from ..graph.passes import fold_batch_norm
 from ..graph.precision import in_integers
-from ..layers.base import Context
+from ..layers.base import ForwardContext
 from ..layers.model import Model
 from ..ops import Tensor
 from ..timing import span
@@ -27,7 +27,7 @@ class EvaluatedBackend(Backend):
         self._evaluate = Evaluator(graph)
         self._first_states = [np.zeros(state.before.shape, np.float32) for state in graph.states]
 
-    def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
+    def forward_image(self, image: Tensor, context: ForwardContext, results: list[Tensor]) -> None:
         states = [context.state.get(place, first) for place, first in enumerate(self._first_states)]
         found = self._evaluate([image, *states], _layer_span)
         context.state.update(enumerate(found[len(results) :]))

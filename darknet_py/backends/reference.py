@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..layers.base import INPUT, Context
+from ..layers.base import INPUT, ForwardContext
 from ..layers.model import Model
 from ..ops import Tensor
 from ..ops.gemm import Gemm, blas
@@ -21,7 +21,7 @@ class ReferenceBackend(Backend):
         for index in self._releases:
             model.layers[index].parameters  # noqa: B018 - a faulty file fails now, not in the first pass
 
-    def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
+    def forward_image(self, image: Tensor, context: ForwardContext, results: list[Tensor]) -> None:
         tensors = {INPUT: image}
         for index, released in self._releases.items():
             layer = self.model.layers[index]

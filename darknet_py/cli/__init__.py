@@ -18,7 +18,7 @@ import click
 
 from ..addresses import public_name, without_passwords
 from ..errors import DarknetError
-from ..formats.files import sparing_inputs
+from ..formats.files import protecting_inputs
 from .commands import command_first, root
 from .console import logging_to_stderr
 from .signals import Stopped, stopping_on_signals
@@ -34,7 +34,7 @@ def main(args: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     args = list(sys.argv[1:] if args is None else args)
     try:
-        with logging_to_stderr(), stopping_on_signals(), sparing_inputs():
+        with logging_to_stderr(), stopping_on_signals(), protecting_inputs():
             status = _run(args)
         sys.stdout.flush()
         return status

@@ -8,7 +8,7 @@ import click
 
 from ..addresses import is_stream
 from ..errors import refuse_stream
-from ..formats.files import spare
+from ..formats.files import protect_inputs
 from ..formats.lists import is_picture_name
 from ..importers import is_archive
 
@@ -25,11 +25,11 @@ def split_model(files: Files, needs_weights: bool = True) -> tuple[str, str | No
         raise click.UsageError("missing the model: give a .pth or .gguf file, or CFG and WEIGHTS")
     cfg, *rest = files
     refuse_stream(cfg)
-    spare(cfg)
+    protect_inputs(cfg)
     if is_archive(cfg):
         return cfg, None, rest
     if rest and _may_be_weights(rest[0]):
-        spare(rest[0])
+        protect_inputs(rest[0])
         return cfg, rest[0], rest[1:]
     if needs_weights:
         raise click.UsageError(f"missing the WEIGHTS file after {cfg}")
@@ -51,7 +51,7 @@ def split_data(files: Files) -> tuple[str, str, str | None, list[str]]:
     if not starts_with_data(files):
         raise click.UsageError("missing the .data file, which comes before the model")
     refuse_stream(files[0])
-    spare(files[0])
+    protect_inputs(files[0])
     return files[0], *split_model(files[1:])
 
 

@@ -26,14 +26,14 @@ def command(files: Files, count: int, width: int, height: int) -> None:
 
     from ..evaluation.validation import true_boxes
     from ..formats.data import read_data
-    from ..formats.labels import joined
+    from ..formats.labels import concatenate_truths
     from ..training.anchors import average_iou, find_anchors
 
     if len(files) != 1:
         raise click.UsageError("give one .data file")
     data = read_data(files[0])
     truths = true_boxes(pictures := data.pictures("train"), _MOST_CLASSES)
-    class_ids, boxes = joined(truths)
+    class_ids, boxes = concatenate_truths(truths)
     sizes = boxes[(boxes[:, 2:] > 0).all(axis=1), 2:] * (width, height)
     if len(sizes) < count:
         raise DarknetError(

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..formats.files import spare
+from ..formats.files import protect_inputs
 from . import declare
 from .arguments import Files
 from .console import aligned, log, progress, shell_line
@@ -49,7 +49,7 @@ def command(files: Files, outdir: Path, **flags: Any) -> None:
 
     if len(files) not in (2, 3) or files[0].lower().endswith(".cfg"):
         raise click.UsageError("give the folder of labelled pictures, then CFG, and WEIGHTS if there are any")
-    spare(*files)
+    protect_inputs(*files)
     weights = files[2] if len(files) == 3 else None
     with progress(None, " pictures", desc="checking", leave=False) as advance:
         result = initialize(Path(files[0]), files[1], weights, outdir, advance=advance, **flags)

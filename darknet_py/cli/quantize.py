@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from ..errors import DarknetError, import_extra
-from ..formats.files import refuse_to_replace, spare
+from ..formats.files import protect_inputs, refuse_to_replace
 from . import declare
 from .arguments import Files, chosen_layers, split_model
 from .console import aligned, in_bytes, print_json, progress
@@ -80,7 +80,7 @@ def command(
 
     with Run() as run:
         pictures = gathered_pictures(inputs)
-        spare(*pictures)
+        protect_inputs(*pictures)
         sample, held = divided(pictures)
         sample, held = (list(_readable(part, quantizer, run)) for part in (sample, held))
         if not sample:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ..errors import DarknetError, DiskFullError
-from ..formats.files import spare
+from ..formats.files import protect_inputs
 from ..formats.lists import LABEL_NAMES, expand, is_picture_name, label_path, listed_paths
 from .arguments import Files, refuse_surplus, split_data
 from .console import log, progress
@@ -93,7 +93,7 @@ class PictureRun(Run):
         super().__init__()
         self._reconnect = reconnect
         self.paths = None if list(arguments) in ([], ["-"]) else gathered_pictures(arguments)
-        spare(*self.paths or ())
+        protect_inputs(*self.paths or ())
         self.has_video = any(map(is_video, self.paths or ()))
         self._typed = self.paths is None and sys.stdin is not None and sys.stdin.isatty()
         self.piped = self.paths is None and not self._typed
@@ -166,7 +166,7 @@ def _stdin_paths(needed: bool) -> Iterator[str]:
         file = [os.path.relpath(os.path.realpath("/dev/stdin"))] if os.path.isfile("/dev/stdin") else []
         for path in listed_paths(iter(lambda: sys.stdin.readline(1 << 16), ""), "standard input", *file):
             needed = False
-            spare(path)
+            protect_inputs(path)
             yield path
     if needed:
         raise DarknetError("there are no pictures on standard input")

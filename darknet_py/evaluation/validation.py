@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import DarknetError, Size, checked_call, checked_fraction, is_whole
 from ..formats.data import DataFile, read_data
-from ..formats.files import PathLike, read_text, spare
+from ..formats.files import PathLike, protect_inputs, read_text
 from ..formats.labels import NO_TRUTHS, Truths, read_labels
 from ..formats.lists import MAX_LIST_BYTES, label_path, read_names, resolve, split_lines
 from ..importers.names import Names, names_file_of, reported_classes
@@ -80,8 +80,8 @@ class ValidationSet:
         self.pictures = data.pictures("valid")
         if not self.pictures:
             raise DarknetError(f"{data.file('valid')} lists no pictures")
-        spare(*(resolve(value, data.path) for value in data.values.values()))
-        spare(*self.pictures, *map(label_path, self.pictures))
+        protect_inputs(*(resolve(value, data.path) for value in data.values.values()))
+        protect_inputs(*self.pictures, *map(label_path, self.pictures))
 
 
 class MeanAveragePrecision:

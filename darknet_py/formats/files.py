@@ -1,7 +1,7 @@
 """Finding, reading and writing files, with every failure turned into a DarknetError.
 
-Every output passes `refuse_to_replace`, and every input `spare`. So within `sparing_inputs`, as each
-command is, nothing that has been read or named can be written over.
+Every output passes `refuse_to_replace`, and every input `protect_inputs`. So within
+`protecting_inputs`, as each command is, nothing that has been read or named can be written over.
 """
 
 import errno
@@ -72,7 +72,7 @@ def read_text(path: PathLike, max_bytes: int, errors: str = "strict") -> str:
         # A read first allocates all that it is asked for, which a small board may not have.
         size = os.fstat(file.fileno()).st_size or max_bytes  # 0 for a pipe
         data = file.read(min(size, max_bytes) + 1)
-    spare(path)
+    protect_inputs(path)
     if b"\0" in data:
         raise not_text(path)
     if len(data) > max_bytes:
@@ -138,14 +138,14 @@ def refuse_to_replace(output: PathLike, *inputs: PathLike | None) -> None:
     """Raise if `output` is read-only, or under any of its names is a spared file or one of `inputs`."""
     if (identity := _identity(checked_path(output))) is None:
         return
-    if is_spared(output) or identity in map(_identity, inputs):
+    if is_protected(output) or identity in map(_identity, inputs):
         raise DarknetError(f"{output} is also an input; choose another name for the output")
     if not (os.stat(output).st_mode & 0o222 and os.access(output, os.W_OK)):  # the second never stops root
         raise DarknetError(f"{output} is read-only; choose another name for the output, or make it writable")
 
 
 @contextmanager
-def sparing_inputs() -> Iterator[None]:
+def protecting_inputs() -> Iterator[None]:
     """Remember the inputs of all threads for the length of the block, with a file on standard input."""
     global _inputs
     _inputs = {_identity(0)}
@@ -155,13 +155,13 @@ def sparing_inputs() -> Iterator[None]:
         _inputs = None
 
 
-def spare(*inputs: PathLike | None) -> None:
+def protect_inputs(*inputs: PathLike | None) -> None:
     """Readers call this for what they read, and commands for what they will read later."""
     if _inputs is not None:
         _inputs.update(_identity(locate(path)) for path in inputs if path and not is_stream(str(path)))
 
 
-def is_spared(path: PathLike) -> bool:
+def is_protected(path: PathLike) -> bool:
     return (identity := _identity(path)) is not None and identity in (_inputs or ())
 
 

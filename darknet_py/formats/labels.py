@@ -28,7 +28,7 @@ class Truths(NamedTuple):
 NO_TRUTHS = Truths(np.zeros(0, np.intp), np.zeros((0, 4), np.float32))
 
 
-def joined(parts: Iterable[Truths]) -> Truths:
+def concatenate_truths(parts: Iterable[Truths]) -> Truths:
     return Truths(*map(np.concatenate, zip(NO_TRUTHS, *parts, strict=True)))
 
 

@@ -61,7 +61,7 @@ def numpy_function(node: Node) -> Function:
             weights, biases = bank.folded()
             weights = _rounded(weights)
             return lambda x: convolve(_rounded(x), weights, window, blas) + biases[:, None, None]
-        case op.PoolOp("max", window) if node.units:
+        case op.PoolOp("max", window) if node.stored_quantization:
             return lambda q: max_pool(q, window).clip(0)
         case op.FillOp(constant):
             (values,) = read(constant)
@@ -149,11 +149,15 @@ def _fused(node: Node, fused: op.FusedOp) -> Function:
     def compute(*inputs: Any) -> Any:
         y = _activated(function(*inputs[: -1 if fused.residual else None]), fused.activation)
         if fused.residual:
-            other = residual.units.dequantize(inputs[1]) if residual.units else inputs[1]
+            other = (
+                residual.stored_quantization.dequantize(inputs[1])
+                if residual.stored_quantization
+                else inputs[1]
+            )
             y = _activated(y + other, fused.residual)
         if fused.pooled:
             y = y.reshape(*node.shape[:2], 2, -1, 2).max(axis=(2, 4))
-        return node.units.quantize(y) if node.units else y
+        return node.stored_quantization.quantize(y) if node.stored_quantization else y
 
     return compute
 

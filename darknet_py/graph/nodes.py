@@ -38,7 +38,7 @@ class Node:
         return node
 
     @property
-    def units(self) -> Quantization | None:
+    def stored_quantization(self) -> Quantization | None:
         """What its bytes stand for, if it holds bytes."""
         return None if self.dtype == FLOAT else self.quantization
 

@@ -62,7 +62,7 @@ class Site(NamedTuple):
 
 
 @dataclass
-class Context:
+class ForwardContext:
     """What a forward pass needs besides its inputs."""
 
     gemm: Gemm = blas
@@ -98,7 +98,7 @@ class Layer:
     def configure(self, section: Section, site: Site) -> None:
         """Read the options, and work out the sources, the output's shape and the parameters."""
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         """One image's output, given one tensor per source. It must leave those unchanged."""
         return inputs[0]
 

@@ -12,7 +12,7 @@ from ..ops.gemm import multiply
 from ..ops.im2col import convolve_transposed, im2col
 from ..timing import span
 from ..window import Window
-from .base import MAX_STEP, MAX_WINDOW, Context, GemmShape, Layer, Site, in_words, shape_cell
+from .base import MAX_STEP, MAX_WINDOW, ForwardContext, GemmShape, Layer, Site, in_words, shape_cell
 from .convolutional import read_padding
 from .normalization import Normalized
 
@@ -30,7 +30,7 @@ class Connected(Normalized):
         self.declare("weights", self.outputs, self.inputs, is_matrix=True)
         self.declare_batch_norm(self.outputs)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         y = multiply(context.gemm, self.parameters["weights"], inputs[0].reshape(-1, 1))
         return activate(self.normalize(y.ravel()), self.activation)
 
@@ -65,7 +65,7 @@ class Local(Layer):
         self.declare("biases", *self.output_shape)
         self.declare("weights", self.window.positions, self.filters, channels, size, size)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         patches = im2col(inputs[0], self.window).T[:, :, None]
         weights = self.parameters["weights"].reshape(self.window.positions, self.filters, -1)
         with span("gemm"):
@@ -120,7 +120,7 @@ class Deconvolutional(Normalized):
         self.declare_batch_norm(self.filters)
         self.declare("weights", channels, self.filters, self.size, self.size)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         y = convolve_transposed(inputs[0], self.parameters["weights"], self.window, context.gemm)
         return activate(self.normalize(y), self.activation)
 

@@ -11,7 +11,7 @@ from ..ops import Tensor
 from ..ops.activations import activate
 from ..ops.im2col import convolve
 from .antialiasing import Blur, read_strides
-from .base import MAX_STEP, MAX_WINDOW, Context, GemmShape, Site, shape_cell
+from .base import MAX_STEP, MAX_WINDOW, ForwardContext, GemmShape, Site, shape_cell
 from .normalization import Normalized
 
 
@@ -81,7 +81,7 @@ class Convolutional(Normalized):
             )
         return owner.shares or owner
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         if self.xnor:
             x = np.where(x > 0, np.float32(1), np.float32(-1))

@@ -7,7 +7,7 @@ from ..graph import Node, Tracer, op
 from ..ops import Tensor
 from ..ops.activations import activate
 from ..ops.normalization import standardize_groups
-from .base import Context, Layer, Site
+from .base import ForwardContext, Layer, Site
 
 
 class GroupNorm(Layer):
@@ -38,7 +38,7 @@ class GroupNorm(Layer):
             )
         return owner.shares or owner
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         y = standardize_groups(inputs[0], self.groups, self.epsilon)
         y *= self.parameters["scales"][:, None, None]
         y += self.parameters["biases"][:, None, None]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..graph import Node, concat
 from ..ops import Tensor
-from .base import Context, Layer, Site
+from .base import ForwardContext, Layer, Site
 
 MAX_ANCHORS = 1 << 12
 LARGEST_EXPONENT = 80  # of a box's size, so that it stays finite
@@ -21,7 +21,7 @@ class Candidates(NamedTuple):
     scores: Tensor  # [n, classes], zero unless above the threshold
 
     @classmethod
-    def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
+    def concatenate(cls, parts: Sequence["Candidates"]) -> "Candidates":
         classes = max(part.scores.shape[1] for part in parts)
         boxes, objectness, scores = zip(*parts, strict=True)
         wide = [np.pad(x, [(0, 0), (0, more)]) if (more := classes - x.shape[1]) else x for x in scores]
@@ -41,7 +41,7 @@ class Head(Layer):
 
     def decode_input(self, x: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
         """The same from this layer's input, which may be a view with any strides."""
-        return self.decode(self.forward(Context(), np.ascontiguousarray(x)), thresh, hier)
+        return self.decode(self.forward(ForwardContext(), np.ascontiguousarray(x)), thresh, hier)
 
     def decode_graph(self, output: Node) -> tuple[Node, Node]:
         """Every box, [boxes, 4], and its scores, [boxes, classes]: `decode` with no threshold."""

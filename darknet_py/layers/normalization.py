@@ -9,7 +9,7 @@ from ..graph import ONE, ZERO, Constant, FilterBank, Node, Tracer, op
 from ..ops import Tensor, as_image
 from ..ops.normalization import batch_norm_affine
 from ..timing import span
-from .base import MAX_WINDOW, Context, Layer, Site
+from .base import MAX_WINDOW, ForwardContext, Layer, Site
 
 BATCH_NORM_ARRAYS = ("scales", "rolling_mean", "rolling_variance")
 
@@ -62,7 +62,7 @@ class BatchNorm(Normalized):
         for name in BATCH_NORM_ARRAYS:  # whatever dontloadscales says
             self.declare(name, self.input_shape[0])
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return self.normalize(inputs[0].copy())
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
@@ -85,7 +85,7 @@ class LocalResponseNorm(Layer):
         self.beta = section.number("beta", 0.75)
         self.kappa = section.number("kappa", 1.0)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         squares = np.pad(x * x, (((self.size - 1) // 2, self.size // 2), (0, 0), (0, 0)))
         # Darknet's running sum never adds channel size/2, though it later takes it away.
@@ -114,7 +114,7 @@ class L2Norm(Layer):
     type = "l2norm"
     needs_float32 = True
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         return x / np.sqrt((x * x).sum(axis=0))
 

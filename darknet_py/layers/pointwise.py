@@ -8,7 +8,7 @@ from ..formats.cfg import Section
 from ..graph import Node, Tracer, concat
 from ..ops import Tensor
 from ..ops.activations import activate, logistic
-from .base import Context, Layer, Site
+from .base import ForwardContext, Layer, Site
 
 
 class Identity(Layer):
@@ -54,7 +54,7 @@ class ActivationLayer(Layer):
     def configure(self, section: Section, site: Site) -> None:
         self.activation = self.read_activation("linear")
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return activate(inputs[0], self.activation)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
@@ -87,7 +87,7 @@ class InstanceSegmentation(Layer):
                 "classes", f"[iseg] gets {channels} channels, but classes + ids is {self.classes + ids}"
             )
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         return np.concatenate([logistic(x[: self.classes]), x[self.classes :]])
 
@@ -107,7 +107,7 @@ class Implicit(Layer):
         self.output_shape = section.integer("filters", 128), section.integer("atoms", 1), 1
         self.declare("weights", *self.output_shape[:2])
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return self.parameters["weights"].reshape(self.output_shape)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:

@@ -9,7 +9,7 @@ from ..graph import Node, Tracer
 from ..ops import Tensor
 from ..ops.pooling import LOWEST, max_pool, mean_pool
 from .antialiasing import Blur, read_strides
-from .base import MAX_STEP, Context, Layer, Site, shape_cell
+from .base import MAX_STEP, ForwardContext, Layer, Site, shape_cell
 
 
 class _WindowPool(Layer):
@@ -59,7 +59,7 @@ class MaxPool(_WindowPool):
         if self.blur:
             self.output_shape = self.blur.output_shape
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         if self.across_channels:
             spare = -len(x) % self.output_shape[0]
@@ -92,7 +92,7 @@ class LocalAvgPool(_WindowPool):
     def configure(self, section: Section, site: Site) -> None:
         self.configure_window(section, site, read_strides(section))
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return mean_pool(inputs[0], self.window)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
@@ -106,7 +106,7 @@ class AvgPool(Layer):
     def configure(self, section: Section, site: Site) -> None:
         self.output_shape = self.take_image(site)[0], 1, 1
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return inputs[0].mean(axis=(1, 2), keepdims=True)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:

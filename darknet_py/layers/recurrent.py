@@ -9,7 +9,7 @@ from ..formats.cfg import Section
 from ..graph import Node, Tracer, concat
 from ..ops import Shape, Tensor
 from ..ops.activations import activate, logistic
-from .base import Context, GemmShape, Layer, Parameters, Site, in_words
+from .base import ForwardContext, GemmShape, Layer, Parameters, Site, in_words
 from .connected import Connected
 from .convolutional import Convolutional
 
@@ -56,10 +56,10 @@ class Recurrent(Layer):
     def _parameters_of(self, part: str) -> Parameters:
         return {spec.name: self.parameters[f"{part}.{spec.name}"] for spec in self.parts[part].specs}
 
-    def run(self, name: str, context: Context, x: Tensor) -> Tensor:
+    def run(self, name: str, context: ForwardContext, x: Tensor) -> Tensor:
         return self.parts[name].forward(context, x)
 
-    def recall(self, context: Context, *shape: int) -> Tensor:
+    def recall(self, context: ForwardContext, *shape: int) -> Tensor:
         return context.state[self.index] if self.index in context.state else np.zeros(shape, np.float32)
 
     @property
@@ -106,7 +106,7 @@ class Rnn(Recurrent):
         self.add_connected("self", (hidden,), hidden, squashing)
         self.add_connected("output", (hidden,), self.outputs, activation)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         previous = self.recall(context, *self.parts["self"].output_shape)
         hidden = self.run("input", context, inputs[0]) + self.run("self", context, previous)
         context.state[self.index] = hidden = hidden + previous if self.shortcut else hidden
@@ -149,7 +149,7 @@ class Gru(Recurrent):
                 shape = self.input_shape if side == "input" else self.output_shape
                 self.add_connected(f"{side}_{gate}", shape, self.outputs)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         def gate(name: str, state: Tensor) -> Tensor:
             return self.run(f"input_{name}", context, inputs[0]) + self.run(f"state_{name}", context, state)
 
@@ -185,7 +185,7 @@ class Lstm(Recurrent):
             for gate in self.dialect.lstm_gates:
                 self.add_connected(f"{side}_{gate}", shape, self.outputs)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         hidden, cell = self.recall(context, 2, *self.output_shape)
         if "bottleneck" in self.parts:
@@ -263,7 +263,7 @@ class History(Layer):
         channels, height, width = self.take_image(site)
         self.output_shape = channels * section.integer("history_size", 4), height, width
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         earlier = context.state.get(self.index, np.zeros(self.output_shape, np.float32))
         context.state[self.index] = stack = np.concatenate([inputs[0], earlier[: -len(inputs[0])]])
         return stack

@@ -11,7 +11,7 @@ from ..ops import Tensor
 from ..ops.activations import logistic
 from ..ops.softmax import path_products, softmax, softmax_by_group
 from . import heads
-from .base import Context, Site
+from .base import ForwardContext, Site
 from .heads import MAX_ANCHORS, Candidates, Head
 from .softmax import read_class_tree, tree_softmax
 
@@ -38,7 +38,7 @@ class Region(Head):
         if self.dialect.region_interleaved:
             self.output_shape = height, width, count * self.entries
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         planes = inputs[0].reshape(len(self.anchors), self.entries, -1)
         y = planes.transpose(2, 0, 1).copy()  # [cell, anchor, entry]
         classes = y[..., self.coords + 1 :]
@@ -169,7 +169,7 @@ class Detection(Head):
         blocks = np.split(flat, [cells * self.classes, cells * (self.classes + self.boxes)])
         return [block.reshape(cells, -1) for block in blocks]
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         y = inputs[0].flatten()
         if self.softmax:
             classes = self._blocks(y)[0]

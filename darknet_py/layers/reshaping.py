@@ -8,7 +8,7 @@ import numpy as np
 from ..formats.cfg import Section
 from ..graph import Node, Tracer, op
 from ..ops import Shape, Tensor
-from .base import MAX_STEP, Context, Layer, Site, in_words, shape_cell
+from .base import MAX_STEP, ForwardContext, Layer, Site, in_words, shape_cell
 
 _Array = TypeVar("_Array", Tensor, Node)
 
@@ -30,7 +30,7 @@ class Upsample(Layer):
         else:
             self.output_shape = channels, height * stride, width * stride
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         x, stride = inputs[0] * np.float32(self.scale), self.stride
         if not self.reverse:
             return x.repeat(stride, axis=2).repeat(stride, axis=1)
@@ -80,7 +80,7 @@ class Reorg3d(Layer):
             return x.reshape(stride, stride, channels, height, width).transpose(2, 3, 0, 4, 1)
         return x.reshape(channels, height, stride, width, stride).transpose(2, 4, 0, 1, 3)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return self.permuted(inputs[0]).reshape(self.output_shape)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
@@ -108,7 +108,7 @@ class Reorg(Reorg3d):
     def deep_shape(self) -> Shape:
         return self.input_shape
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         if self.extra:
             return np.pad(x.ravel(), (0, self.extra))
@@ -147,7 +147,7 @@ class Crop(Layer):
                 f"cannot cut {in_words(self.output_shape)} from {in_words(self.input_shape)}"
             )
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         _, height, width = self.output_shape
         y = inputs[0][:, self.top : self.top + height, self.left : self.left + width]
         return 2 * y - 1 if self.adjusts else y

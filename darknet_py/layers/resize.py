@@ -8,7 +8,7 @@ from ..formats.cfg import Section
 from ..graph import Constant, Node, Tracer, concat, op
 from ..ops import Tensor, as_image
 from ..ops.bilinear import resize_bilinear
-from .base import Context, Layer, Site
+from .base import ForwardContext, Layer, Site
 
 
 class Resize(Layer):
@@ -33,7 +33,7 @@ class Resize(Layer):
             raise section.fault(None, "[resize] needs just one of: width and height, scale, or like")
         self.output_shape = channels, height, width
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return resize_bilinear(inputs[0], *self.output_shape[1:])
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
@@ -57,7 +57,7 @@ class Coordinates(Layer):
         _, height, width = self.output_shape
         return np.array(np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height)), np.float32)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return np.concatenate([inputs[0], self.planes()])
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:

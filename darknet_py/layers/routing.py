@@ -8,7 +8,7 @@ from ..formats.cfg import Section
 from ..graph import Constant, Node, Tracer, concat, op
 from ..ops import Shape, Tensor, as_image
 from ..ops.activations import activate, shares_of_sum
-from .base import Context, Layer, Parameters, Site, in_words, shape_cell
+from .base import ForwardContext, Layer, Parameters, Site, in_words, shape_cell
 
 # A shortcut's options, with the numbers that AlexeyAB's table prints for them.
 _WEIGHTS_TYPES = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": 2}
@@ -51,7 +51,7 @@ class Route(Joining):
         fault = self.size_fault(f"joins {self.describe_sources()}, which differ in size")
         return str(fault) if self.is_ragged else None
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         parts = [x.reshape(self.groups, -1)[self.group_id] for x in inputs]
         return np.concatenate(parts).reshape(self.output_shape)
 
@@ -114,7 +114,7 @@ class Shortcut(Joining):
             gains = parameters["weights"]
         return np.broadcast_to(gains.astype(np.float32), (len(self.sources), self.input_shape[0]))
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         own, *others = (x.reshape(shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
         own_gain, *gains = self.gains(self.parameters)[:, :, None, None]
         y = own.copy()
@@ -174,7 +174,7 @@ class Product(Joining):
     def factor_shape(self) -> Shape:
         return self.output_shape
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         factors, x = (x.reshape(shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
         return activate(x * factors, self.activation)
 

@@ -10,7 +10,7 @@ from ..formats.tree import Tree, parse_tree, read_tree
 from ..graph import Node, Tracer, concat
 from ..ops import Tensor, as_image
 from ..ops.softmax import softmax, softmax_by_group
-from .base import Context, Layer, Site
+from .base import ForwardContext, Layer, Site
 
 
 def read_class_tree(section: Section, classes: int) -> Tree | None:
@@ -53,7 +53,7 @@ class Softmax(Layer):
         if as_image(self.input_shape)[1:] == (1, 1):
             self.output_shape = (self.inputs,)
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         x = inputs[0] / np.float32(self.temperature)
         if self.tree:
             y = softmax_by_group(x.ravel(), self.tree.group_starts)

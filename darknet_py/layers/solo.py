@@ -8,7 +8,7 @@ import numpy as np
 from ..formats.cfg import Section
 from ..graph import Node, Tracer, concat
 from ..ops import Tensor, as_image
-from .base import Context, Layer, Site, in_words
+from .base import ForwardContext, Layer, Site, in_words
 from .routing import Joining
 
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # RGB, of 0 to 255
@@ -84,7 +84,7 @@ class Solo(Joining):
         features, *grids = (x.reshape(shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
         return features, grids[: len(grids) // 2], grids[len(grids) // 2 :]
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return np.concatenate([x.ravel() for x in inputs])
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:

@@ -11,7 +11,7 @@ from ..graph import Node, Tracer, concat, op
 from ..ops import Tensor, as_image
 from ..ops.activations import logistic
 from . import heads
-from .base import Context, Site
+from .base import ForwardContext, Site
 from .heads import MAX_ANCHORS, Candidates, Head
 
 
@@ -65,7 +65,7 @@ class Yolo(Head):
         squashed, gain, offset = self.transform
         return np.where(squashed, logistic(entries), entries) * gain + offset
 
-    def forward(self, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         planes = inputs[0].reshape(len(self.anchors), self.entries, -1)
         return self._transformed(planes.swapaxes(1, 2)).swapaxes(1, 2).reshape(self.output_shape)
 

@@ -27,7 +27,7 @@ from ..layers.model import Model
 from ..network import Network, backend_starter, load_network
 from ..ops import Tensor
 from ..tasks.detector import BenchmarkDetector
-from ..vision.nms import FloodError
+from ..vision.nms import TooManyCandidatesError
 from ..vision.resize import LETTERBOX_GREY
 from . import sensitivity
 from .calibration import Calibration
@@ -174,7 +174,7 @@ class Quantizer:
         for picture in pictures:
             try:
                 expected, found = true(picture), ours(picture)
-            except FloodError:
+            except TooManyCandidatesError:
                 log.warning("%s has too many detections to compare, as if the model were untrained", picture)
                 continue
             truths = Truths(expected.class_id, expected.xywhn)

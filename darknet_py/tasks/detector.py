@@ -17,7 +17,7 @@ from ..layers.heads import Candidates, Head
 from ..network import Network, as_network, find_candidates, model_of
 from ..timing import span
 from ..vision.boxes import Boxes, corners, from_corners, undo_letterbox
-from ..vision.nms import refuse_a_flood, refuse_too_many, suppress, survivors
+from ..vision.nms import check_candidate_limit, check_score_count, suppress, survivors
 from ..vision.pictures import Picture, Source
 from ..vision.tiles import Sightings, View, least_support, merge_views, tiles_over
 from .detections import Detections
@@ -151,7 +151,7 @@ class Detector(PictureTask[Detections]):
             ((_, candidates, elapsed),) = self._look([part], least_support(thresh))
             views.append(self._sightings(view, candidates))
             seconds += elapsed
-            refuse_too_many(count := count + len(views[-1].xyxy))
+            check_score_count(count := count + len(views[-1].xyxy))
         xyxy, confidence, class_id = merge_views(views, thresh, self.nms, self.agnostic_nms)
         xywhn = (from_corners(xyxy) / (size * 2)).astype(np.float32)
         return self._result(item, xywhn, confidence, class_id, seconds)
@@ -182,7 +182,7 @@ class Detector(PictureTask[Detections]):
                 boxes, scores = boxes[finite], scores[finite]
             if self.letter_box and self._head.undoes_letterbox:
                 boxes = undo_letterbox(boxes, size, (input_width, input_height))
-        refuse_a_flood(scores)
+        check_candidate_limit(scores)
         if self.agnostic_nms:
             scores = scores * self._reported
             scores *= np.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, is_spared, make_folder, write_bytes
+from ..formats.files import PathLike, is_protected, make_folder, write_bytes
 from ..formats.labels import labels_text
 from ..formats.lists import LABEL_NAMES, label_path, read_names
 from ..vision.boxes import corners
@@ -113,7 +113,7 @@ class Folder:
     def _is_free(self, path: Path, number: int) -> bool:
         if not os.path.lexists(path):
             return True
-        if self._replacing == "nothing" or is_spared(path):
+        if self._replacing == "nothing" or is_protected(path):
             return False
         return (self._replacing == "anything" and number == 1) or _is_ours(path)
 
@@ -190,7 +190,7 @@ class Labels:
         return self._owners.setdefault(os.path.abspath(target), picture) == picture
 
     def _save_names(self, path: Path, names: Sequence[str]) -> None:
-        if not os.path.lexists(path) or (self._overwrite and not is_spared(path)):
+        if not os.path.lexists(path) or (self._overwrite and not is_protected(path)):
             write_bytes(path, "".join(f"{name}\n" for name in names).encode())
         elif read_names(path) != list(names):
             log.warning("%s is kept, but its names are not this model's", path)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..errors import Size
-from ..formats.labels import Truths, joined
+from ..formats.labels import Truths, concatenate_truths
 from ..layers.model import Model
 from ..vision.boxes import corners, from_corners
 from ..vision.pictures import Picture
@@ -151,4 +151,4 @@ def mosaic(tiles: list[tuple[Example, Window]], x: int, y: int) -> Example:
         canvas[top:bottom, left:right] = picture[top + down : bottom + down, left + across : right + across]
         edges = (corners(boxes) * sides - (across, down) * 2).clip((left, top) * 2, (right, bottom) * 2)
         parts.append(Truths(class_id, from_corners((edges / sides).astype(np.float32))))
-    return Example(canvas, joined(parts))
+    return Example(canvas, concatenate_truths(parts))

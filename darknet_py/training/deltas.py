@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.labels import Truths, joined
+from ..formats.labels import Truths, concatenate_truths
 from ..layers.yolo import Yolo
 from ..ops import Tensor
 from ..vision.boxes import Boxes, at_origin, iou
@@ -69,7 +69,7 @@ class Teacher:
     def deltas(self, output: Tensor, truths: Sequence[Truths]) -> Deltas:
         """For the head's output, [pictures, channels, rows, columns], and each picture's labels."""
         with np.errstate(all="ignore"):
-            predictions, (class_id, boxes) = _Predictions(self.head, output), joined(truths)
+            predictions, (class_id, boxes) = _Predictions(self.head, output), concatenate_truths(truths)
             pictures = np.repeat(np.arange(len(truths)), [len(each.boxes) for each in truths])
             fit, nearest = predictions.best_fits(pictures, boxes)
             lesson = self._lesson(predictions, pictures, boxes, class_id)

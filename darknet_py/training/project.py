@@ -14,7 +14,7 @@ from ..export.weights import save_weights
 from ..formats.data import read_data
 from ..formats.files import (
     copy_file,
-    is_spared,
+    is_protected,
     make_folder,
     refuse_to_replace,
     remove_temporaries,
@@ -89,7 +89,7 @@ class Project:
             if pictures in (example.picture.parent.resolve(), example.picture.resolve().parent):
                 raise DarknetError(f"{self._pictures} holds the data set itself; choose another -outdir")
         for name in (*OUTPUTS, MANIFEST):
-            if is_spared(self.folder / name):
+            if is_protected(self.folder / name):
                 raise DarknetError(f"{self.folder / name} is also an input; choose another -outdir")
             refuse_to_replace(self.folder / name)
 

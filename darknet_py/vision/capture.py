@@ -13,7 +13,7 @@ import cv2
 
 from ..addresses import is_address, is_pipeline, is_stream, public_name
 from ..errors import DarknetError
-from ..formats.files import PathLike, spare, wrap_os_errors
+from ..formats.files import PathLike, protect_inputs, wrap_os_errors
 from .footage import Footage
 from .pictures import Picture
 from .probe import Probe, is_http, probe
@@ -153,11 +153,13 @@ def _open(source: str | int) -> tuple[cv2.VideoCapture, str]:
     if "%" in source and not os.path.exists(source):  # a pattern for numbered pictures
         with suppress(TypeError, ValueError):
             numbered = (source % number for number in itertools.count(5))  # FFmpeg's start from 0 to 4
-            spare(*(source % number for number in range(5)), *itertools.takewhile(os.path.exists, numbered))
+            protect_inputs(
+                *(source % number for number in range(5)), *itertools.takewhile(os.path.exists, numbered)
+            )
     else:
         with wrap_os_errors(source):
             os.stat(source)
-        spare(source)
+        protect_inputs(source)
     capture = cv2.VideoCapture(for_ffmpeg(source))
     if is_camera(source):
         return capture, "it is in use, or not a camera"

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from ..errors import DarknetError, import_extra
-from ..formats.files import PathLike, checked_path, spare, wrap_os_errors
+from ..formats.files import PathLike, checked_path, protect_inputs, wrap_os_errors
 from .pictures import Picture
 
 _NO_GLYPH = "\uffff"  # never a character, so every font draws its "missing" box for it
@@ -24,7 +24,7 @@ class Font(Protocol):
 
 
 def load_font(path: PathLike | None) -> Font:
-    spare(path)
+    protect_inputs(path)
     return _BuiltIn() if path is None else _true_type(str(checked_path(path)))
 
 

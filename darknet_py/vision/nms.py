@@ -14,20 +14,20 @@ _BLOCK = 64
 _MOST_CLAIMS, _MOST_PAIRS = 250_000, 600_000_000
 
 
-class FloodError(DarknetError):
+class TooManyCandidatesError(DarknetError):
     """More scores pass the threshold than can be suppressed and reported in seconds."""
 
 
-def refuse_a_flood(scores: NDArray[np.float32]) -> None:
+def check_candidate_limit(scores: NDArray[np.float32]) -> None:
     """Raise where suppressing and reporting these [boxes, classes] would take minutes."""
     if scores.size > _MOST_CLAIMS or len(scores) * scores.size > _MOST_PAIRS:
         counts = np.count_nonzero(scores, axis=0).astype(np.int64)
-        refuse_too_many(counts.sum(), counts @ counts)
+        check_score_count(counts.sum(), counts @ counts)
 
 
-def refuse_too_many(claims: int, pairs: int = 0) -> None:
+def check_score_count(claims: int, pairs: int = 0) -> None:
     if claims > _MOST_CLAIMS or pairs > _MOST_PAIRS:
-        raise FloodError(
+        raise TooManyCandidatesError(
             f"{claims:,} scores pass the threshold, which is too many; raise -thresh, or use trained weights"
         )
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError, is_whole
-from ..formats.files import PathLike, checked_path, locate, spare, wrap_os_errors, write_bytes
+from ..formats.files import PathLike, checked_path, locate, protect_inputs, wrap_os_errors, write_bytes
 from ..timing import span
 from .headers import Header, declared_size, without_excess_text
 
@@ -139,7 +139,7 @@ def _read(path: PathLike) -> bytes:
     with wrap_os_errors(path), open(locate(path), "rb") as file:
         size = os.fstat(file.fileno()).st_size  # 0 for a pipe
         data = file.read(size or MAX_FILE_BYTES + 1) if size <= MAX_FILE_BYTES else b""
-    spare(path)
+    protect_inputs(path)
     if max(size, len(data)) > MAX_FILE_BYTES:
         raise DarknetError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB for a picture")
     return data

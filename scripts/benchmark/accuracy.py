@@ -36,7 +36,7 @@ def measure(files: Files, engines: Sequence[str], pictures: Sequence[Path]) -> d
     def answers(engine: str) -> list[Candidates]:
         forward = ENGINES[engine].start(files, 1)
         return [
-            Candidates.joined(
+            Candidates.concatenate(
                 [head.decode_input(y[0], -1) for head, y in zip(heads, forward(x), strict=True)]
             )
             for x in inputs

@@ -15,7 +15,7 @@ from ...kernels.choice import Choice, dense, repeatable
 from ...kernels.program import Pool, Program
 from ...kernels.steps import Step
 from ...kernels.views import Buffer, Storage, View
-from ...layers.base import Context
+from ...layers.base import ForwardContext
 from ...layers.heads import Candidates, Head
 from ...layers.model import Model
 from ...ops import Tensor
@@ -113,7 +113,7 @@ class NativeBackend(Backend):
         with ThreadPoolExecutor(threads) as loading:
             list(loading.map(lambda load: load(self.program), loaders))
 
-    def forward_image(self, image: Tensor, context: Context, results: list[Tensor]) -> None:
+    def forward_image(self, image: Tensor, context: ForwardContext, results: list[Tensor]) -> None:
         pairs = list(zip(self._results, results, strict=True))
         arrays = {view.buffer: result for view, result in pairs if view.buffer.storage == Storage.CALLER}
         self._run(self._whole, image, context, arrays)
@@ -133,10 +133,12 @@ class NativeBackend(Backend):
                 for head, (view, is_nhwc) in zip(self.heads, self._head_inputs, strict=True):
                     x = self.program.nhwc(view) if is_nhwc else self._nchw(view, arrays).reshape(view.shape)
                     parts.append(head.decode_input(x, thresh, hier))
-                found.append(Candidates.joined(parts))
+                found.append(Candidates.concatenate(parts))
         return found
 
-    def _run(self, parts: list[_Segment | Action], image: Tensor, context: Context, arrays: _Arrays) -> None:
+    def _run(
+        self, parts: list[_Segment | Action], image: Tensor, context: ForwardContext, arrays: _Arrays
+    ) -> None:
         arrays[self._input.buffer], recording = image, current_span()
         for place, view in enumerate(self._recalled):
             arrays[view.buffer] = context.state.get(place, np.zeros(view.size, np.float32))

@@ -44,7 +44,7 @@ def plan_convolution(plan: Plan, node: Node, operation: op.ConvOp, fused: op.Fus
     if fused.residual:
         shortcut, slope = plan.nhwc(node.inputs[1]), KERNEL_ACTIVATIONS[fused.residual].slope
         in_place = shortcut.dtype == node.dtype and _in_place(plan, node, conv)
-        target = shortcut._replace(quantization=node.units) if in_place else conv.target
+        target = shortcut._replace(quantization=node.stored_quantization) if in_place else conv.target
         conv = conv._replace(target=target, shortcut=shortcut, final_slope=slope)
     target = plan.produce(node, conv.target)
 
@@ -56,7 +56,9 @@ def plan_convolution(plan: Plan, node: Node, operation: op.ConvOp, fused: op.Fus
         algorithm, merged = choice.depthwise(conv, plan.cpu), groups
     else:
         algorithm = plan.choose(_group_range(conv, groups, 0, merged), plan.cpu, plan.stored_winograd_bytes)
-    unrounded = View.nhwc(*target.shape) if node.units and not algorithm.stores_bytes else target
+    unrounded = (
+        View.nhwc(*target.shape) if node.stored_quantization and not algorithm.stores_bytes else target
+    )
     conv = conv._replace(target=unrounded)
     if conv.pooled and not algorithm.can_pool:
         conv = conv._replace(target=View.nhwc(filters, *size, unrounded.quantization), pooled=False)

@@ -101,7 +101,7 @@ def _with_kernels(plan: Plan, node: Node, fused: op.FusedOp) -> str | None:
             return "to int8"
         case op.QuantizeOp() | op.DequantizeOp():
             plan.emit(operations.convert(cpu, strided(x), plan.produce(node)))
-            return "to int8" if node.units else "from int8"
+            return "to int8" if node.stored_quantization else "from int8"
         case op.DenseOp(bank):
             plan_dense(plan, node, bank, activation)
             return "gemm"

@@ -95,7 +95,7 @@ class Plan:
             nested.append(node)
             node = self.places[node].concatenation
         if node not in self._buffers:
-            self._buffers[node] = View.nhwc(*image_shape(node), node.units)
+            self._buffers[node] = View.nhwc(*image_shape(node), node.stored_quantization)
         view = self._buffers[node]
         for inner in reversed(nested):
             view = self._buffers[inner] = view.channel_range(self.places[inner].channel, len(inner))

@@ -80,7 +80,7 @@ class TorchBackend(Backend):
                 cells = np.array(np.unravel_index(passed[own] - first, grid)).T
                 parts.append(head.decode_entries(cells, entries[own, : head.entries], thresh))
                 first += math.prod(grid)
-            found.append(Candidates.joined(parts))
+            found.append(Candidates.concatenate(parts))
         return found
 
     # A capture in inference mode would break the later captures of the rest of the program (pytorch#166792).

@@ -13,7 +13,7 @@ _MOST_BIAS = 2**30  # which leaves half of an int32 for the products
 
 def byte_range(x: Node) -> Quantization | None:
     """That of the bytes which a tensor was made from, if it is just those bytes as floats."""
-    return x.inputs[0].units if isinstance(x.op, op.DequantizeOp) else None
+    return x.inputs[0].stored_quantization if isinstance(x.op, op.DequantizeOp) else None
 
 
 def fenced_edges(graph: Graph) -> set[tuple[Node, Node]]:
@@ -22,7 +22,7 @@ def fenced_edges(graph: Graph) -> set[tuple[Node, Node]]:
     ONNX Runtime would round the weights of a float convolution. OpenVINO would get reductions and some
     rare activations wrong, and add a bias to a mean's padding.
     """
-    if not any(node.units for node in graph.nodes):
+    if not any(node.stored_quantization for node in graph.nodes):
         return set()
     return {(source, node) for node in graph.nodes for source in node.inputs if _needs_fence(source, node)}
 

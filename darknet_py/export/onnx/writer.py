@@ -39,8 +39,8 @@ class Writer:
             self._prefix = f"layer{node.layer.index}" if node.layer else "output"
             sources = [self.fenced(names[x]) if (x, node) in fenced else names[x] for x in node.inputs]
             names[node] = _spell(self, node, *sources)
-            if node.units:
-                names[node] = self.rounded(names[node], node.units)
+            if node.stored_quantization:
+                names[node] = self.rounded(names[node], node.stored_quantization)
         outputs = list(zip(output_names, graph.outputs, strict=True))
         self._nodes += [helper.make_node("Identity", [names[node]], [name], name) for name, node in outputs]
         source, *results = (

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ....errors import DarknetError
-from ....formats.files import spare, wrap_os_errors
+from ....formats.files import protect_inputs, wrap_os_errors
 from ....formats.lists import LABEL_NAMES
 from ..annotations import UNREAD, Annotation
 from ..class_lists import is_class_list
@@ -131,7 +131,7 @@ def _of_unsound_json(
 
 
 def _contents(file: Path) -> bytes:
-    spare(file)
+    protect_inputs(file)
     with wrap_os_errors(file):
         if file.stat().st_size > MAX_LABEL_FILE_BYTES:
             raise DarknetError(
