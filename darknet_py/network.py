@@ -1,7 +1,6 @@
 """`load_network` and `Network`: files in, a chosen backend, outputs out."""
 
 import functools
-import logging
 import math
 import os
 import threading
@@ -12,22 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import kernels
 from .backends import Backend
-from .errors import CallError, DarknetError, Size, checked_call, checked_choice, checked_switch, is_whole
+from .backends.selection import backend_starter
+from .errors import CallError, DarknetError, Size, checked_call, is_whole
 from .formats.files import PathLike, locate
 from .importers.loading import open_model
 from .layers.base import Layer
 from .layers.heads import Candidates
 from .layers.model import Model
 from .ops import Shape, Tensor
-from .ops.gemm import Gemm, resolve_gemm
+from .ops.gemm import Gemm
 from .timing import span
 
-log = logging.getLogger(__name__)
-
-_PRECISIONS = ("f32", "bf16")
-_BACKENDS = ("auto", "native", "reference", "torch")
 _networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
 
 
@@ -38,7 +33,7 @@ class Network:
     """
 
     def __init__(
-        self, model: Model, start: Callable[[Model], Backend], reload: Callable[..., "Network"]
+        self, model: Model, start: Callable[[Model], Backend], reload: Callable[..., "Network"] | None = None
     ) -> None:
         self._backend = start(model)
         self._model = model
@@ -96,6 +91,8 @@ class Network:
         return np.require(batch, np.float32, ["C", "A"]).reshape(len(batch), *self.input_shape)
 
     def __reduce__(self) -> tuple[Callable[[], "Network"], tuple[()]]:
+        if self._reload is None:
+            raise TypeError("a network that was not loaded from files cannot be pickled")
         return self._reload, ()
 
     def __repr__(self) -> str:
@@ -123,7 +120,7 @@ def find_candidates(network: Network, x: ArrayLike, thresh: float, hier: float =
 
 def resized_network(network: Network, size: Size) -> Network:
     """Another network with the same parameters and options, for inputs of this (width, height)."""
-    reload = functools.partial(network._reload, size=size)
+    reload = None if network._reload is None else functools.partial(network._reload, size=size)
     return Network(network._model.resized(size), network._start, reload)
 
 
@@ -176,6 +173,12 @@ def load_network(
         return Network(model, lambda model: start(model, indices), reload)
 
 
+def start_network(model: Model, *, threads: int | None = None, device: str | None = None) -> Network:
+    """Make a network from a model that is already in memory."""
+    start = backend_starter(threads=threads, device=device)
+    return Network(model, lambda model: start(model, model.default_outputs))
+
+
 def as_network(cfg: PathLike | Network, weights: PathLike | None, options: dict[str, Any]) -> Network:
     """For functions that take either a loaded network or the arguments of `load_network`."""
     if not isinstance(cfg, Network):
@@ -183,79 +186,6 @@ def as_network(cfg: PathLike | Network, weights: PathLike | None, options: dict[
     if weights is not None or options:
         raise CallError("a network that is already loaded takes no weights or network options")
     return cfg
-
-
-def backend_starter(
-    backend: str,
-    gemm: str | Gemm | None,
-    threads: int | None,
-    device: str | None,
-    half: bool,
-    precision: str = "f32",
-) -> Callable[[Model, list[int]], Backend]:
-    """Check these settings, before any file is read. The result starts a model, for some outputs."""
-    if threads is not None and not is_whole(threads, 1, kernels.MAX_THREADS):
-        raise DarknetError(f"threads must be a whole number from 1 to {kernels.MAX_THREADS}, not {threads!r}")
-    threads = None if threads is None else int(threads)
-    name = _backend_name(backend, gemm, device, half)
-    if not isinstance(precision, str) or precision not in _PRECISIONS:
-        hint = "for int8, run `darknet quantize` and load its file"
-        raise DarknetError(f"precision must be f32 or bf16, not {precision!r}; {hint}")
-
-    def start(model: Model, outputs: list[int]) -> Backend:
-        model.check_memory(outputs)
-        try:
-            if name == "native":
-                from .backends.native import NativeBackend, narrowing
-
-                cpu = kernels.host_target(threads)
-                return NativeBackend(model, outputs, cpu, narrow=narrowing(model, cpu, precision))
-            if precision == "bf16":
-                log.warning("running without bfloat16, which only the native backend has")
-            if name == "torch":
-                from .backends import torch
-
-                if model.int8_layers:
-                    log.warning("the torch backend runs an int8 model in floats, on its rounded weights")
-                return torch.start(model, outputs, threads, device, half)
-            if model.int8_layers:
-                from .backends.evaluated import EvaluatedBackend
-
-                if gemm is not None:
-                    raise DarknetError("a gemm multiplies floats, and this model is in int8; leave it out")
-                return EvaluatedBackend(model, outputs)
-            from .backends.reference import ReferenceBackend
-
-            return ReferenceBackend(model, outputs, resolve_gemm(gemm, threads))
-        except MemoryError as error:
-            raise DarknetError(
-                f"there is not enough memory for {model.cfg_path}; use a smaller size"
-            ) from error
-
-    return start
-
-
-def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> str:
-    checked_choice("backend", name, _BACKENDS)
-    checked_switch("half", half)
-    implied = {"a gemm": "reference"} if gemm is not None else {}
-    if device is not None or half:
-        implied["a device" if device is not None else "half precision"] = "torch"
-    for setting, needed in implied.items():
-        if name not in ("auto", needed):
-            raise DarknetError(f"{setting} needs the {needed} backend, not {name}")
-        name = needed
-    if name == "native" and not kernels.available():
-        raise DarknetError(f"the native backend cannot run, because {kernels.WHY_MISSING}")
-    if name == "auto" and not kernels.available():
-        _say_once_that_kernels_are_missing()
-        return "reference"
-    return "native" if name == "auto" else name
-
-
-@functools.cache
-def _say_once_that_kernels_are_missing() -> None:
-    log.warning("running on the slow NumPy path, because %s", kernels.WHY_MISSING)
 
 
 def _output_indices(model: Model, outputs: Iterable[int] | None) -> list[int]:

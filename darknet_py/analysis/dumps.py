@@ -1,29 +1,23 @@
 """Tensors as files, and how another program's tensors differ from ours."""
 
 import logging
-import math
 import re
 from collections.abc import Collection
 from pathlib import Path
-from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, atomic_write, wrap_os_errors
-from ..importers.purpose import purpose_of
+from ..formats.files import PathLike, wrap_os_errors
+from ..formats.tensors import TENSOR_SUFFIXES
 from ..layers.base import INPUT
-from ..layers.model import Model
 from ..ops import Tensor
-from ..vision.pictures import as_picture
-from ..vision.resize import fit_picture, normalized, scaled_to_fit
 
 log = logging.getLogger(__name__)
 
 _SUFFIXES = {"npy": ".npy", "raw": ".bin"}
-_TENSOR_SUFFIXES = (".npy", ".bin", ".raw", ".f32", ".dat")
 
 
 class Difference(NamedTuple):
@@ -31,36 +25,8 @@ class Difference(NamedTuple):
     departure: str | None  # in words; None if every value is within the tolerance
 
 
-def network_input(model: Model, path: PathLike, letter_box: bool | None) -> Tensor:
-    """A picture as the command that the model is for gives it to the network.
-
-    A .npy or raw file is taken as that input itself.
-    """
-    if Path(path).suffix.lower() in _TENSOR_SUFFIXES:
-        values, shape = read_dump(Path(path)), model.input_shape
-        if values.shape not in (shape, (1, *shape), (math.prod(shape),)):
-            raise DarknetError(f"{path} has shape {list(values.shape)}, not {list(shape)}")
-        return np.array(values, np.float32).reshape(shape)
-    if len(model.input_shape) != 3:
-        raise DarknetError(f"{model.cfg_path} takes a flat vector, not a picture; give it as a .npy file")
-    purpose, (channels, height, width) = purpose_of(model), model.input_shape
-    if head := purpose.solo:
-        picture = as_picture(path)
-        scaled = scaled_to_fit(picture, (width, height)) if head.keep_ratio else (width, height)
-        return normalized(picture, head, scaled, (width, height))
-    return fit_picture(as_picture(path, channels), width, height, "letterbox" if letter_box else purpose.fit)
-
-
 def dump_path(folder: PathLike, index: int, form: str) -> Path:
     return Path(folder, ("input" if index == INPUT else f"layer_{index:03}") + _SUFFIXES[form])
-
-
-def write_dump(path: Path, tensor: Tensor) -> None:
-    with atomic_write(path) as temporary, temporary.open("wb") as file:
-        if path.suffix == ".npy":
-            np.save(file, np.ascontiguousarray(tensor))
-        else:
-            file.write(tensor.astype("<f4").tobytes())
 
 
 def find_dumps(folder: PathLike, wanted: Collection[int], layer_count: int) -> dict[int, Path]:
@@ -72,7 +38,7 @@ def find_dumps(folder: PathLike, wanted: Collection[int], layer_count: int) -> d
         paths = sorted(Path(folder).iterdir())
     found: dict[int, Path] = {}
     for path in paths:
-        if path.suffix.lower() not in _TENSOR_SUFFIXES or path.name.startswith("."):
+        if path.suffix.lower() not in TENSOR_SUFFIXES or path.name.startswith("."):
             continue
         numbers = [INPUT] if path.stem.lower() == "input" else list(map(int, re.findall(r"\d+", path.stem)))
         if len(numbers) != 1 or numbers[0] >= layer_count:
@@ -84,21 +50,6 @@ def find_dumps(folder: PathLike, wanted: Collection[int], layer_count: int) -> d
     if found.keys() <= {INPUT}:
         raise DarknetError(f"{folder} has no dump of these layers; name them as in layer_000.npy or 0.bin")
     return dict(sorted(found.items()))
-
-
-def read_dump(path: Path) -> NDArray[np.number]:
-    with wrap_os_errors(path):
-        if path.suffix.lower() != ".npy":
-            if (size := path.stat().st_size) % 4:
-                raise DarknetError(f"{path} has {size} bytes, so it is not a run of float32 values")
-            return np.memmap(path, "<f4", "r") if size else np.empty(0, np.float32)
-        try:
-            array = np.lib.format.open_memmap(path, "r")  # so a wrong size is seen before it is read
-        except (ValueError, SyntaxError, OverflowError, TokenError) as error:
-            raise DarknetError(f"{path} is damaged, cut short, or not a .npy file of numbers") from error
-    if array.dtype.kind not in "fiu":
-        raise DarknetError(f"{path} holds {array.dtype} values, not real numbers")
-    return array
 
 
 def compare(ours: Tensor, theirs: NDArray[np.number], tolerance: float) -> Difference:

@@ -42,9 +42,11 @@ def command(
       darknet dump cfg/qr.cfg data/qr.weights data/qr.jpg -against theirs
     """
     from ..analysis import dumps
+    from ..backends.selection import backend_starter
+    from ..formats.tensors import write_tensor
     from ..importers.loading import open_model
     from ..layers.base import INPUT
-    from ..network import backend_starter
+    from ..tasks.inputs import network_input
 
     cfg, weights, picture = model_and_picture(files)
     if outdir is None and against is None:
@@ -56,7 +58,7 @@ def command(
     indices = chosen_layers(layer, len(model.layers))
     theirs = dumps.find_dumps(against, [INPUT, *indices], len(model.layers)) if against is not None else {}
 
-    image = dumps.network_input(model, picture, letter_box)
+    image = network_input(model, picture, letter_box)
     outputs = (batch[0] for batch in start(model, indices).forward(image[None]))
     tensors = {INPUT: image, **dict(zip(indices, outputs, strict=True))}
 
@@ -66,7 +68,7 @@ def command(
             refuse_to_replace(path, *files, *theirs.values())
         make_folder(outdir)
         for index, path in paths.items():
-            dumps.write_dump(path, tensors[index])
+            write_tensor(path, tensors[index])
             if not theirs:
                 click.echo(f"{_row(model, index)}  {_range(model, index, tensors[index])}  {path}")
     if theirs:
@@ -90,11 +92,12 @@ def _range(model: "Model", index: int, tensor: "Tensor") -> str:
 
 
 def _compare(model: "Model", ours: dict[int, "Tensor"], theirs: dict[int, Path], tolerance: float) -> None:
-    from ..analysis.dumps import compare, read_dump
+    from ..analysis.dumps import compare
+    from ..formats.tensors import read_tensor
 
     first = None
     for index, path in theirs.items():
-        error, departure = compare(ours[index], read_dump(path), tolerance)
+        error, departure = compare(ours[index], read_tensor(path), tolerance)
         click.echo(f"{_row(model, index)}  largest error {error:8.2e}  {'DIFFERS' if departure else 'ok'}")
         if departure and not first:
             first = f"First departure: {_name(model, index)}, in {path}\n{departure}"

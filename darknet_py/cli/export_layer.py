@@ -76,10 +76,10 @@ def command(
       make -C layer0 run
       darknet export-layer cfg/qr.cfg data/qr.weights data/qr.jpg -layer all -size 64 -format pat -outdir all
     """
-    from ..analysis.dumps import network_input
+    from ..backends.gemms import resolve_gemm
     from ..export.baremetal.bundle import write_bundle
     from ..export.baremetal.layout import IMAGES
-    from ..ops.gemm import resolve_gemm
+    from ..tasks.inputs import network_input
 
     cfg, weights, picture = model_and_picture(files)
     for name in IMAGES:

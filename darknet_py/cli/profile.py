@@ -81,7 +81,7 @@ def command(
 def _variants(compare: str | None, options: Keywords, is_sample: bool) -> list[Keywords]:
     """The keywords of `load_network` for each column."""
     from .. import kernels
-    from ..ops.gemm import resolve_gemm
+    from ..backends.gemms import resolve_gemm
 
     chosen = options["gemm"] or options["backend"] != "auto"
     if compare is None:

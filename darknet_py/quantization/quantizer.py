@@ -11,10 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import kernels
-from ..analysis.dumps import network_input
-from ..backends import Backend
-from ..backends.evaluated import EvaluatedBackend
+from ..backends.selection import start_rewritten
 from ..errors import DarknetError
 from ..evaluation.average_precision import Matches
 from ..formats.labels import Truths
@@ -24,9 +21,10 @@ from ..importers.purpose import purpose_of
 from ..layers.base import Layer
 from ..layers.heads import Candidates
 from ..layers.model import Model
-from ..network import Network, backend_starter, load_network
+from ..network import Network, load_network, start_network
 from ..ops import Tensor
 from ..tasks.detector import BenchmarkDetector
+from ..tasks.inputs import network_input
 from ..vision.nms import TooManyCandidatesError
 from ..vision.resize import LETTERBOX_GREY
 from . import sensitivity
@@ -62,7 +60,6 @@ class Quantizer:
         self.calibration = Calibration(model)
         if not self.calibration.candidates:
             raise DarknetError(f"{model.cfg_path} has no convolutional or connected layer to quantize")
-        self._start = backend_starter("auto", None, threads, None, False)
         self._strengths: dict[str, float] = {}
 
     def input_for(self, picture: str) -> Tensor:
@@ -70,8 +67,10 @@ class Quantizer:
 
     def calibrate(self, pictures: Iterable[str]) -> None:
         watched, last = self.calibration.watched, self.model.default_outputs
-        inside = self._backend(self.model, [*watched, *last], self.calibration.before_activations)
-        whole = self._backend(self.model, last, simulated_int8)
+        inside = start_rewritten(
+            self.model, [*watched, *last], self.calibration.before_activations, self.threads
+        )
+        whole = start_rewritten(self.model, last, simulated_int8, self.threads)
         all_blank = True
         for picture in pictures:
             x = self.input_for(picture)
@@ -125,7 +124,7 @@ class Quantizer:
 
     def compare(self, path: Path, pictures: Iterable[str]) -> dict[str, Any]:
         """The model in that file beside the float one: their speeds, and their results on these pictures."""
-        original = Network(self.model, lambda model: self._start(model, model.default_outputs), load_network)
+        original = start_network(self.model, threads=self.threads)
         networks = original, load_network(path, threads=self.threads)
         agreement = (self._same_boxes if self.model.heads else self._same_classes)(*networks, pictures)
         float32, int8 = _milliseconds(networks, self.input_for(next(iter(self._strengths))))
@@ -144,21 +143,11 @@ class Quantizer:
         inputs = [self.input_for(picture) for picture in pictures]
 
         def answers(model: Model, rewrite: Rewrite) -> list[Candidates]:
-            backend = self._backend(model, model.default_outputs, rewrite)
+            backend = start_rewritten(model, model.default_outputs, rewrite, self.threads)
             return [sensitivity.answers(backend, x) for x in inputs]
 
         expected = answers(self.model, simulated_int8)
         return lambda model, rewrite: sensitivity.loss(answers(model, rewrite), expected)
-
-    def _backend(self, model: Model, outputs: list[int], rewrite: Rewrite) -> Backend:
-        """It runs the graph as `rewrite` leaves it, and gives the same bits on any number of threads."""
-        model.check_memory(outputs)
-        if not kernels.available():
-            return EvaluatedBackend(model, outputs, rewrite)
-        from ..backends.native import NativeBackend
-
-        cpu = kernels.host_target(self.threads)
-        return NativeBackend(model, outputs, cpu, narrow=lambda graph, _: rewrite(graph))
 
     def _refuse_overflow(self, outputs: Iterable[tuple[int, Tensor]], picture: str) -> None:
         if faulty := [index for index, tensor in outputs if not np.abs(tensor).max() < _LARGEST]:

@@ -22,7 +22,7 @@ from ..formats.lists import resolve
 from ..formats.weights import WeightsFile
 from ..layers.model import Model
 from ..layers.storage import file_reader
-from ..network import Network, backend_starter
+from ..network import start_network
 from .backup import Backup, backup_folder
 from .batches import Batches
 from .chart import draw_chart
@@ -233,9 +233,8 @@ class Run:
 
     def _measure(self) -> float:
         device = None if self.team.device.type == "cpu" else str(self.team.device)
-        start = backend_starter("auto", None, self._settings.threads, device, half=False)
         so_far = replace(self._trained(), weights_path=None)  # or the start weights' names would apply
-        network = Network(so_far, lambda model: start(model, model.default_outputs), _never_pickled)
+        network = start_network(so_far, threads=self._settings.threads, device=device)
         report = evaluate(
             self._data.path, network, iou_thresh=self._settings.iou_thresh, on_error=log.warning
         )
@@ -266,7 +265,3 @@ class Run:
             f"{what} is NaN or infinite at iteration {iteration}{kept}\n"
             f"Lower learning_rate or raise burn_in in {self.model.cfg_path}, and run this again."
         )
-
-
-def _never_pickled() -> Network:
-    raise NotImplementedError

@@ -23,9 +23,9 @@ from support.small_yolo import LAYERS, write_model
 from support.tiny_models import write_colour_classifier
 
 from darknet_py import Classifier, DarknetError, Detector, convert, kernels, load_network
-from darknet_py.analysis.dumps import network_input
 from darknet_py.formats.files import locate
 from darknet_py.network import model_of
+from darknet_py.tasks.inputs import network_input
 from darknet_py.vision.boxes import iou
 
 gguf = pytest.importorskip("gguf")

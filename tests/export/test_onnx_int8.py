@@ -20,11 +20,11 @@ from support.runtimes import run_in
 from support.small_yolo import LAYERS, write_model
 
 from darknet_py import convert, load_network
-from darknet_py.analysis.dumps import network_input
 from darknet_py.export.conversion import save_gguf
 from darknet_py.importers.loading import open_model
 from darknet_py.low_precision import quantize_filters
 from darknet_py.network import find_candidates, model_of
+from darknet_py.tasks.inputs import network_input
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("gguf")

@@ -1,0 +1,105 @@
+"""Choosing a backend from the user's settings, and starting a model on it."""
+
+import functools
+import logging
+from collections.abc import Callable
+
+from .. import kernels
+from ..errors import DarknetError, checked_choice, checked_switch, is_whole
+from ..graph import Graph
+from ..layers.model import Model
+from ..ops.gemm import Gemm
+from . import Backend
+from .gemms import resolve_gemm
+
+log = logging.getLogger(__name__)
+
+_PRECISIONS = ("f32", "bf16")
+_BACKENDS = ("auto", "native", "reference", "torch")
+
+
+def backend_starter(
+    backend: str = "auto",
+    gemm: str | Gemm | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    half: bool = False,
+    precision: str = "f32",
+) -> Callable[[Model, list[int]], Backend]:
+    """Check these settings, before any file is read. The result starts a model, for some outputs."""
+    if threads is not None and not is_whole(threads, 1, kernels.MAX_THREADS):
+        raise DarknetError(f"threads must be a whole number from 1 to {kernels.MAX_THREADS}, not {threads!r}")
+    threads = None if threads is None else int(threads)
+    name = _backend_name(backend, gemm, device, half)
+    if not isinstance(precision, str) or precision not in _PRECISIONS:
+        hint = "for int8, run `darknet quantize` and load its file"
+        raise DarknetError(f"precision must be f32 or bf16, not {precision!r}; {hint}")
+
+    def start(model: Model, outputs: list[int]) -> Backend:
+        model.check_memory(outputs)
+        try:
+            if name == "native":
+                from .native import NativeBackend, narrowing
+
+                cpu = kernels.host_target(threads)
+                return NativeBackend(model, outputs, cpu, narrow=narrowing(model, cpu, precision))
+            if precision == "bf16":
+                log.warning("running without bfloat16, which only the native backend has")
+            if name == "torch":
+                from . import torch
+
+                if model.int8_layers:
+                    log.warning("the torch backend runs an int8 model in floats, on its rounded weights")
+                return torch.start(model, outputs, threads, device, half)
+            if model.int8_layers:
+                from .evaluated import EvaluatedBackend
+
+                if gemm is not None:
+                    raise DarknetError("a gemm multiplies floats, and this model is in int8; leave it out")
+                return EvaluatedBackend(model, outputs)
+            from .reference import ReferenceBackend
+
+            return ReferenceBackend(model, outputs, resolve_gemm(gemm, threads))
+        except MemoryError as error:
+            raise DarknetError(
+                f"there is not enough memory for {model.cfg_path}; use a smaller size"
+            ) from error
+
+    return start
+
+
+def start_rewritten(
+    model: Model, outputs: list[int], rewrite: Callable[[Graph], Graph], threads: int | None
+) -> Backend:
+    """Run the model's graph as `rewrite` leaves it, with the same bits on any number of threads."""
+    model.check_memory(outputs)
+    if not kernels.available():
+        from .evaluated import EvaluatedBackend
+
+        return EvaluatedBackend(model, outputs, rewrite)
+    from .native import NativeBackend
+
+    return NativeBackend(model, outputs, kernels.host_target(threads), narrow=lambda graph, _: rewrite(graph))
+
+
+def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> str:
+    checked_choice("backend", name, _BACKENDS)
+    checked_switch("half", half)
+    implied = {"a gemm": "reference"} if gemm is not None else {}
+    if device is not None or half:
+        implied["a device" if device is not None else "half precision"] = "torch"
+    for setting, needed in implied.items():
+        if name not in ("auto", needed):
+            raise DarknetError(f"{setting} needs the {needed} backend, not {name}")
+        name = needed
+    if name == "native" and not kernels.available():
+        raise DarknetError(f"the native backend cannot run, because {kernels.WHY_MISSING}")
+    if name == "auto" and not kernels.available():
+        _say_once_that_kernels_are_missing()
+        return "reference"
+    return "native" if name == "auto" else name
+
+
+@functools.cache
+def _say_once_that_kernels_are_missing() -> None:
+    log.warning("running on the slow NumPy path, because %s", kernels.WHY_MISSING)
