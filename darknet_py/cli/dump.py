@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..formats.files import make_folder, refuse_to_replace
+from ..formats.files import make_folder, protect_inputs, refuse_to_replace
 from . import declare
 from .arguments import Files, Keywords, chosen_layers, model_and_picture, reading
 from .console import log
@@ -64,8 +64,9 @@ def command(
 
     if outdir is not None:
         paths = {index: dumps.dump_path(outdir, index, form) for index in tensors}
+        protect_inputs(*files, *theirs.values())
         for path in paths.values():
-            refuse_to_replace(path, *files, *theirs.values())
+            refuse_to_replace(path)
         make_folder(outdir)
         for index, path in paths.items():
             write_tensor(path, tensors[index])

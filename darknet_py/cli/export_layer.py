@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import DarknetError, checked_size
-from ..formats.files import refuse_to_replace
+from ..formats.files import protect_inputs, refuse_to_replace
 from . import declare
 from .arguments import Files, Keywords, chosen_layers, model_and_picture, reading
 from .console import log
@@ -82,8 +82,9 @@ def command(
     from ..tasks.inputs import network_input
 
     cfg, weights, picture = model_and_picture(files)
+    protect_inputs(*files)
     for name in IMAGES:
-        refuse_to_replace(Path(outdir, f"{name}.bin"), *files)
+        refuse_to_replace(Path(outdir, f"{name}.bin"))
     if options["backend"] not in ("auto", "reference") or options["device"] or options["half"]:
         log.warning("the reference values always come from the reference backend")
     model = whole = _open(cfg, weights, options)

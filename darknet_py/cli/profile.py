@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..formats.files import atomic_write, refuse_to_replace
+from ..formats.files import atomic_write, protect_inputs, refuse_to_replace
 from . import declare
 from .arguments import Files, Keywords, refuse_surplus, split_model
 from .console import aligned, log, print_json, progress
@@ -52,7 +52,8 @@ def command(
     refuse_surplus(rest[1:], "a profile is of one picture")
     picture = rest[0] if rest else _SAMPLE_PICTURE
     if trace:
-        refuse_to_replace(trace, cfg, weights, picture)
+        protect_inputs(cfg, weights, picture)
+        refuse_to_replace(trace)
 
     profiles: dict[str, Profile] = {}
     for variant in _variants(compare, options, is_sample=not files):

@@ -114,7 +114,8 @@ def _checked_target(out: str, inputs: Files) -> Path:
         raise click.UsageError(f"an int8 model is a GGUF file; end -out {out} in .gguf")
     if target.is_dir() or not target.parent.is_dir():
         raise DarknetError(f"cannot write {out}: it must be a file's name, in a folder that exists")
-    refuse_to_replace(out, *inputs)
+    protect_inputs(*inputs)
+    refuse_to_replace(out)
     import_extra("gguf", "gguf")
     return target
 

@@ -9,7 +9,14 @@ from pathlib import Path
 
 from ..errors import DarknetError, Size, checked_call, checked_switch
 from ..formats.cfg import Section
-from ..formats.files import PathLike, checked_path, refuse_to_replace, wrap_os_errors
+from ..formats.files import (
+    PathLike,
+    checked_path,
+    protect_inputs,
+    protecting_inputs,
+    refuse_to_replace,
+    wrap_os_errors,
+)
 from ..formats.tree import Tree
 from ..formats.weights import WeightsFile
 from ..importers.loading import infer_dialect, open_model
@@ -26,6 +33,7 @@ class RequestError(DarknetError):
     """The arguments ask for what cannot be written, whatever the model."""
 
 
+@protecting_inputs()
 @checked_call
 def convert(
     cfg: PathLike,
@@ -65,8 +73,9 @@ def convert(
     labels = saved_names(model, names)
     beside = _companions(out, model, labels) if suffix == ".weights" else {}
     names_file = names if isinstance(names, str | os.PathLike) else None
+    protect_inputs(model.cfg_path, model.weights_path, names_file)
     for path in (out, *beside):
-        refuse_to_replace(path, model.cfg_path, model.weights_path, names_file)
+        refuse_to_replace(path)
         if os.path.isdir(path):
             raise DarknetError(f"{path} is a folder; choose another name for the output")
         if os.path.lexists(path) and not overwrite:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DarknetError
-from ..formats.files import PathLike, atomic_write, refuse_to_replace
+from ..formats.files import PathLike, atomic_write, protect_inputs, protecting_inputs, refuse_to_replace
 from ..formats.weights import Header, WeightsFile, write_weights
 from ..importers.loading import describe_model
 from ..importers.size_mismatch import explain_size_mismatch, likely_cause
@@ -26,11 +26,13 @@ def save_weights(path: Path, model: Model, beside: Mapping[Path, bytes]) -> None
         _write(path, model.header or new_header(model), model.layers)
 
 
+@protecting_inputs()
 def save_partial(cfg: str, weights: str | None, out: str, count: int, force: bool, **options: Any) -> None:
     """The first `count` layers, as a start for training. `options` are those of `describe_model`."""
     model, source = describe_model(cfg, weights, **options)
     assert source is not None
-    refuse_to_replace(out, model.cfg_path, model.weights_path)
+    protect_inputs(model.cfg_path, model.weights_path)
+    refuse_to_replace(out)
     if isinstance(source, WeightsFile):
         _check_fit(model, source, count, force)
         model.bind(file_reader(model, source, source.header(model.stored_bytes)))

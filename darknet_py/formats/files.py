@@ -1,7 +1,7 @@
 """Finding, reading and writing files, with every failure turned into a DarknetError.
 
-Every output passes `refuse_to_replace`, and every input `protect_inputs`. So within
-`protecting_inputs`, as each command is, nothing that has been read or named can be written over.
+Every command, and every library function that writes files, runs inside `protecting_inputs`. Each input passes
+through `protect_inputs` and each output through `refuse_to_replace`, so no job writes over what it reads.
 """
 
 import errno
@@ -25,7 +25,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TEMPORARY_DIGITS = 12  # hexadecimal ones, between the dot and the suffix of a temporary file's name
 
 _Identity = tuple[int, int, int]  # device, inode, and the time of writing, since inodes are used again
-_inputs: set[_Identity | None] | None = None
+_inputs_by_block: dict[object, set[_Identity | None]] = {}  # for each open `protecting_inputs` block
 
 
 def checked_path(path: object) -> Path:
@@ -134,35 +134,42 @@ def make_folder(path: PathLike) -> None:
         Path(path).mkdir(parents=True, exist_ok=True)
 
 
-def refuse_to_replace(output: PathLike, *inputs: PathLike | None) -> None:
-    """Raise if `output` is read-only, or under any of its names is a spared file or one of `inputs`."""
-    if (identity := _identity(checked_path(output))) is None:
+def refuse_to_replace(output: PathLike) -> None:
+    """Raise if `output` is read-only, or is a protected input under any of its names."""
+    if _identity(checked_path(output)) is None:
         return
-    if is_protected(output) or identity in map(_identity, inputs):
+    if is_protected(output):
         raise DarknetError(f"{output} is also an input; choose another name for the output")
     if not (os.stat(output).st_mode & 0o222 and os.access(output, os.W_OK)):  # the second never stops root
         raise DarknetError(f"{output} is read-only; choose another name for the output, or make it writable")
 
 
 @contextmanager
-def protecting_inputs() -> Iterator[None]:
-    """Remember the inputs of all threads for the length of the block, with a file on standard input."""
-    global _inputs
-    _inputs = {_identity(0)}
+def protecting_inputs(*inputs: PathLike | None) -> Iterator[None]:
+    """Until the block ends, protect `inputs`, a file on standard input, and every file that is read.
+
+    A job reads and writes on several threads, so the protection covers the whole process. Blocks may nest.
+    """
+    block = object()
+    _inputs_by_block[block] = {_identity(0)}
     try:
+        protect_inputs(*inputs)
         yield
     finally:
-        _inputs = None
+        del _inputs_by_block[block]
 
 
 def protect_inputs(*inputs: PathLike | None) -> None:
-    """Readers call this for what they read, and commands for what they will read later."""
-    if _inputs is not None:
-        _inputs.update(_identity(locate(path)) for path in inputs if path and not is_stream(str(path)))
+    """Readers call this for what they read, and jobs for what they will read later."""
+    if open_blocks := list(_inputs_by_block.values()):
+        identities = {_identity(locate(path)) for path in inputs if path and not is_stream(str(path))}
+        for protected in open_blocks:
+            protected.update(identities)
 
 
 def is_protected(path: PathLike) -> bool:
-    return (identity := _identity(path)) is not None and identity in (_inputs or ())
+    identity = _identity(path)
+    return identity is not None and any(identity in inputs for inputs in list(_inputs_by_block.values()))
 
 
 def _identity(path: PathLike | int | None) -> _Identity | None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import CallError, DarknetError, checked_call, checked_switch, is_whole
-from ..formats.files import PathLike, refuse_to_replace
+from ..formats.files import PathLike, protecting_inputs, refuse_to_replace
 from ..timing import span
 from ..vision.drawing import Style
 from ..vision.pictures import Picture, as_picture, encode, save_picture
@@ -84,8 +84,9 @@ class PictureResult:
         self, path: PathLike, font: PathLike | None = None, line_width: int | None = None, labels: bool = True
     ) -> None:
         """Write what `draw` gives, in the format that the name's suffix asks for."""
-        refuse_to_replace(path, self.path)
-        save_picture(path, self.draw(font, line_width, labels))
+        with protecting_inputs(self.path):
+            refuse_to_replace(path)
+            save_picture(path, self.draw(font, line_width, labels))
 
     def _repr_jpeg_(self) -> bytes:
         """What a notebook shows."""
