@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.datasets import write_model
 from support.system import WINDOWS
 
 from darknet_py import kernels
@@ -106,3 +107,9 @@ def pytest_sessionfinish(session):
     if forbidden and os.environ.get("DARKNET_FORBID_SKIPS"):
         reporter.write_line(f"\nDARKNET_FORBID_SKIPS is set, and {len(forbidden)} skipped", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def old_model(in_an_empty_folder):
+    """old.cfg and old.weights, which `support.datasets.init` starts from."""
+    write_model()

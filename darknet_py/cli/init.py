@@ -9,7 +9,7 @@ from .arguments import Files
 from .console import aligned, log, progress, shell_line
 
 if TYPE_CHECKING:
-    from ..training.datasets import Dataset
+    from ..datasets import Dataset
     from ..training.initialization import Initialized
 
 _PATH = click.Path(readable=False, path_type=Path)
@@ -63,7 +63,7 @@ def command(files: Files, outdir: Path, **flags: Any) -> None:
 
 def _account(dataset: "Dataset", notes: Path) -> str:
     """A table of what became of every picture and label."""
-    from ..training.datasets.account import USED
+    from ..datasets.account import USED
 
     rows = list(dataset.account.rows())
     cells = [

@@ -1,7 +1,7 @@
 """Finding, reading and writing files, with every failure turned into a DarknetError.
 
-Every command, and every library function that writes files, runs inside `protecting_inputs`. Each input passes
-through `protect_inputs` and each output through `refuse_to_replace`, so no job writes over what it reads.
+Every command, and every library function that writes files, runs inside `protecting_inputs`. Each input
+goes to `protect_inputs` and each output to `refuse_to_replace`, so no job writes over what it reads.
 """
 
 import errno
@@ -162,7 +162,8 @@ def protecting_inputs(*inputs: PathLike | None) -> Iterator[None]:
 def protect_inputs(*inputs: PathLike | None) -> None:
     """Readers call this for what they read, and jobs for what they will read later."""
     if open_blocks := list(_inputs_by_block.values()):
-        identities = {_identity(locate(path)) for path in inputs if path and not is_stream(str(path))}
+        paths = [path for path in inputs if isinstance(path, str | os.PathLike) and not is_stream(str(path))]
+        identities = {_identity(locate(path)) for path in paths}
         for protected in open_blocks:
             protected.update(identities)
 

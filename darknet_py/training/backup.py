@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
+from ..datasets.digests import file_digest
 from ..errors import DarknetError, import_extra
 from ..formats.data import DataFile
 from ..formats.files import PathLike, copy_file, make_folder, remove_temporaries, wrap_os_errors
 from ..formats.lists import resolve
 from ..importers.trained import kept_copy
-from .digests import file_digest
 
 LOCK = ".lock"
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ..datasets import Dataset, Settings, read_dataset
+from ..datasets.manifest import EarlierSplit
 from ..errors import Size
 from ..export.weights import new_header
 from ..importers.trained import check_anchors
-from .datasets import Dataset, Settings, read_dataset
 from .known_classes import class_map, names_of_model
-from .manifest import EarlierSplit
 from .project import Project
 from .recipe import fitted_cfg
 from .start import describe_trainable

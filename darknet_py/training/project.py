@@ -9,6 +9,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
+from ..datasets import Dataset, Example
+from ..datasets.digests import file_digest
+from ..datasets.layout import folded
+from ..datasets.manifest import MANIFEST, NOTES, OUTPUTS, PICTURES, WEIGHTS, Manifest, Placed, read_manifest
 from ..errors import DarknetError
 from ..export.weights import save_weights
 from ..formats.data import read_data
@@ -25,10 +29,6 @@ from ..formats.labels import labels_text
 from ..layers.model import Model
 from ..vision.boxes import corners
 from .backup import LOCK, Backup, backup_folder
-from .datasets import Dataset, Example
-from .datasets.layout import folded
-from .digests import file_digest
-from .manifest import MANIFEST, NOTES, OUTPUTS, PICTURES, WEIGHTS, Manifest, Placed, read_manifest
 
 log = logging.getLogger(__name__)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from ..datasets import Example
+from ..datasets.manifest import CFG_HEADING
 from ..formats.cfg import Edits, Section, edited
 from ..formats.weights import VALUE_BYTES
 from ..layers.model import Model
@@ -12,8 +14,6 @@ from ..layers.yolo import Yolo
 from ..ops import Tensor
 from ..vision.resize import letterboxed_size
 from .anchors import find_anchors, nearest_anchors
-from .datasets import Example
-from .manifest import CFG_HEADING
 from .transfer import class_edits, yolo_heads
 
 _EPOCHS, _LEAST_STEPS = 10, 400  # enough to fine-tune published weights

@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ..datasets.digests import cfg_digest, file_digest
 from ..errors import DarknetError
 from ..formats.cfg import parse_cfg
 from ..formats.files import wrap_os_errors
 from ..formats.weights import WeightsFile
 from ..layers.model import Model
 from .backup import Backup
-from .digests import cfg_digest, file_digest
 from .history import History, read_history
 
 log = logging.getLogger(__name__)

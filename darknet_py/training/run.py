@@ -12,6 +12,7 @@ from time import monotonic
 import torch
 
 from ..backends.torch.devices import reporting_exhaustion
+from ..datasets.digests import cfg_digest, data_digest, file_digest, value_digest
 from ..errors import DarknetError, Size
 from ..evaluation.validation import evaluate, true_boxes
 from ..export.weights import new_header, save_weights
@@ -26,7 +27,6 @@ from ..network import start_network
 from .backup import Backup, backup_folder
 from .batches import Batches
 from .chart import draw_chart
-from .digests import cfg_digest, data_digest, file_digest, value_digest
 from .history import History, write_history
 from .learner import Learner
 from .processes import Team, joined

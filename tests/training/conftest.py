@@ -1,11 +1,4 @@
 import pytest
-from support.datasets import write_model
-
-
-@pytest.fixture
-def old_model(in_an_empty_folder):
-    """old.cfg and old.weights, which `support.datasets.init` starts from."""
-    write_model()
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
-from ...errors import DarknetError
+from ..errors import DarknetError
 from .annotations import UNREAD, Annotation
 from .layout import picture_stem, written_path
 from .matching import Matcher

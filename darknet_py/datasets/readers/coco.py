@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ....errors import DarknetError
+from ...errors import DarknetError
 from ..account import LOST_PICTURE
 from ..annotations import Annotation, frame_of, one_line
 

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from ...errors import DarknetError
+from ..errors import DarknetError
 from .annotations import Annotation
 from .class_lists import ClassList, is_class_list, read_class_list
 from .declarations import Declaration

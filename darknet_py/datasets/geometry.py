@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import Size
+from ..errors import Size
 from .annotations import FRACTIONS, UNSTATED, Annotation, Frame
 
 _OVERHANG = 1.02  # of a side: tools let a box end a pixel or two outside its picture

@@ -13,8 +13,8 @@ import pytest
 from support.label_files import Entry, coco_text, cvat_text, darknet_text, labelme_text, voc_text, write
 from support.training import HEIGHT, WIDTH
 
+from darknet_py.datasets import Settings, read_dataset
 from darknet_py.errors import DarknetError
-from darknet_py.training.datasets import Settings, read_dataset
 from darknet_py.vision.boxes import corners
 
 NAMES = ["cat", "dog", "owl"]

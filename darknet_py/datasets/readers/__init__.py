@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from ....errors import DarknetError
-from ....formats.files import protect_inputs, wrap_os_errors
-from ....formats.lists import LABEL_NAMES
+from ...errors import DarknetError
+from ...formats.files import protect_inputs, wrap_os_errors
+from ...formats.lists import LABEL_NAMES
 from ..annotations import UNREAD, Annotation
 from ..class_lists import is_class_list
 from ..inventory import Inventory

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from ...errors import DarknetError
-from ...formats.files import wrap_os_errors
-from ...formats.lists import label_folder
-from ..manifest import written_by_init
+from ..errors import DarknetError
+from ..formats.files import wrap_os_errors
+from ..formats.lists import label_folder
 from .layout import LABEL_WORDS, Part, Words, folded, is_picture, part_named, picture_stem, words_of
+from .manifest import written_by_init
 
 
 class Inventory:

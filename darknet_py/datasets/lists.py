@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from ...addresses import public_name
-from ...errors import DarknetError
-from ...formats.files import read_text
-from ...formats.lists import MAX_LIST_BYTES, split_lines, unquoted
+from ..addresses import public_name
+from ..errors import DarknetError
+from ..formats.files import read_text
+from ..formats.lists import MAX_LIST_BYTES, split_lines, unquoted
 from .account import PICTURES, Account
 from .declarations import leads_to_original
 from .inventory import Inventory

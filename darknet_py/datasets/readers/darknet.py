@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ....errors import DarknetError
-from ....formats.labels import label_lines, parse_label
+from ...errors import DarknetError
+from ...formats.labels import label_lines, parse_label
 from ..annotations import FRACTIONS, Annotation, Box, number
 from . import unread
 

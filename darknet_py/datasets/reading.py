@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ...errors import DarknetError
-from ..manifest import EarlierSplit
+from ..errors import DarknetError
 from . import examples, readers, splits
 from .account import (
     BACKGROUND,
@@ -28,6 +27,7 @@ from .examples import Example, Opened
 from .geometry import settle_rotation
 from .layout import split_named
 from .lists import Members
+from .manifest import EarlierSplit
 from .matching import Matcher
 from .pairing import pair, why_unpaired
 from .scope import Scope

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import DarknetError, Size
-from ..manifest import EarlierSplit
+from ..errors import DarknetError, Size
 from .declarations import Declaration
 from .examples import Example
 from .layout import picture_stem
 from .lists import Members
+from .manifest import EarlierSplit
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from ....errors import DarknetError
+from ...errors import DarknetError
 from ..account import NO_AREA
 from ..annotations import Annotation, frame_of, is_closed, number, one_line
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ...formats.lists import LABEL_NAMES
+from ..formats.lists import LABEL_NAMES
 from .inventory import Inventory
 from .layout import LABEL_WORDS, Words, derived_words, is_picture, picture_stem, words_in, words_of
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...formats.lists import LABEL_NAMES, read_names
+from ..formats.lists import LABEL_NAMES, read_names
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import DarknetError, Size
-from ...formats.labels import Truths
-from ...vision.boxes import from_corners
-from ...vision.pictures import as_picture
-from ..digests import file_digest
+from ..errors import DarknetError, Size
+from ..formats.labels import Truths
+from ..vision.boxes import from_corners
+from ..vision.pictures import as_picture
 from .account import BOXES, FAULTY, LABELS, NO_AREA, NOT_READ, SCALED, Account, WarningLimit
 from .annotations import FORMATS, UNREAD, Annotation
 from .class_lists import ClassList
+from .digests import file_digest
 from .geometry import fractions, have_area, is_scaled
 from .merging import merged
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import PurePath, PurePosixPath
 from urllib.parse import unquote
 
-from ...formats.lists import is_picture_name
+from ..formats.lists import is_picture_name
 
 Part = tuple[str, ...]  # see `part_named`
 Words = frozenset[str]  # see `words_of`

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import DarknetError, Size
+from ..errors import DarknetError, Size
 from .annotations import Annotation
 from .geometry import fractions, have_area
 

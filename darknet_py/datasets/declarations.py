@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ...errors import DarknetError, import_extra
-from ...formats.data import MAX_DATA_BYTES, read_data
-from ...formats.files import read_text, wrap_os_errors
+from ..errors import DarknetError, import_extra
+from ..formats.data import MAX_DATA_BYTES, read_data
+from ..formats.files import read_text, wrap_os_errors
 from .annotations import one_line
 from .class_lists import ClassList, read_class_list
 from .inventory import Inventory, have_same_contents

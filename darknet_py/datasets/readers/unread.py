@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ....formats.files import wrap_os_errors
+from ...formats.files import wrap_os_errors
 from ..annotations import FORMATS, UNREAD, Annotation, number
 
 SUFFIXES = ".json", ".jsonl", ".ndjson", ".manifest", ".csv", ".txt", ".tfrecord", ".record"

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from ...errors import DarknetError
-from ...formats.files import wrap_os_errors
-from ...formats.lists import read_list
+from ..errors import DarknetError
+from ..formats.files import wrap_os_errors
+from ..formats.lists import read_list
 from . import declarations, readers
 from .account import Account
 from .annotations import UNREAD, Annotation
