@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from .backends import Backend
 from .backends.selection import backend_starter
 from .errors import CallError, DarknetError, Size, checked_call, is_whole
 from .formats.files import PathLike, locate
+from .heads import Candidates
 from .importers.loading import open_model
 from .layers.base import Layer
-from .layers.heads import Candidates
 from .layers.model import Model
 from .ops import Shape, Tensor
 from .ops.gemm import Gemm
+from .task import Task
 from .timing import span
 
 _networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
@@ -37,6 +39,7 @@ class Network:
     ) -> None:
         self._backend = start(model)
         self._model = model
+        self._task = model.task_for(self._backend.outputs)
         self._start = start
         self._reload = reload
         self._turn = threading.Lock()
@@ -52,6 +55,26 @@ class Network:
         return self._model.dialect.name
 
     @property
+    def dialect_inferred(self) -> bool:
+        """True if the model's files decided the dialect, and False if the caller chose it."""
+        return self._model.dialect_inferred
+
+    @property
+    def task(self) -> Task:
+        """What the model is for, how a picture is fitted to it, and how its outputs are decoded."""
+        return self._task
+
+    @property
+    def cfg_path(self) -> Path | None:
+        """The file that describes the network. For a .gguf or .pth file alone, this is that file."""
+        return self._model.cfg_path
+
+    @property
+    def weights_path(self) -> Path | None:
+        """The file that the parameters come from, or None if they are random."""
+        return self._model.weights_path
+
+    @property
     def backend(self) -> str:
         return self._backend.name
 
@@ -64,6 +87,10 @@ class Network:
     def outputs(self) -> list[int]:
         """The indices of the layers that `forward` returns."""
         return list(self._backend.outputs)
+
+    def layer_table(self) -> list[str]:
+        """The lines that the dialect's C program prints as it reads the cfg."""
+        return list(self._model.table())
 
     def forward(self, x: ArrayLike) -> list[Tensor]:
         """Run a batch, [N, channels, height, width] or [N, inputs]. The arrays returned are the caller's."""

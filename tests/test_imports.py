@@ -6,8 +6,8 @@ from importlib.util import resolve_name
 from support import ROOT
 
 ROOMS = """cli compat server training quantization evaluation datasets analysis tasks export vision network
-    importers backends layers graph ops formats kernels dialects low_precision window liveness timing errors
-    addresses""".split()  # noqa: SIM905
+    importers backends layers task heads graph ops formats kernels dialects low_precision window liveness
+    timing errors addresses""".split()  # noqa: SIM905
 
 
 def imports():

@@ -1,6 +1,6 @@
 """OpenCV 4's `dnn.Net` for Darknet files, which OpenCV 5 no longer reads."""
 
-import copy
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from ..dialects import ALEXEYAB
 from ..errors import DarknetError, Size, suggestion
 from ..formats.files import PathLike, locate, write_bytes
+from ..heads import RegionHead, zero_up_to
 from ..layers.base import Layer
-from ..layers.heads import Head, above
+from ..layers.heads import Head
 from ..layers.region import Region
 from ..layers.yolo import Yolo
 from ..network import Network, load_network, model_of
@@ -217,14 +218,14 @@ def _as_opencv_gives(layers: Sequence[Layer], index: int, batch: Tensor) -> Tens
 
 def _rows(head: Yolo | Region, output: Tensor) -> Tensor:
     """[rows * columns * anchors, 5 + classes]: a box as fractions, its objectness, and its scores."""
-    every = copy.copy(head)
-    if isinstance(every, Region):
-        every.ignores_doubtful = False  # OpenCV keeps those rows, without their scores
+    every = head.record
+    if isinstance(every, RegionHead):  # OpenCV keeps the rows of low objectness, without their scores
+        every = dataclasses.replace(every, least_objectness=0.0)
     with np.errstate(all="ignore"):
         boxes, objectness, scores = every.decode(np.nan_to_num(output, copy=False), -np.inf)
-    above(scores, score_floor(head))
-    if isinstance(head, Region) and head.ignores_doubtful:
-        scores[objectness < 0.5] = 0
+    zero_up_to(scores, score_floor(head))
+    if isinstance(head, Region) and head.record.least_objectness:
+        scores[objectness < head.record.least_objectness] = 0
     if limit := 0.4 if isinstance(head, Region) else head.section.number("nms_threshold", 0):
         nms.suppress(boxes, scores, limit)
     return np.column_stack([boxes, objectness, scores])

@@ -13,7 +13,7 @@ from ..formats.lists import read_names
 from .trained import check_names
 
 if TYPE_CHECKING:
-    from ..layers.model import Model
+    from ..task import HasTask
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ Names = PathLike | Sequence[str]  # a .names file, a .data file that points to o
 _COCO_CLASSES = 80
 
 
-def class_names(model: "Model", classes: int, given: Names | None = None) -> tuple[str, ...]:
-    """One name for each class.
+def class_names(model: "HasTask", classes: int, given: Names | None = None) -> tuple[str, ...]:
+    """One name for each class of a model or a network.
 
     They are those given, or else the model file's own, those in a .names file of the cfg's stem,
     COCO's for a model of 80 classes, or the class numbers.
@@ -31,7 +31,7 @@ def class_names(model: "Model", classes: int, given: Names | None = None) -> tup
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() == ".data":
         given = names_file_of(given)
     if given is None:
-        given = model.names or default_names_file(model.cfg_path, classes)
+        given = model.task.names or default_names_file(model.cfg_path, classes)
     if given is None:
         log.info("hint: classes are shown as numbers; give their names with -names FILE")
         return tuple(map(str, range(classes)))

@@ -117,7 +117,7 @@ def _other_classes(model: Model, surplus: int) -> Iterator[Cause]:
         if isinstance(output, Yolo | Region):
             filters_per_class, classes = len(output.anchors), output.classes
         elif isinstance(output, Detection):
-            filters_per_class, classes = output.side**2, output.classes
+            filters_per_class, classes = output.record.side**2, output.classes
         elif isinstance(output, Softmax) and output.inputs == filters:
             filters_per_class, classes = 1, filters
         else:

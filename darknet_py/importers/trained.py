@@ -19,6 +19,7 @@ from ..formats.lists import read_names
 
 if TYPE_CHECKING:
     from ..layers.model import Model
+    from ..task import HasTask
 
 _OF_A_RUN = re.compile(r"(?P<stem>.+)_(last|best|final|\d+)\.weights")
 
@@ -63,7 +64,7 @@ def _anchors(sections: Sequence[Section]) -> list[list[float]]:
     return used
 
 
-def check_names(model: "Model", names: Sequence[str], origin: str) -> None:
+def check_names(model: "HasTask", names: Sequence[str], origin: str) -> None:
     """Names may be translated or corrected, but none may move to another class."""
     trained = trained_with(model.weights_path, ".names")
     if trained is None:

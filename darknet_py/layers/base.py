@@ -13,9 +13,11 @@ from ..dialects import Dialect
 from ..errors import DarknetError
 from ..formats.cfg import Section
 from ..graph import Constant, Node, Tracer
+from ..heads import SoloHead
 from ..ops import Shape, Tensor, as_image
 from ..ops.activations import ACTIVATIONS, ALIASES
 from ..ops.gemm import Gemm, blas
+from ..task import Fitting
 from ..window import Window
 
 Parameters = dict[str, Tensor]
@@ -78,6 +80,9 @@ class Layer:
     needs_float32: ClassVar[bool] = False  # squares and exponentials overflow float16; a box needs more bits
     can_be_int8 = False  # whether its "weights" may be stored so, with a scale for each output channel
     shares: "Layer | None" = None  # the layer whose parameters it uses, having none of its own
+    # A layer that ends a network may say how masks are made, and how a picture is fitted for that.
+    mask_head: SoloHead | None = None
+    fitting: Fitting | None = None
 
     def __init_subclass__(cls) -> None:
         if ("forward" in vars(cls)) != ("graph" in vars(cls)):

@@ -1,54 +1,49 @@
-"""What the detection heads have in common."""
-
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+"""What the layers that are detection heads have in common."""
 
 import numpy as np
 
-from ..graph import Node, concat
+from ..graph import Node
+from ..heads import BoxHead, Candidates, by_cell, stacked
+from ..heads.base import Anchors
 from ..ops import Tensor
-from .base import ForwardContext, Layer, Site
+from .base import Layer, Site
+
+__all__ = ["Candidates", "Head", "by_cell", "stacked"]
 
 MAX_ANCHORS = 1 << 12
-LARGEST_EXPONENT = 80  # of a box's size, so that it stays finite
-
-
-class Candidates(NamedTuple):
-    """Boxes before suppression, in Darknet's order."""
-
-    boxes: Tensor  # [n, 4]: centre x, centre y, width and height, as fractions of the network's input
-    objectness: Tensor  # [n]
-    scores: Tensor  # [n, classes], zero unless above the threshold
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["Candidates"]) -> "Candidates":
-        classes = max(part.scores.shape[1] for part in parts)
-        boxes, objectness, scores = zip(*parts, strict=True)
-        wide = [np.pad(x, [(0, 0), (0, more)]) if (more := classes - x.shape[1]) else x for x in scores]
-        return cls(*map(np.concatenate, (boxes, objectness, wide)))
 
 
 class Head(Layer):
-    type_id: ClassVar[int]  # its number in AlexeyAB's " Detection layer" line
-    undoes_letterbox: ClassVar[bool] = True
+    """A layer whose output holds boxes. Its `record` says how to decode them."""
+
     needs_float32 = True
     classes: int
+    record: BoxHead
     nms_exponent: float | None = None  # of Distance-IoU; None means plain IoU
 
+    @property
+    def type_id(self) -> int:
+        return self.record.type_id
+
+    @property
+    def undoes_letterbox(self) -> bool:
+        return self.record.undoes_letterbox
+
     def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
-        """The boxes in this layer's output."""
-        raise NotImplementedError
+        return self.record.decode(output, thresh, hier)
 
     def decode_input(self, x: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
-        """The same from this layer's input, which may be a view with any strides."""
-        return self.decode(self.forward(ForwardContext(), np.ascontiguousarray(x)), thresh, hier)
+        return self.record.decode_input(x, thresh, hier)
 
     def decode_graph(self, output: Node) -> tuple[Node, Node]:
-        """Every box, [boxes, 4], and its scores, [boxes, classes]: `decode` with no threshold."""
-        raise NotImplementedError
+        if getattr(self, "tree", None):
+            raise self.section.fault(
+                "tree", f"layer {self.index} [region] walks a tree for each box; leave out -decode"
+            )
+        return self.record.decode_graph(output)
 
     def read_anchors(self, count: int) -> Tensor:
-        """[at least `count`, 2] widths and heights."""
+        """Read the widths and heights of at least `count` anchors, as [anchors, 2]."""
         values = self.section.numbers("anchors")
         if 0 < len(values) < 2 * count:
             self.section.warn(
@@ -58,7 +53,8 @@ class Head(Layer):
         return np.array(values, np.float32).reshape(-1, 2)
 
     def require_channels(self, site: Site, anchors: int, entries: int) -> None:
-        if (channels := self.take_image(site)[0]) == anchors * entries:
+        channels, _, _ = self.take_image(site)
+        if channels == anchors * entries:
             return
         section = site.earlier[-1].section if site.earlier else self.section
         raise section.fault(
@@ -69,29 +65,5 @@ class Head(Layer):
         )
 
 
-def above(scores: Tensor, thresh: float) -> Tensor:
-    """Zero, in place, the scores that do not pass the threshold."""
-    scores[~(scores > thresh)] = 0
-    return scores
-
-
-def by_cell(planes: Node, entries: int) -> Node:
-    """[anchors * entries, rows, columns] -> [rows * columns * anchors, entries]"""
-    return planes.transpose(1, 2, 0).reshape(-1, entries)
-
-
-def stacked(tables: Sequence[Node]) -> Node:
-    """The heads' tables, one below another. Narrower ones end in zeros."""
-    width = max(table.shape[1] for table in tables)
-    return concat([table.pad((0, 0), (0, width - table.shape[1])) for table in tables])
-
-
-def image_centres(offsets: Node, height: int, width: int) -> Node:
-    """From within each cell to within the image, for boxes in `by_cell` order."""
-    rows, columns, _ = np.indices((height, width, len(offsets) // (height * width))).reshape(3, -1)
-    return offsets.scaled((1 / width, 1 / height), np.stack([columns / width, rows / height], axis=1))
-
-
-def anchored_sizes(raw: Node, anchors: np.ndarray, squared: bool = False) -> Node:
-    growth = 4 * raw * raw if squared else raw.map("clip", -LARGEST_EXPONENT, LARGEST_EXPONENT).map("exp")
-    return growth * np.tile(anchors, (len(raw) // len(anchors), 1))
+def anchor_pairs(anchors: Tensor) -> Anchors:
+    return tuple((width, height) for width, height in anchors.tolist())

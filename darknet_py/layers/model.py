@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..dialects import Dialect
+from ..dialects import Dialect, Fit
 from ..errors import DarknetError, suggestion
 from ..formats.cfg import Section
 from ..formats.weights import VALUE_BYTES, Header
@@ -16,16 +16,21 @@ from ..graph import Graph, Tracer, attribute
 from ..liveness import releases
 from ..low_precision import Quantization
 from ..ops import Shape
+from ..task import Fitting, Suppression, Task
 from .base import INPUT, Layer, Parameters, Site, SizeError, in_words
 from .convolutional import Convolutional
 from .heads import Head
 from .registry import SECTIONS
 from .routing import Joining
-from .softmax import Softmax
-from .solo import Solo
+from .softmax import Softmax, parents_of
 
 MAX_TENSOR_BYTES = 4 << 30  # one layer's output or working space, or one array of parameters
 MAX_MEMORY_BYTES = 8 << 30  # all the parameters; and, separately, the outputs alive at one time
+
+# These defaults are the same in both dialects, and no cfg can change them.
+BOX_OVERLAP = 0.45
+MASK_OVERLAP = 0.3
+MASK_THRESH = 0.3
 
 
 @dataclass
@@ -56,9 +61,64 @@ class Model:
     @property
     def default_outputs(self) -> list[int]:
         last = next((layer for layer in self.layers[::-1] if not layer.for_training), self.layers[-1])
-        if isinstance(last, Solo):  # it only gathers them
-            return list(last.sources)
+        if last.mask_head:
+            return list(last.mask_head.sources)
         return [head.index for head in self.heads] or [last.index]
+
+    @property
+    def task(self) -> Task:
+        """What the model is for. Its files do not say that outright, so its last layers decide."""
+        return self.task_for(self.default_outputs)
+
+    def task_for(self, outputs: Sequence[int]) -> Task:
+        """The task of a network that returns these layers' outputs."""
+        make_task = partial(
+            Task,
+            dialect=self.dialect,
+            input_shape=self.input_shape,
+            outputs=tuple(outputs),
+            names=tuple(self.names or ()),
+            heads=tuple(head.record for head in self.heads),
+        )
+        end = self.layers[-1]
+        if end.mask_head and end.fitting:
+            return make_task(
+                command="segment",
+                fitting=end.fitting,
+                classes=end.mask_head.classes,
+                mask_head=end.mask_head,
+                thresh=MASK_THRESH,
+                suppression=Suppression(overlap=MASK_OVERLAP),
+            )
+        if self.heads:
+            return make_task(
+                command="detect",
+                fitting=self._darknet_fitting("letterbox" if self.letter_box else "stretch"),
+                classes=max(head.classes for head in self.heads),
+                thresh=self.dialect.thresh,
+                # As in C, the last head's kind of NMS applies to the boxes of all the heads.
+                suppression=Suppression(overlap=BOX_OVERLAP, diou_exponent=self.heads[-1].nms_exponent),
+            )
+        last = self.layers[outputs[-1]]
+        if len(self.input_shape) == 3:
+            return make_task(
+                command="classify",
+                fitting=self._darknet_fitting(self.dialect.predict_fit),
+                classes=last.outputs,
+                has_names=last.outputs == last.output_shape[0],
+                tree=parents_of(last.tree) if isinstance(last, Softmax) else (),
+            )
+        return make_task(
+            command="rnn generate",
+            fitting=self._darknet_fitting("stretch"),
+            classes=last.outputs,
+            has_names=False,
+        )
+
+    def _darknet_fitting(self, method: Fit) -> Fitting:
+        """Darknet only divides the pixels by 255."""
+        channels = self.input_shape[0] if len(self.input_shape) == 3 else 0
+        return Fitting(method=method, mean=(0,) * channels, std=(255,) * channels)
 
     @property
     def parameter_count(self) -> int:

@@ -25,6 +25,11 @@ def read_class_tree(section: Section, classes: int) -> Tree | None:
     return tree
 
 
+def parents_of(tree: Tree | None) -> tuple[int, ...]:
+    """The tree as a task holds it."""
+    return tuple(tree.parents.tolist()) if tree else ()
+
+
 def tree_softmax(x: Node, tree: Tree) -> Node:
     """A softmax over each run of siblings in [rows, classes]. Runs of one length are done together."""
     starts = tree.group_starts

@@ -7,7 +7,9 @@ import numpy as np
 
 from ..formats.cfg import Section
 from ..graph import Node, Tracer, concat
+from ..heads.solo import SoloHead, SoloLevel
 from ..ops import Tensor, as_image
+from ..task import Fitting
 from .base import ForwardContext, Layer, Site, in_words
 from .routing import Joining
 
@@ -43,6 +45,42 @@ class Solo(Joining):
             self._expect("kernels", kernel, (self.source_shapes[0][0], *grid))
         self._read_fitting(section, site)
         self._read_thresholds(section)
+        _, height, width = site.network_input
+        box_fits = self.box and tuple(side + -side % self.pad_to for side in self.box) == (width, height)
+        self.fitting = Fitting(
+            method="top_left" if self.keep_ratio else "stretch",
+            mean=tuple(self.mean),
+            std=tuple(self.std),
+            align_corners=False,
+            pad_to=self.pad_to,
+            box=self.box if box_fits else None,
+        )
+        levels = []
+        for category, kernel, min_area in zip(categories, kernels, self.min_areas, strict=True):
+            _, rows, columns = as_image(category.output_shape)
+            levels.append(
+                SoloLevel(
+                    categories=category.index,
+                    kernels=kernel.index,
+                    rows=rows,
+                    columns=columns,
+                    min_area=min_area,
+                )
+            )
+        self.mask_head = SoloHead(
+            index=self.index,
+            features=features[0].index,
+            features_shape=self.source_shapes[0],
+            levels=tuple(levels),
+            classes=self.classes,
+            score_thresh=self.score_thresh,
+            mask_thresh=self.mask_thresh,
+            filter_thresh=self.filter_thresh,
+            nms_pre=self.nms_pre,
+            nms_kernel=self.nms_kernel,
+            sigma=self.sigma,
+            max_instances=self.max_instances,
+        )
 
     def _expect(self, key: str, layer: Layer, shape: tuple[int, ...]) -> None:
         if as_image(layer.output_shape) != shape:
