@@ -86,7 +86,6 @@ def compare(args: argparse.Namespace) -> None:
     contests = contests_among(engines, prepared(args.models, LARGE_MODELS + SMALL_MODELS), args)
     publish(tables.comparison_regions(contests, args.rounds), args.write)
     if args.write:
-        tables.replace_region(README, "headline", tables.headline(contests))
         CHART.write_text(chart.draw(contests))
 
 
@@ -105,7 +104,7 @@ def precision(args: argparse.Namespace) -> None:
     }
     publish(tables.precision_regions(contests, accuracies), args.write)
     if args.write:
-        tables.replace_region(README, "precisions", tables.precision_headline(contests, accuracies))
+        tables.replace_region(README, "headline", tables.headline(contests))
 
 
 def strain(args: argparse.Namespace) -> None:

@@ -20,29 +20,34 @@ def size_of(model: Files) -> str:
 
 
 def threads_in_words(threads: int) -> str:
-    return f"{threads} thread{'s' * (threads > 1)}"
+    return "1 thread" if threads == 1 else f"{threads} threads"
 
 
 def milliseconds(seconds: float) -> str:
-    """To three figures, or to the unit."""
-    return f"{1000 * seconds:.{(seconds < 0.1) + (seconds < 0.01)}f}"
+    """Format a time in milliseconds, with fewer decimals as it grows."""
+    if seconds < 0.01:
+        return f"{1000 * seconds:.2f}"
+    if seconds < 0.1:
+        return f"{1000 * seconds:.1f}"
+    return f"{1000 * seconds:.0f}"
 
 
 def by_threads(contests: Sequence[Contest]) -> dict[int, list[Contest]]:
-    """The most threads first."""
+    """Group the contests by their number of threads, with the largest number first."""
     counts = sorted({contest.threads for contest in contests}, reverse=True)
     return {count: [contest for contest in contests if contest.threads == count] for count in counts}
 
 
 def comparison_regions(contests: Sequence[Contest], rounds: int) -> dict[str, str]:
     groups = by_threads(contests)
-    widest = groups[most := max(groups)]
-    on = threads_in_words(most)
+    threads = max(groups)
+    group = groups[threads]
+    corner = f"ms, {threads_in_words(threads)}"
     return {
         "speed": _speeds(contests),
-        "start": _by_engine(f"ms, {on}", widest, "start_seconds", lambda r: f"{1000 * r.start_seconds:.0f}"),
+        "start": _by_engine(corner, group, "start_seconds", lambda r: f"{1000 * r.start_seconds:.0f}"),
         "memory": _memory(contests),
-        "setting": _setting(contests, widest, rounds),
+        "setting": _setting(contests, group, rounds),
     }
 
 
@@ -53,34 +58,34 @@ def precision_regions(contests: Sequence[Contest], accuracies: Accuracies) -> di
         for engine in engines
     )
     accuracy = _table(["Agreement, error", *accuracies], rows)
-    return {"narrow speed": _speeds(contests), "narrow memory": _memory(contests), "accuracy": accuracy}
-
-
-def precision_headline(contests: Sequence[Contest], accuracies: Accuracies) -> str:
-    def cell(contest: Contest, engine: str) -> str:
-        accuracy = accuracies.get(contest.model.name, {}).get(engine)
-        agreement = f" ({accuracy.agreement:.0%})" if accuracy else ""
-        return f"{milliseconds(contest.results[engine].seconds)} ms{agreement}"
-
-    rows = []
-    for contest in next(iter(by_threads(contests).values())):
-        peer, lead = contest.best_peer("seconds"), contest.lead("seconds", "darknet-int8")
-        ours = (cell(contest, engine) for engine in (OURS, "darknet-bf16", "darknet-int8"))
-        rows.append(
-            [contest.model.name, *ours, f"{ENGINES[peer].title}, {cell(contest, peer)}", f"{lead:.2f}x"]
-        )
-    return _table(["Time (agreement)", "float32", "bf16", "int8", "Fastest other", "int8's speed"], rows)
+    return {"precision speed": _speeds(contests), "precision memory": _memory(contests), "accuracy": accuracy}
 
 
 def headline(contests: Sequence[Contest]) -> str:
-    threads, group = next(iter(by_threads(contests).items()))
+    """Return the README's table, from the contests in int8 and bfloat16 that had the most threads."""
+    groups = by_threads(contests)
+    threads = max(groups)
     rows = []
-    for contest in group:
+    for contest in groups[threads]:
+        times = {engine: f"{milliseconds(result.seconds)} ms" for engine, result in contest.results.items()}
         peer = contest.best_peer("seconds")
-        own, other = (f"{milliseconds(contest.results[engine].seconds)} ms" for engine in (OURS, peer))
-        model, lead = f"{contest.model.name} {size_of(contest.model)}", f"{contest.lead('seconds'):.2f}x"
-        rows.append([model, own, f"{ENGINES[peer].title}, {other}", lead])
-    return _table([f"Forward pass, {threads_in_words(threads)}", "darknet", "Fastest other", "Speed"], rows)
+        rows.append(
+            [
+                f"{contest.model.name} {size_of(contest.model)}",
+                times[OURS],
+                times["darknet-int8"],
+                f"{ENGINES[peer].title}, {times[peer]}",
+                f"{contest.lead('seconds', 'darknet-int8'):.2f}x",
+            ]
+        )
+    header = [
+        f"Forward pass, {threads_in_words(threads)}",
+        "darknet, float32",
+        "darknet, int8",
+        "Fastest other, in int8 or bf16",
+        "Speed-up in int8",
+    ]
+    return _table(header, rows)
 
 
 def strain_table(strains: Sequence[Strain], threads: int) -> str:
@@ -121,10 +126,13 @@ def _memory(contests: Sequence[Contest]) -> str:
 def _by_engine(corner: str, group: Sequence[Contest], figure: str, cell: Callable[[Result], str]) -> str:
     engines = list(group[0].results)
     rows = [[ENGINES[engine].title, *(cell(each.results[engine]) for each in group)] for engine in engines]
-    judged = (
-        ["darknet-int8"] if "darknet-int8" in engines else [OURS, *["darknet-avx2"] * (figure == "seconds")]
-    )
-    for engine in judged:
+    if "darknet-int8" in engines:
+        compared = ["darknet-int8"]
+    elif figure == "seconds":
+        compared = [OURS, "darknet-avx2"]
+    else:
+        compared = [OURS]
+    for engine in compared:
         if engine in engines and group[0].best_peer(figure):
             leads = (f"**{contest.lead(figure, engine):.2f}x**" for contest in group)
             rows.append([f"**Best other / {ENGINES[engine].title}**", *leads])
