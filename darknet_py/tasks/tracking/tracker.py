@@ -11,58 +11,65 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DarknetError, import_extra
-from ..vision.boxes import iou
-from ..vision.drawing import Line, Tally
-from ..vision.nms import survivors
+from ...errors import DarknetError, import_extra
+from ...vision.boxes import iou
+from ...vision.drawing import Line, Tally
+from ...vision.nms import survivors
+from ..detections import Detections
 from .counting import LineCounter
-from .detections import Detections
 from .jumps import JumpFinder
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 60  # for an object that is out of sight, in 30ths of a second, or in frames that have no time
-_LONGEST_MEAN_GAP = 0.2  # seconds between frames, on the tracker's clock
-_RECENT_GAPS = 8  # in that mean: few enough that no one gap outlasts the patience
-_BLIND_GAP = 1  # seconds between frames, beyond which an object may cross a line while seen only once
-_MISSED_SHARE = 0.2  # of a line's count: with more crossings missed than this, the count is refused
-_MISSED_TO_STOP = 20  # before the end, so that a camera does not run all day for a count that is refused
-_REACH = 0.3  # of a box's size, added all round when matching, for objects that move fast
-_ONE_OBJECT = 0.8  # the IoU above which a truck and a car are one pickup
-# Times the library's variances for x, y, width and height. Less loses ids behind poles, and more at turns.
-_DOUBT = np.array([100, 100, 10_000, 10_000])
+# A hidden object keeps its id for this many 30ths of a second, or this many pictures if they have no times.
+_LOST_TRACK_BUFFER = 60
+_MAX_MEAN_GAP = 0.2  # seconds between frames, on the clock that the library is given
+_RECENT_GAPS = 8  # The mean is of so few gaps that no single gap is longer than the lost track buffer.
+_LONG_GAP = 1  # With more seconds than this between frames, an object may cross a line and be seen only once.
+_MAX_MISSED_SHARE = 0.2  # A count is refused if the missed crossings are more than this share of it.
+# With this many missed, the refusal comes at once. Otherwise a camera could run all day for nothing.
+_MISSED_TO_STOP = 20
+_MATCH_MARGIN = 0.3  # Boxes are enlarged by this share of their size for matching, to follow fast objects.
+_SAME_OBJECT_IOU = 0.8  # Boxes that overlap more are one object, such as a pickup seen as a truck and a car.
+# These multiply the library's variances for x, y, width and height. Smaller factors lose ids behind poles,
+# and larger ones lose ids at turns.
+_VARIANCE_FACTORS = np.array([100, 100, 10_000, 10_000])
 
 
 class Tracker:
-    """Give it each frame's detections in order. Another video starts afresh, but ids and counts carry on."""
+    """Adds track ids to the detections of each frame, which must come in order.
+
+    No track continues into another video, but the numbering of ids and the counts do.
+    """
 
     def __init__(self, lines: Sequence[Line] = ()) -> None:
         trackers = import_extra("trackers", "track")
         self._supervision = import_extra("supervision", "track")
         # The detector's threshold has already decided what is an object.
         self._tracker = trackers.ByteTrackTracker(
-            lost_track_buffer=_PATIENCE,
+            lost_track_buffer=_LOST_TRACK_BUFFER,
             track_activation_threshold=0,
             high_conf_det_threshold=0,
-            state_estimator_class=_steady_estimator(),
-            iou=trackers.BIoU(_REACH),
+            state_estimator_class=_smoothed_estimator(),
+            iou=trackers.BIoU(_MATCH_MARGIN),
         )
         self._counters = [LineCounter(line) for line in lines]
         self._ids: dict[Any, int] = {}  # by the library's tracklet
         self._new_ids = itertools.count(1)
         self._last: Detections | None = None  # the objects of the frame before, with their ids
-        self._last_new: set[int] = set()  # the ids that began there
-        self._jumps = JumpFinder()
+        self._last_new: set[int] = set()  # the ids that began in that frame
+        self._jump_finder = JumpFinder()
         self._gaps: deque[float] = deque(maxlen=_RECENT_GAPS)
         self._clock = 0.0
-        self._missed_at: tuple[str | None, float] = None, 0  # the source, and the gap between its frames
+        # The source in which a crossing was last missed, and the seconds between its frames.
+        self._missed_at: tuple[str | None, float] = None, 0
 
     def __call__(self, found: Detections) -> Detections:
         if self._last is None or not _follows(found, self._last):
             self._start_scene(found)
         elif found.time is not None and self._last.time is not None:
             self._advance_clock(found.time - self._last.time)
-        objects = found[survivors(found.xywh, found.confidence, _ONE_OBJECT)]
+        objects = found[survivors(found.xywh, found.confidence, _SAME_OBJECT_IOU)]
         known = set(self._ids.values())
         ids = self._identify(objects)
         objects = dataclasses.replace(objects, track_id=ids, image=None)
@@ -72,7 +79,9 @@ class Tracker:
         if self._counters and self._last is not None:
             self._estimate_missed(self._last, objects, new)
             self._refuse_wrong_counts(_MISSED_TO_STOP)
-        self._last, self._last_new = objects, new
+        self._last = objects
+        self._last_new = new
+        # A box that was merged into another above takes the id of that one.
         track_id = ids[iou(found.xywh, objects.xywh).argmax(axis=1)] if len(found) else ids
         return dataclasses.replace(found, track_id=track_id, _tallies=self.tallies())
 
@@ -81,7 +90,7 @@ class Tracker:
         return [counter.tally() for counter in self._counters]
 
     def totals(self) -> list[Tally]:
-        """The counts at the end. It raises if too many crossings seem to have been missed."""
+        """Return the final counts, or raise if too many crossings seem to have been missed."""
         self._refuse_wrong_counts(1)
         for counter in self._counters:
             if counter.missed:
@@ -96,34 +105,37 @@ class Tracker:
     def _start_scene(self, found: Detections) -> None:
         self._tracker.reset()
         self._gaps.clear()
-        self._last, self._jumps = None, JumpFinder()
+        self._last = None
+        self._jump_finder = JumpFinder()
         for counter in self._counters:
             counter.warn_if_outside(found.size)
 
     def _advance_clock(self, gap: float) -> None:
-        """Slow video is played faster to the library, which would forget an object between two frames."""
+        """At a low frame rate the clock runs slow, or the library would forget objects between frames."""
         self._gaps.append(gap)
-        self._clock += gap * min(_LONGEST_MEAN_GAP / statistics.fmean(self._gaps), 1)
+        self._clock += gap * min(_MAX_MEAN_GAP / statistics.fmean(self._gaps), 1)
 
     def _estimate_missed(self, last: Detections, objects: Detections, new: set[int]) -> None:
         assert last.track_id is not None and objects.track_id is not None
         gap = self._gaps[-1] if self._gaps else 0
         is_lost = ~np.isin(last.track_id, objects.track_id)
         is_new = np.isin(objects.track_id, list(new))
-        jumps = self._jumps(last[is_lost], objects[is_new], len(objects), gap)
-        anywhere = 0  # objects of which nothing is known, so that they may have crossed any line
-        if self._jumps.is_widespread:
-            anywhere = len(jumps)
-        elif gap > _BLIND_GAP:
-            anywhere = len(self._last_new.intersection(last.track_id[is_lost].tolist()))
+        jumps = self._jump_finder.find(last[is_lost], objects[is_new], len(objects), gap)
+        untraced = 0  # The paths of these objects are unknown, so they may have crossed any line.
+        if self._jump_finder.is_widespread:
+            untraced = len(jumps)
+        elif gap > _LONG_GAP:
+            untraced = len(self._last_new.intersection(last.track_id[is_lost].tolist()))
         for counter in self._counters:
-            if missed := max(sum(map(counter.is_met_by, jumps)), anywhere):
+            crossing_jumps = [jump for jump in jumps if counter.is_crossed_by(jump)]
+            missed = max(len(crossing_jumps), untraced)
+            if missed:
                 counter.missed += missed
                 self._missed_at = objects.path, gap
 
-    def _refuse_wrong_counts(self, least_missed: int) -> None:
+    def _refuse_wrong_counts(self, min_missed: int) -> None:
         for counter in self._counters:
-            if counter.missed >= least_missed and counter.missed > _MISSED_SHARE * counter.counted:
+            if counter.missed >= min_missed and counter.missed > _MAX_MISSED_SHARE * counter.counted:
                 source, gap = self._missed_at
                 line = ",".join(map(str, counter.line))
                 frames = f"frames {round(gap, 2):g} s apart" if gap else "one frame and the next"
@@ -141,16 +153,17 @@ class Tracker:
         seen = self._supervision.Detections(objects.xyxy, confidence=objects.confidence, data=rows)
         tracked = self._tracker.update(seen, timestamp=None if objects.time is None else self._clock)
         self._ids = {each: self._ids.get(each) or next(self._new_ids) for each in self._tracker.tracks}
-        known = {each.tracker_id: ours for each, ours in self._ids.items()}
-        newborn = (ours for each, ours in self._ids.items() if each.tracker_id < 0)  # in the rows' order
+        confirmed = {tracklet.tracker_id: our_id for tracklet, our_id in self._ids.items()}
+        # The library gives -1 to new tracklets, and lists them in the order of their rows.
+        unconfirmed = (our_id for tracklet, our_id in self._ids.items() if tracklet.tracker_id < 0)
         ids = np.zeros(len(objects), np.intp)
-        for row, theirs in zip(tracked.data.get("row", ()), tracked.tracker_id, strict=True):
-            ids[row] = next(newborn) if theirs < 0 else known[theirs]
+        for row, library_id in zip(tracked.data.get("row", ()), tracked.tracker_id, strict=True):
+            ids[row] = next(unconfirmed) if library_id < 0 else confirmed[library_id]
         return ids
 
 
 def _follows(found: Detections, last: Detections) -> bool:
-    """Whether it is a later frame of the same video. Pictures of one size are taken as a video."""
+    """Whether `found` is a later frame of the same video. Pictures of one size are taken as a video."""
     if found.size != last.size:
         return False
     if found.time is None or last.time is None:
@@ -158,25 +171,23 @@ def _follows(found: Detections, last: Detections) -> bool:
     return found.path == last.path and found.time > last.time
 
 
-def _steady_estimator() -> type:
-    """The library's Kalman filter, made slow to believe a change.
+def _smoothed_estimator() -> type:
+    """The library's Kalman filter, with more measurement noise and no prediction of a change in size.
 
-    A box is cut short as its object goes behind something. Taken at its word, it would slow down and shrink
-    to nothing while out of sight, and not be found on the other side.
+    A box gets smaller as its object goes behind something. The library's own filter would predict that the
+    hidden object slows down and shrinks to nothing, and would not match it when it comes out again.
     """
-    by_centre_and_size: Any = import_extra(
-        "trackers.utils.state_representations", "track"
-    ).XCYCWHStateEstimator
+    base: Any = import_extra("trackers.utils.state_representations", "track").XCYCWHStateEstimator
 
-    class Steady(by_centre_and_size):
+    class SmoothedEstimator(base):
         def __init__(self, box: NDArray[np.floating]) -> None:
             super().__init__(box)
             self.set_kf_covariances(
-                measurement_noise=self.kf.measurement_noise * _DOUBT,
-                state_covariance=self.kf.state_covariance * np.tile(_DOUBT, 2),
+                measurement_noise=self.kf.measurement_noise * _VARIANCE_FACTORS,
+                state_covariance=self.kf.state_covariance * np.tile(_VARIANCE_FACTORS, 2),
             )
 
         def clamp_velocity(self, frame_step: float = 1.0) -> None:
             self.kf.state[6:] = 0  # the rates of the width and the height
 
-    return Steady
+    return SmoothedEstimator
