@@ -1,19 +1,17 @@
-from dataclasses import replace
-from pathlib import Path
-
 import click
 
 from ..errors import suggestion
-from ..formats.files import make_folder
 from ..formats.published import PUBLISHED
 from . import declare
 from .console import progress
 
 
+def _complete_name(_context: click.Context, _argument: click.Parameter, start: str) -> list[str]:
+    return [name for name in PUBLISHED if name.startswith(start)]
+
+
 @declare.command()
-@click.argument(
-    "name", required=False, shell_complete=lambda _, __, start: [n for n in PUBLISHED if n.startswith(start)]
-)
+@click.argument("name", required=False, shell_complete=_complete_name)
 @declare.option("-outdir DIR", declare.PATH, "Where to save.  [default: here]", default=".")
 @declare.option("-url URL", str, "Download from here instead. The checksum must still match.")
 @declare.option(
@@ -31,7 +29,7 @@ def command(name: str | None, outdir: str, url: str | None, timeout: int, overwr
       darknet pull yolov4-tiny
       darknet pull yolov3 -outdir models
     """
-    from ..tasks.download import download
+    from ..formats.download import pull
 
     if name is None:
         for known, published in PUBLISHED.items():
@@ -40,10 +38,6 @@ def command(name: str | None, outdir: str, url: str | None, timeout: int, overwr
     name = name.lower().removesuffix(".weights")
     if name not in PUBLISHED:
         raise click.UsageError(f"unknown model '{name}'; {suggestion(name, PUBLISHED)}")
-    published = replace(PUBLISHED[name], urls=(url,)) if url else PUBLISHED[name]
-
-    path = Path(outdir, f"{name}.weights")
-    make_folder(outdir)
-    with progress(published.size, "B", unit_scale=True, leave=False) as advance:
-        download(published, path, timeout=timeout, overwrite=overwrite, progress=advance)
+    with progress(PUBLISHED[name].size, "B", unit_scale=True, leave=False) as advance:
+        path = pull(name, outdir, url=url, timeout=timeout, overwrite=overwrite, progress=advance)
     click.echo(path)

@@ -1,1 +1,1 @@
-"""Bytes to plain data and back: cfg, .data, .names, .weights, GGUF and .pth."""
+"""Reading, writing and downloading files: cfg, .data, .names, .weights, GGUF, .pth and records."""

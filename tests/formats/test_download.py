@@ -13,9 +13,9 @@ import pytest
 from support.command_line import darknet
 
 from darknet_py.cli import main
+from darknet_py.formats.download import download
 from darknet_py.formats.published import PUBLISHED, Published
 from darknet_py.formats.web import open_url
-from darknet_py.tasks.download import download
 
 REAL = dict(PUBLISHED)
 BODY = bytes(range(256)) * 4096

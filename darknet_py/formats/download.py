@@ -3,24 +3,40 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from http.client import HTTPException, InvalidURL
 from pathlib import Path
 
 from ..addresses import public_name
 from ..errors import DarknetError
-from ..formats.files import atomic_write, wrap_os_errors
-from ..formats.published import Published
-from ..formats.web import open_url
+from .files import PathLike, atomic_write, make_folder, protecting_inputs, wrap_os_errors
+from .published import PUBLISHED, Published
+from .web import open_url
 
 log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 1 << 18
 
-Progress = Callable[[int], object]  # told of each gain in bytes, and of their loss when an address fails
+# This function is called with the size of each chunk. When an address fails, it gets minus their sum.
+Progress = Callable[[int], object]
 
 
 class _AddressError(Exception):
-    """One address has failed, and the next may do. A fault of the disk is a DarknetError."""
+    """One address has failed, but the next may work. A fault of the disk is a DarknetError instead."""
+
+
+@protecting_inputs()
+def pull(
+    name: str, outdir: PathLike, *, url: str | None, timeout: float, overwrite: bool, progress: Progress
+) -> Path:
+    """Download a model of `PUBLISHED` to NAME.weights, and return its path. `url` replaces its addresses."""
+    published = PUBLISHED[name]
+    if url:
+        published = replace(published, urls=(url,))
+    path = Path(outdir, f"{name}.weights")
+    make_folder(outdir)
+    download(published, path, timeout=timeout, overwrite=overwrite, progress=progress)
+    return path
 
 
 def download(
@@ -31,7 +47,7 @@ def download(
     An address fails if it is silent for `timeout` seconds, or sends anything but the expected bytes.
     """
     with wrap_os_errors(path):
-        if path.exists() and _matches(published, path):
+        if path.exists() and _is_published_file(published, path):
             log.info("%s is already here, and its checksum is right", path)
             return
         if path.exists() and not overwrite:
@@ -55,7 +71,7 @@ def download(
     )
 
 
-def _matches(published: Published, path: Path) -> bool:
+def _is_published_file(published: Published, path: Path) -> bool:
     if path.stat().st_size != published.size:
         return False
     digest = hashlib.sha256()
@@ -66,7 +82,8 @@ def _matches(published: Published, path: Path) -> bool:
 
 
 def _checked_chunks(published: Published, url: str, timeout: float) -> Iterator[bytes]:
-    digest, received = hashlib.sha256(), 0
+    digest = hashlib.sha256()
+    received = 0
     try:
         with open_url(url, timeout, offer_login=True) as response:
             while chunk := response.read1(_CHUNK_BYTES):
@@ -75,7 +92,7 @@ def _checked_chunks(published: Published, url: str, timeout: float) -> Iterator[
                     raise _AddressError(f"it sent more than the file's {published.size} bytes")
                 digest.update(chunk)
                 yield chunk
-    except InvalidURL:  # whose text may be a piece of a password
+    except InvalidURL:  # The text of this error may contain a part of the password.
         raise _AddressError(
             "it has a space or a bad port, or a / ? # @ that must be written %2F %3F %23 %40"
         ) from None
