@@ -31,7 +31,7 @@ class Option(NamedTuple):
 
 @dataclass
 class Section:
-    """Options remember being asked for, so that those nobody asks for can be reported."""
+    """A section records which keys were asked for, so that unknown keys can be reported."""
 
     name: str
     origin: str  # the file, for messages
@@ -39,10 +39,10 @@ class Section:
     options: dict[str, Option] = field(default_factory=dict)
     asked: set[str] = field(default_factory=set)
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set
-    attached: Mapping[str, str] = field(default_factory=dict)  # texts that stand in for files it names
+    attached: Mapping[str, str] = field(default_factory=dict)  # the texts of files that the cfg names
 
     def derived(self, name: str, **values: object) -> "Section":
-        """A section for a part of this layer, whose faults are reported at this one's heading."""
+        """Return a section for a part of this layer. Its faults are reported at this section's heading."""
         options = {key: Option(str(value), self.line) for key, value in values.items()}
         return Section(name, self.origin, self.line, options)
 
@@ -51,7 +51,9 @@ class Section:
         return key in self.options
 
     def place(self, key: str | None = None) -> str:
-        return f"{self.origin}:{self.options[key].line if key in self.options else self.line}"
+        """Return FILE:LINE for the key, or for the heading if the section has no such key."""
+        line = self.options[key].line if key in self.options else self.line
+        return f"{self.origin}:{line}"
 
     def fault(self, key: str | None, message: str) -> DarknetError:
         return DarknetError(f"{self.place(key)}: {message}")
@@ -74,20 +76,20 @@ class Section:
     def integer(self, key: str, default: int, low: int = 1, high: int = MAX_INTEGER) -> int:
         if key not in self:
             return default
-        value = self._whole(key, self.text(key).rstrip(", \t"))
+        value = self._parse_integer(key, self.text(key).rstrip(", \t"))
         if not low <= value <= high:
             bound = f"at least {low}" if value < low else f"at most {high}"
             raise self.fault(key, f"{key}={value} in [{self.name}] must be {bound}")
         return value
 
     def number(self, key: str, default: float) -> float:
-        return self._real(key, self.text(key).rstrip(", \t")) if key in self else default
+        return self._parse_number(key, self.text(key).rstrip(", \t")) if key in self else default
 
     def integers(self, key: str) -> list[int]:
-        return [self._whole(key, item) for item in self._items(key)]
+        return [self._parse_integer(key, item) for item in self._items(key)]
 
     def numbers(self, key: str) -> list[float]:
-        return [self._real(key, item) for item in self._items(key)]
+        return [self._parse_number(key, item) for item in self._items(key)]
 
     def _items(self, key: str) -> list[str]:
         items = [item.strip() for item in self.text(key).split(",") if item.strip()]
@@ -95,22 +97,24 @@ class Section:
             raise self.fault(key, f"{key} lists more than the limit of {MAX_LIST_LENGTH} numbers")
         return items
 
-    def _whole(self, key: str, text: str) -> int:
-        if len(text) < 10 and _INTEGER.fullmatch(text):  # as nearly all are
+    def _parse_integer(self, key: str, text: str) -> int:
+        if len(text) < 10 and _INTEGER.fullmatch(text):  # the usual case, which needs no more checks
             return int(text)
         if re.fullmatch(r"[+-]?\d+\.0*", text):
             text = text.partition(".")[0]
-        return int(self._real(key, text, _INTEGER))
+        return int(self._parse_number(key, text, _INTEGER))
 
-    def _real(self, key: str, text: str, form: re.Pattern[str] = _NUMBER) -> float:
-        written, text = text, "".join(text.split())
+    def _parse_number(self, key: str, text: str, form: re.Pattern[str] = _NUMBER) -> float:
+        written = text
+        text = "".join(written.split())  # C Darknet drops every space
         if re.search(r"\d\s+\.?\d", written):
             raise self.fault(
                 key,
                 f"'{written[:60]}' in {key} is not one number; "
                 f"add the missing comma, or write {text[:60]}, as C Darknet reads it",
             )
-        if not (match := form.match(text)):
+        match = form.match(text)
+        if not match:
             raise self.fault(key, f"{key} must be a number, not '{text[:60]}'")
         value = float(match[0])
         if not math.isfinite(value) or abs(value) > 3e38:
@@ -126,12 +130,13 @@ def read_cfg_text(path: PathLike) -> str:
 
 
 def parse_cfg(text: str, origin: str) -> list[Section]:
-    """The sections of a cfg, [net] first."""
+    """Return the sections of a cfg. The first one is [net]."""
     if text.lstrip().startswith(("<", "{", "version https://git-lfs")):
         raise DarknetError(f"{origin}:1: this is a web page or a link, not a cfg; download the raw file")
     sections: list[Section] = []
     for number, written in enumerate(_LINE_END.split(text), 1):
-        if not (line := _COMMENT.sub("", written).strip().strip("\x1a\ufeff")):
+        line = _COMMENT.sub("", written).strip().strip("\x1a\ufeff")
+        if not line:
             continue
         if heading := _HEADING.fullmatch(line):
             if len(sections) > MAX_LAYERS:
@@ -140,7 +145,7 @@ def parse_cfg(text: str, origin: str) -> list[Section]:
         elif "=" in line and sections and line[0] != "[":
             _add_option(sections[-1], line, number)
         elif len(sections) == 1 and line.lower() in ("testing", "training"):
-            continue  # labels in the stock [net], which get uncommented along with the lines below them
+            continue  # People uncomment these labels in a stock [net] together with the lines below them.
         else:
             expected = "[section] or key = value" if sections else "[net], the first section of a cfg"
             raise DarknetError(f"{origin}:{number}: expected {expected}, not {line[:60]!r}")
@@ -150,22 +155,42 @@ def parse_cfg(text: str, origin: str) -> list[Section]:
     return sections
 
 
-def edited(text: str, edits: Iterable[tuple[Section, Edits]]) -> str:
-    """The cfg that these sections were parsed from, with new values. Its other lines stay as they are."""
+def edited(
+    text: str,
+    edits: Iterable[tuple[Section, Edits]],
+    *,
+    keep_line_ends: bool = False,
+    new_keys_first: bool = False,
+) -> str:
+    """Return the cfg that the sections were parsed from, with new values. Other lines stay as they are.
+
+    keep_line_ends  leave CR LF and CR as they are; by default every line ends in LF
+    new_keys_first  put a section's new keys right below its heading; by default they follow its last option
+    """
     lines = _LINE_END.split(text)
     for section, values in edits:
-        last = max((option.line for option in section.options.values()), default=section.line)
-        for key in sorted(values, key=lambda key: key not in section.options):
+        new_lines = ""
+        for key, value in values.items():
             if key in section.options:
-                lines[section.options[key].line - 1] = f"{key}={values[key]}"
+                lines[section.options[key].line - 1] = f"{key}={value}"
             else:
-                lines[last - 1] += f"\n{key}={values[key]}"
-    return "\n".join(lines)
+                new_lines += f"\n{key}={value}"
+        if new_lines and new_keys_first:
+            name = "net" if section.name == "network" else section.name
+            lines[section.line - 1] = f"[{name}]{new_lines}"
+        elif new_lines:
+            last = max((option.line for option in section.options.values()), default=section.line)
+            lines[last - 1] += new_lines
+    if not keep_line_ends:
+        return "\n".join(lines)
+    line_ends = [*_LINE_END.findall(text), ""]
+    return "".join(line + end for line, end in zip(lines, line_ends, strict=True))
 
 
 def _add_option(section: Section, line: str, number: int) -> None:
     key, _, value = line.partition("=")
-    key, option = "".join(key.split()).lower(), Option(value.strip(), number)
+    key = "".join(key.split()).lower()
+    option = Option(value=value.strip(), line=number)
     if not option.value:
         section.warnings[f"{section.origin}:{number}: '{key}' has no value, so its default applies"] = None
         return

@@ -10,6 +10,7 @@ import pytest
 from support.networks import cfg_text, run, uniform, weights_bytes, write
 
 from darknet_py import DarknetError, load_network
+from darknet_py.formats.cfg import edited, parse_cfg
 from darknet_py.importers.loading import describe_model
 from darknet_py.network import find_candidates
 
@@ -38,7 +39,7 @@ scale_x_y=1.5
 WEIGHTS = weights_bytes(uniform(0)(4 + 108 + 12 + 96))
 
 
-def edited(old, new):
+def clean_with(old, new):
     assert old in CLEAN
     return CLEAN.replace(old, new, 1)
 
@@ -73,13 +74,15 @@ ORDINARY = {
     "no last newline": CLEAN.rstrip(),
     "an end-of-file mark": CLEAN + "\x1a",
     "trailing commas": re.sub(r"(=.*)", r"\1,", CLEAN),
-    "other spellings of numbers": edited("size=3", "size=+03.0").replace("1.5", ".15e1"),
-    "training values": edited("[net]", "[net]\nbatch=64\nsubdivisions=16\npolicy=steps\nsteps=1,2\nmosaic=1")
+    "other spellings of numbers": clean_with("size=3", "size=+03.0").replace("1.5", ".15e1"),
+    "training values": clean_with(
+        "[net]", "[net]\nbatch=64\nsubdivisions=16\npolicy=steps\nsteps=1,2\nmosaic=1"
+    )
     + "jitter=.3\nrandom=1\niou_loss=ciou\nstopbackward=1\n",
-    "an uncommented label": edited("[net]", "[net]\n Training\nbatch=64"),
-    "more anchors than num": edited("5,6", "5,6,7,8,9,10"),
-    "a key repeated with the same value": edited("size=3", "size=3\nsize = 3"),
-    "aliases": edited("[net]", "[network]").replace("convolutional", "conv"),
+    "an uncommented label": clean_with("[net]", "[net]\n Training\nbatch=64"),
+    "more anchors than num": clean_with("5,6", "5,6,7,8,9,10"),
+    "a key repeated with the same value": clean_with("size=3", "size=3\nsize = 3"),
+    "aliases": clean_with("[net]", "[network]").replace("convolutional", "conv"),
 }
 
 
@@ -117,7 +120,7 @@ def test_an_ordinary_file_gives_the_same_boxes_and_no_warning(tmp_path, caplog, 
 def test_a_doubtful_line_is_read_as_in_c_with_a_warning(tmp_path, caplog, old, new, warning):
     expected = boxes(tmp_path, CLEAN)
     caplog.clear()
-    assert boxes(tmp_path, edited(old, new)) == expected
+    assert boxes(tmp_path, clean_with(old, new)) == expected
     assert caplog.messages == [f"{tmp_path / 'net.cfg'}{warning}"]
 
 
@@ -125,8 +128,11 @@ def test_a_doubtful_line_is_read_as_in_c_with_a_warning(tmp_path, caplog, old, n
     ("cfg", "warning"),
     [
         (CLEAN + "new_coords=1", ":21: new_coords=1 needs activation=logistic before it, not linear"),
-        (edited("linear", "logistic"), ":15: without new_coords=1, the layer before needs activation=linear"),
-        (edited("linear", "logistic") + "new_coords=1", None),
+        (
+            clean_with("linear", "logistic"),
+            ":15: without new_coords=1, the layer before needs activation=linear",
+        ),
+        (clean_with("linear", "logistic") + "new_coords=1", None),
         (CLEAN + "nms_threshold=.3", None),
         (CLEAN + "[conv]\nfilters=7\nactivation=linear\n[yolo]\nclasses=2", ":25: classes=2 here, but 1 in"),
     ],
@@ -139,7 +145,7 @@ def test_a_head_that_cannot_mean_what_it_says_warns(caplog, cfg, warning):
 
 @pytest.mark.parametrize(("old", "new"), [("filters=12", "filtres=12"), ("classes=1", "clases=1")])
 def test_a_misspelt_key_is_named_when_it_causes_a_fault(tmp_path, caplog, old, new):
-    assert "set filters=" in refusal(tmp_path, edited(old, new))
+    assert "set filters=" in refusal(tmp_path, clean_with(old, new))
     (warning,) = caplog.messages
     assert warning.endswith(f"did you mean '{old.partition('=')[0]}'?")
 
@@ -185,7 +191,7 @@ def test_warnings_are_few_however_many_keys_are_unknown(tmp_path, caplog):
     ids=lambda value: str(value)[:20],
 )
 def test_a_fault_is_reported_with_its_line_and_remedy(tmp_path, old, new, line, words):
-    message = refusal(tmp_path, edited(old, new))
+    message = refusal(tmp_path, clean_with(old, new))
     assert message.startswith(f"net.cfg:{line}: ")
     assert words in message
 
@@ -283,3 +289,17 @@ def test_debians_stock_cfgs_are_all_pjreddies_and_have_no_unknown_keys(caplog):
     )
     assert {describe_model(cfg)[0].dialect.name for cfg in cfgs} == {"pjreddie"}
     assert [message for message in caplog.messages if "is repeated" not in message] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, "# a\n[net]\nwidth=16\nheight=4\n\n[conv]\nsize=3 # b\n"),
+        ({"keep_line_ends": True}, "# a\r\n[net]\r\nwidth=16\nheight=4\r\n\r\n[conv]\rsize=3 # b\n"),
+        ({"new_keys_first": True}, "# a\n[net]\nheight=4\nwidth=16\n\n[conv]\nsize=3 # b\n"),
+    ],
+)
+def test_an_edit_replaces_or_adds_keys_and_leaves_the_other_lines(options, expected):
+    text = "# a\r\n[net]\r\nwidth = 8\r\n\r\n[conv]\rsize=3 # b\n"
+    net, _ = parse_cfg(text, "net.cfg")
+    assert edited(text, [(net, {"height": 4, "width": 16})], **options) == expected
