@@ -1,4 +1,4 @@
-"""Named spans of time for `darknet profile`. They cost one variable look-up when nobody records."""
+"""Named spans of time for `darknet profile`. When nothing is recorded, a span costs one variable look-up."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,7 +9,7 @@ from time import perf_counter
 
 @dataclass(slots=True)
 class Span:
-    """Time in one function, named as in C Darknet. Its own share is what its children leave."""
+    """The time spent in one call of a function, which is named as in C Darknet."""
 
     name: str
     start: float  # seconds, on perf_counter's clock
@@ -19,6 +19,7 @@ class Span:
 
     @property
     def own_seconds(self) -> float:
+        """The time that was not spent in the children."""
         return self.seconds - sum(child.seconds for child in self.children)
 
     def walk(self) -> Iterator["Span"]:
@@ -33,7 +34,7 @@ _NOT_RECORDING = nullcontext()
 
 
 def current_span() -> Span | None:
-    """The innermost open span, to which code that keeps its own clock may add children."""
+    """Return the innermost open span. Code that keeps its own clock may add children to it."""
     return _current.get()
 
 
@@ -42,12 +43,13 @@ def span(name: str, layer: int | None = None) -> AbstractContextManager[object]:
     parent = _current.get()
     if parent is None:
         return _NOT_RECORDING
-    parent.children.append(child := Span(name, 0.0, layer=layer))
-    return _Opened(child)
+    child = Span(name, start=0.0, layer=layer)
+    parent.children.append(child)
+    return _SpanTimer(child)
 
 
 def after_recording(job: Callable[[], object]) -> None:
-    """Put off the making of spans until the clock has stopped, so that it is not itself timed."""
+    """Run `job` when the recording has ended, so that the work of making spans is not timed."""
     _deferred.get().append(job)
 
 
@@ -57,7 +59,7 @@ def record(name: str = "other") -> Iterator[Span]:
     jobs: list[Callable[[], object]] = []
     token = _deferred.set(jobs)
     try:
-        with _Opened(Span(name, 0.0)) as root:
+        with _SpanTimer(Span(name, start=0.0)) as root:
             yield root
     finally:
         _deferred.reset(token)
@@ -65,13 +67,13 @@ def record(name: str = "other") -> Iterator[Span]:
         job()
 
 
-class _Opened:
-    """A class, because a generator would cost a small layer a twentieth of its time."""
+class _SpanTimer:
+    """This context manager is a class, because a generator would add 5% to the time of a small layer."""
 
     __slots__ = ("_span", "_token")
 
-    def __init__(self, opened: Span) -> None:
-        self._span = opened
+    def __init__(self, timed: Span) -> None:
+        self._span = timed
 
     def __enter__(self) -> Span:
         self._token = _current.set(self._span)

@@ -38,8 +38,9 @@ class TensorInfo(NamedTuple):
 
 
 def read_tensors(tensors: Sequence[TensorInfo]) -> list[NDArray[Any]]:
-    """Some of one file's."""
-    arrays = tensors[0].file.read_each((x.start, math.prod(x.shape), _DTYPES[x.type]) for x in tensors)
+    """Read several tensors, which must all be in one file."""
+    runs = [(tensor.start, math.prod(tensor.shape), _DTYPES[tensor.type]) for tensor in tensors]
+    arrays = tensors[0].file.read_each(runs)
     return [array.reshape(tensor.shape) for array, tensor in zip(arrays, tensors, strict=True)]
 
 
@@ -47,7 +48,8 @@ class GgufFile:
     """The header is parsed at once, and tensors are read on demand. Nothing is held open."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path, file = path, WeightsFile(path)
+        self.path = path
+        file = WeightsFile(path)
         if not file.start.startswith(b"GGUF"):
             raise DarknetError(f"{path} is not a GGUF file; check the path, or download it again")
         try:
@@ -59,20 +61,26 @@ class GgufFile:
         if reader.endianess.name != "LITTLE":
             raise DarknetError(f"{path} is big-endian; only little-endian GGUF files can be read")
         self.tensors: dict[str, TensorInfo] = {}
-        for t in reader.tensors:
-            shape = tuple(t.shape.tolist()[::-1])
-            self.tensors[t.name] = TensorInfo(
-                t.name, t.tensor_type.name, shape, t.data_offset, t.n_bytes, file
+        for tensor in reader.tensors:
+            self.tensors[tensor.name] = TensorInfo(
+                name=tensor.name,
+                type=tensor.tensor_type.name,
+                shape=tuple(reversed(tensor.shape.tolist())),
+                start=tensor.data_offset,
+                size=tensor.n_bytes,
+                file=file,
             )
 
 
 def _bounded_reader(path: PathLike) -> Any:
-    """The package's reader trusts every count, so that one bad byte could keep it busy for ever.
+    """Parse the header with the package's reader, and check every count that the reader meets.
 
-    It has no public place to check them, so setup.cfg allows only versions that read through `_get`.
+    The reader trusts those counts, so a damaged file of 49 bytes can make it loop until memory runs out.
+    Its constructor parses the whole header and offers no public hook. The check therefore overrides the
+    private method `_get`, and setup.cfg allows only the versions of the package that read through it.
     """
 
-    class Reader(import_extra("gguf", "gguf").GGUFReader):  # type: ignore[misc]
+    class BoundedReader(import_extra("gguf", "gguf").GGUFReader):  # type: ignore[misc]
         data: NDArray[np.uint8]
         values_read = 0
 
@@ -88,7 +96,7 @@ def _bounded_reader(path: PathLike) -> Any:
                 raise ValueError(f"it has {len(self.data)} bytes, and its header asks for more")
             return super()._get(offset, dtype, count, *args, **options)
 
-    return Reader(path)
+    return BoundedReader(path)
 
 
 def write_gguf(
@@ -98,7 +106,7 @@ def write_gguf(
     layout: Mapping[str, tuple[tuple[int, ...], np.dtype]],
     arrays: Iterable[NDArray[Any]],
 ) -> None:
-    """`arrays` follow `layout`, each tensor's shape and type, and only one need be in memory at a time."""
+    """`layout` gives each tensor's shape and type. `arrays` come in the same order, one at a time."""
     gguf = import_extra("gguf", "gguf")
     kinds = gguf.GGUFValueType
     with atomic_write(path) as temporary:
@@ -106,12 +114,11 @@ def write_gguf(
         try:
             for key, value in metadata.items():
                 if isinstance(value, list):
-                    item = kinds.get_type(value[0])
-                    writer.add_key_value(key, value, kinds.ARRAY, item)
+                    writer.add_key_value(key, value, kinds.ARRAY, kinds.get_type(value[0]))
                 elif isinstance(value, str):
                     writer.add_string(key, value)
                 else:
-                    writer.add_key_value(key, value, kinds.UINT64 if value >> 32 else kinds.UINT32)
+                    writer.add_key_value(key, value, kinds.UINT32 if 0 <= value < 2**32 else kinds.UINT64)
             for name, (shape, dtype) in layout.items():
                 writer.add_tensor_info(name, shape, dtype, math.prod(shape) * dtype.itemsize)
             writer.write_header_to_file()

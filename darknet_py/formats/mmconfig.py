@@ -7,13 +7,14 @@ from typing import Any
 
 MAX_CHARACTERS = 1 << 20
 # Each link of a chain such as 1+1+1... takes one of these, and a long chain crashes Python 3.10's parser.
-_OPERATORS, _MAX_OPERATORS = "+-*/%@&|^<>.([", 10_000
+_OPERATORS = "+-*/%@&|^<>.(["
+_MAX_OPERATORS = 10_000
 
 Config = dict[str, Any]
 
 
 def parse_config(text: str) -> Config:
-    """Each name that the text assigns to. A value that only running the text could give is None.
+    """Return the value of each name that the text assigns to. A value that is not a literal becomes None.
 
     Raises ValueError if the text is not Python.
     """
@@ -29,40 +30,42 @@ def parse_config(text: str) -> Config:
         for statement in statements:
             match statement:
                 case ast.Assign([ast.Name(name)], value):
-                    config[name] = _value(value)
+                    config[name] = _literal_value(value)
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(str(error) or "it is nested too deeply") from error
     return config
 
 
-def _value(node: ast.expr) -> Any:
+def _literal_value(node: ast.expr) -> Any:
     match node:
         case ast.Constant(constant):
             return constant
         case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
             return -number
         case ast.List(items) | ast.Tuple(items):
-            return [_value(item) for item in items]
+            return [_literal_value(item) for item in items]
         case ast.Call(ast.Name("dict"), [], keywords):
-            return {keyword.arg: _value(keyword.value) for keyword in keywords}
+            return {keyword.arg: _literal_value(keyword.value) for keyword in keywords}
         case ast.Call(ast.Name("dict"), [argument], []):
-            return _value(argument)
+            return _literal_value(argument)
         case ast.Dict(keys, values):
             pairs = zip(keys, values, strict=True)
-            return {key.value: _value(value) for key, value in pairs if isinstance(key, ast.Constant)}
+            return {key.value: _literal_value(value) for key, value in pairs if isinstance(key, ast.Constant)}
     return None
 
 
 def look_up(config: Any, dotted: str) -> Any:
-    """The value at a path such as "model.backbone.depth", or None."""
+    """Return the value at a path such as "model.backbone.depth", or None."""
     for key in dotted.split("."):
         config = config.get(key) if isinstance(config, dict) else None
     return config
 
 
 def transforms(pipeline: Any) -> Iterator[Config]:
-    """The steps of a data pipeline, each followed by those that it wraps."""
-    for step in pipeline if isinstance(pipeline, list) else ():
+    """Yield the steps of a data pipeline. Each step is followed by the steps that it wraps."""
+    if not isinstance(pipeline, list):
+        return
+    for step in pipeline:
         if isinstance(step, dict):
             yield step
             yield from transforms(step.get("transforms"))

@@ -1,4 +1,4 @@
-"""Reads a pickle as plain data. Nothing that the file names is imported, called or changed.
+"""Reading a pickle as plain data. Nothing that the file names is imported, called or changed.
 
 A `pickle.Unpickler` with a restricted `find_class` would still let the file set attributes on whatever
 that returns, and hash tuples nested deeply enough to overflow the C stack.
@@ -10,12 +10,12 @@ from typing import IO, Any, NamedTuple
 
 
 class Placeholder(NamedTuple):
-    """Stands for a class or function, by its dotted name, and for whatever calling that would give."""
+    """This stands for a class or a function that the pickle names, or for the result of calling it."""
 
     name: str
 
 
-# What the pickle may call: functions of our own, under the names that it knows them by.
+# The pickle may call only these functions of ours. Each key is the dotted name that the pickle uses.
 Allowed = Mapping[str, Callable[..., object]]
 
 _LITERALS = {
@@ -28,12 +28,12 @@ _MAX_STEPS = 2_000_000  # a ResNet-152 with its optimizer's state takes under a 
 
 
 def read_pickle(file: IO[bytes], allowed: Allowed, persistent: Callable[[Any], object]) -> Any:
-    """The next pickle in the file, with sets as lists, and only the entries of a dict that have text keys.
+    """Read the next pickle in the file. Sets become lists, and a dict keeps only its string keys.
 
     `persistent` turns the ids of objects that are stored outside the pickle into values.
     Raises ValueError if the pickle is damaged.
     """
-    machine = _Machine(allowed, persistent)
+    machine = _PickleMachine(allowed, persistent)
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(file)):
             if count > _MAX_STEPS:
@@ -44,14 +44,15 @@ def read_pickle(file: IO[bytes], allowed: Allowed, persistent: Callable[[Any], o
         raise ValueError("its instructions make no sense") from error
 
 
-class _Machine:
-    """Pickle's stack machine."""
+class _PickleMachine:
+    """The stack machine that runs a pickle's instructions."""
 
     def __init__(self, allowed: Allowed, persistent: Callable[[Any], object]) -> None:
         self.stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, Any] = {}
-        self._allowed, self._persistent = allowed, persistent
+        self._allowed = allowed
+        self._persistent = persistent
 
     def step(self, opcode: str, argument: Any) -> None:
         stack = self.stack

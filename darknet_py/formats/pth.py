@@ -63,40 +63,41 @@ class _Storage:
 
 
 @dataclass(frozen=True)
-class _View:
+class _TensorView:
     storage: _Storage
     offset: int  # in values, as the strides are
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
 
-_Fetch = Callable[[_Storage], bytes]
+_StorageReader = Callable[[_Storage], bytes]
 
 
 def read_checkpoint(path: PathLike) -> Checkpoint:
-    """A state dict, saved bare or under "state_dict" or "model". An optimizer's tensors are not read."""
+    """Read a state dict, saved alone or under "state_dict" or "model". An optimizer's tensors are skipped."""
     with wrap_os_errors(path), open(path, "rb") as file:
         start = file.read(32)
         file.seek(0)
         if not (start.startswith(b"PK\3\4") or _LEGACY_MAGIC in start):
             raise DarknetError(f"{path} is not a PyTorch checkpoint; if it was downloaded, fetch it again")
         try:
-            saved, fetch = _open_zip(file) if start.startswith(b"PK") else _open_legacy(file)
+            saved, read_storage = _open_zip(file) if start.startswith(b"PK") else _open_legacy(file)
             views = _state_dict(saved)
             storages = {view.storage for view in views.values()}
             _check_size(sum(storage.nbytes for storage in storages))
-            values = {storage: _values(storage, fetch(storage)) for storage in storages}
-            tensors = {name: _viewed(values[view.storage], view) for name, view in views.items()}
+            values = {storage: _decode_storage(storage, read_storage(storage)) for storage in storages}
+            tensors = {name: _apply_view(values[view.storage], view) for name, view in views.items()}
         # zipfile reports an encrypted member, or an unknown kind of compression, as a RuntimeError.
         except (ValueError, OverflowError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             reason = str(error)[:200] or "it ends early"
             raise DarknetError(f"cannot read {path} ({reason}); download or save it again") from error
     if not tensors:
         raise DarknetError(f"{path} holds no state dict; save the model's state_dict(), not the model itself")
-    return Checkpoint(tensors, saved["meta"] if isinstance(saved.get("meta"), dict) else {})
+    meta = saved.get("meta")
+    return Checkpoint(tensors=tensors, meta=meta if isinstance(meta, dict) else {})
 
 
-def _open_zip(file: IO[bytes]) -> tuple[Any, _Fetch]:
+def _open_zip(file: IO[bytes]) -> tuple[Any, _StorageReader]:
     if not zipfile.is_zipfile(file):
         raise ValueError("it is cut short")
     archive = zipfile.ZipFile(file)
@@ -110,76 +111,81 @@ def _open_zip(file: IO[bytes]) -> tuple[Any, _Fetch]:
 
     if "byteorder" in members and read("byteorder") != b"little":
         raise ValueError("it was saved on a big-endian machine")
-    saved = read_pickle(io.BytesIO(read("data.pkl")), _ALLOWED, _storage)
+    saved = read_pickle(io.BytesIO(read("data.pkl")), _ALLOWED, _parse_storage)
     return saved, lambda storage: read(f"data/{storage.key}", storage.nbytes)
 
 
-def _open_legacy(file: IO[bytes]) -> tuple[Any, _Fetch]:
+def _open_legacy(file: IO[bytes]) -> tuple[Any, _StorageReader]:
     sizes: dict[str, int] = {}
 
-    def noted(identity: Any) -> _Storage:
-        storage = _storage(identity)
+    def record_storage(identity: Any) -> _Storage:
+        storage = _parse_storage(identity)
         sizes[storage.key] = storage.nbytes
         return storage
 
-    *_, saved, keys = (read_pickle(file, _ALLOWED, noted) for _ in range(5))
-    listed = isinstance(keys, list) and all(isinstance(key, str) for key in keys)
-    if not listed or sorted(keys) != sorted(sizes):
+    *_, saved, keys = (read_pickle(file, _ALLOWED, record_storage) for _ in range(5))
+    is_list_of_keys = isinstance(keys, list) and all(isinstance(key, str) for key in keys)
+    if not is_list_of_keys or sorted(keys) != sorted(sizes):
         raise ValueError("its list of storages is damaged")
-    starts, end = {}, file.tell()
+    starts = {}
+    end = file.tell()
     for key in keys:
-        starts[key], end = end, end + 8 + sizes[key]
+        starts[key] = end
+        end += 8 + sizes[key]  # the count of values, and the values
     if end > os.fstat(file.fileno()).st_size:
         raise ValueError("it is cut short")
 
-    def fetch(storage: _Storage) -> bytes:
+    def read_storage(storage: _Storage) -> bytes:
         file.seek(starts[storage.key])
         if file.read(8) != struct.pack("<q", storage.count):
             raise ValueError("a storage has the wrong size")
         return file.read(storage.nbytes)
 
-    return saved, fetch
+    return saved, read_storage
 
 
-def _storage(identity: Any) -> _Storage:
+def _parse_storage(identity: Any) -> _Storage:
     match identity:
         case ("storage", Placeholder(kind), str(key), _, int(count), *_) if count >= 0:
             if kind not in _DTYPES:
                 raise ValueError(f"it has tensors of the unsupported type {kind}")
-            return _Storage(key, _DTYPES[kind], count)
+            return _Storage(key=key, dtype=_DTYPES[kind], count=count)
     raise ValueError("it refers to something other than a tensor's storage")
 
 
-def _view(storage: Any, offset: Any, shape: Any, strides: Any, *_: Any) -> _View:
+def _parse_view(storage: Any, offset: Any, shape: Any, strides: Any, *_: Any) -> _TensorView:
     numbers = [offset, *shape, *strides]
-    whole = all(isinstance(number, int) and 0 <= number < 1 << 62 for number in numbers)
-    if not (isinstance(storage, _Storage) and whole and len(shape) == len(strides) <= 32):
+    are_valid = all(isinstance(number, int) and 0 <= number < 1 << 62 for number in numbers)
+    if not (isinstance(storage, _Storage) and are_valid and len(shape) == len(strides) <= 32):
         raise ValueError("a tensor's description is damaged")
-    return _View(storage, offset, tuple(shape), tuple(strides))
+    return _TensorView(storage=storage, offset=offset, shape=tuple(shape), strides=tuple(strides))
 
 
 _ALLOWED: dict[str, Callable[..., object]] = {
     "collections.OrderedDict": lambda *_: {},
-    "torch._utils._rebuild_tensor_v2": _view,
+    "torch._utils._rebuild_tensor_v2": _parse_view,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
 }
 
 
-def _state_dict(saved: Any) -> dict[str, _View]:
+def _state_dict(saved: Any) -> dict[str, _TensorView]:
     if not isinstance(saved, dict):
         return {}
     state = next((saved[key] for key in ("state_dict", "model") if isinstance(saved.get(key), dict)), saved)
     # Training on several GPUs wraps the model in a "module".
-    return {name.removeprefix("module."): view for name, view in state.items() if isinstance(view, _View)}
+    return {
+        name.removeprefix("module."): view for name, view in state.items() if isinstance(view, _TensorView)
+    }
 
 
-def _values(storage: _Storage, data: bytes) -> NDArray[Any]:
+def _decode_storage(storage: _Storage, data: bytes) -> NDArray[Any]:
     values = np.frombuffer(data, storage.dtype)
     return (values.astype(np.uint32) << 16).view(np.float32) if storage.dtype == _BFLOAT16 else values
 
 
-def _viewed(values: NDArray[Any], view: _View) -> NDArray[Any]:
-    if not (count := math.prod(view.shape)):
+def _apply_view(values: NDArray[Any], view: _TensorView) -> NDArray[Any]:
+    count = math.prod(view.shape)
+    if count == 0:
         return values[:0].reshape(view.shape)
     last = view.offset + sum(
         (length - 1) * step for length, step in zip(view.shape, view.strides, strict=True)

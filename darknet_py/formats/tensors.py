@@ -15,11 +15,13 @@ TENSOR_SUFFIXES = (".npy", ".bin", ".raw", ".f32", ".dat")
 def read_tensor(path: Path) -> NDArray[np.number]:
     with wrap_os_errors(path):
         if path.suffix.lower() != ".npy":
-            if (size := path.stat().st_size) % 4:
+            size = path.stat().st_size
+            if size % 4:
                 raise DarknetError(f"{path} has {size} bytes, so it is not a run of float32 values")
             return np.memmap(path, "<f4", "r") if size else np.empty(0, np.float32)
         try:
-            array = np.lib.format.open_memmap(path, "r")  # so a wrong size is seen before it is read
+            # The file is mapped, so that the caller can refuse a wrong size before any value is read.
+            array = np.lib.format.open_memmap(path, "r")
         except (ValueError, SyntaxError, OverflowError, TokenError) as error:
             raise DarknetError(f"{path} is damaged, cut short, or not a .npy file of numbers") from error
     if array.dtype.kind not in "fiu":

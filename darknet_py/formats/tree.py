@@ -14,15 +14,15 @@ MAX_TREE_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Tree:
-    parents: NDArray[np.intp]  # each is an earlier class, or -1
-    text: str = ""  # of its file
+    parents: NDArray[np.intp]  # each class's parent is an earlier class, or -1
+    text: str = ""  # the contents of the .tree file
 
     def __len__(self) -> int:
         return len(self.parents)
 
     @property
     def group_starts(self) -> NDArray[np.intp]:
-        """Where each run of siblings begins. A run shares one softmax."""
+        """The index at which each group of siblings begins. A group shares one softmax."""
         return np.flatnonzero(np.diff(self.parents, prepend=-2))
 
     @property

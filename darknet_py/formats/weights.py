@@ -29,7 +29,7 @@ class Header(NamedTuple):
 
     @property
     def transposes_connected(self) -> bool:
-        """Early converters flagged [inputs][outputs] matrices with an absurd version number."""
+        """Early converters used a very large version number to mark [inputs][outputs] matrices."""
         return self.major > 1000 or self.minor > 1000
 
     def pack(self) -> bytes:
@@ -37,7 +37,7 @@ class Header(NamedTuple):
 
 
 class WeightsFile:
-    """Reads values by offset. It holds nothing open, and notices if the file changes between reads."""
+    """A file whose values are read by offset. The file is not held open, and a change to it is noticed."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = path
@@ -52,30 +52,34 @@ class WeightsFile:
         self._identity = status.st_size, status.st_mtime_ns
 
     def header(self, payload_bytes: int | None = None) -> Header:
-        """The header. Given the bytes that a cfg needs after it, the file's size settles its length.
+        """Parse the header. `payload_bytes` is the number of bytes that a cfg needs after it.
 
-        The version number should, but some builds wrote `seen` at the other width. The upper half
-        of a 64-bit count is tiny, and a first bias is not, which tells that from a damaged file.
+        The version number should say whether `seen` has 32 or 64 bits, but some builds of Darknet wrote the
+        other width. The file's size overrules the version if the fifth word agrees with the size: that word
+        is tiny as the upper half of a 64-bit count, and large as the bits of the first bias.
         """
         major, minor, revision, seen, upper = struct.unpack("<3i2I", self.start[:20].ljust(20, b"\0"))
-        wide = major * 10 + minor >= 2 and major < 1000 and minor < 1000 and self.size >= 20
-        looks_wide = upper < 256  # as a float, that is zero or a denormal
-        if payload_bytes is not None and self.size - payload_bytes == (20 if looks_wide else 16):
-            wide = looks_wide
-        return Header(major, minor, revision, seen + (upper << 32) * wide, 20 if wide else 16)
+        has_64_bits = major * 10 + minor >= 2 and major < 1000 and minor < 1000 and self.size >= 20
+        size = 20 if has_64_bits else 16
+        size_by_content = 20 if upper < 256 else 16  # as a float, such a word is zero or a denormal
+        if payload_bytes is not None and self.size - payload_bytes == size_by_content:
+            size = size_by_content
+        if size == 20:
+            seen += upper << 32
+        return Header(major=major, minor=minor, revision=revision, seen=seen, size=size)
 
     def read(self, offset: int, count: int, dtype: str = "<f4") -> NDArray[Any]:
-        """Floats of any width become float32."""
+        """Read `count` values from the byte `offset`. Floats of any width become float32."""
         return self.read_each([(offset, count, dtype)])[0]
 
     def read_each(self, runs: Iterable[tuple[int, int, str]]) -> list[NDArray[Any]]:
-        """Several reads for one opening of the file, which costs more than a small read does."""
+        """Read each (offset, count, dtype). The file is opened once, as that costs more than a small read."""
         arrays = []
         with wrap_os_errors(self.path), open(self._absolute, "rb") as file:
             status = os.fstat(file.fileno())
             unchanged = (status.st_size, status.st_mtime_ns) == self._identity
             for offset, count, dtype in runs:
-                values = _returnable(count, dtype)
+                values = _allocate(count, dtype)
                 file.seek(offset)
                 if not unchanged or file.readinto(values.data) != values.nbytes:
                     raise DarknetError(f"{self.path} has changed since it was opened; load the network again")
@@ -83,14 +87,16 @@ class WeightsFile:
         return arrays
 
 
-def _returnable(count: int, dtype: str) -> NDArray[Any]:
-    """An empty array whose memory goes back to the system when it is freed.
+def _allocate(count: int, dtype: str) -> NDArray[Any]:
+    """Return an empty array whose memory goes back to the system when it is freed.
 
-    glibc keeps freed blocks of up to 32 MiB, in each thread, so a load would end that much heavier.
-    Asking for more than that costs nothing, since pages that are never touched are never given.
+    In each thread, glibc keeps freed blocks of up to 32 MiB, so the process would stay that much larger.
+    A larger block costs nothing, because the system provides only the pages that are touched.
     """
-    least = (34 << 20) // np.dtype(dtype).itemsize
-    return np.empty(count if count < 1 << 18 else max(count, least), dtype)[:count]
+    if count < 1 << 18:  # too small to matter
+        return np.empty(count, dtype)
+    capacity = max(count, (34 << 20) // np.dtype(dtype).itemsize)
+    return np.empty(capacity, dtype)[:count]
 
 
 def write_weights(path: PathLike, header: Header, arrays: Iterable[NDArray[np.float32]]) -> None:
