@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import DarknetError, Size, checked_call, checked_switch
-from ..formats.cfg import Section
+from ..formats.cfg import Edits, Section, edited
 from ..formats.files import (
     PathLike,
     checked_path,
@@ -17,13 +17,14 @@ from ..formats.files import (
     refuse_to_replace,
     wrap_os_errors,
 )
-from ..formats.tree import Tree
 from ..formats.weights import WeightsFile
+from ..importers.gguf import architecture_of
 from ..importers.loading import infer_dialect, open_model
 from ..importers.names import Names, class_names
 from ..importers.purpose import purpose_of
-from ..layers.base import Layer
 from ..layers.model import Model
+from ..layers.stored_form import stored_model, tree_files
+from .gguf import write_gguf_model
 from .weights import save_weights
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,7 @@ def convert(
     if letter_box:
         model = letterboxed(model)
     labels = saved_names(model, names)
-    beside = _companions(out, model, labels) if suffix == ".weights" else {}
+    beside = _companion_files(out, model, labels) if suffix == ".weights" else {}
     names_file = names if isinstance(names, str | os.PathLike) else None
     protect_inputs(model.cfg_path, model.weights_path, names_file)
     for path in (out, *beside):
@@ -83,7 +84,7 @@ def convert(
 
     if model.int8_layers and (dtype or suffix == ".weights"):
         log.warning("%s gets the int8 weights as floats; what they lost in rounding stays lost", out)
-        model = model.with_parameters(Layer.read_parameters)
+        model = model.with_parameters(lambda layer: layer.read_parameters())
     if suffix == ".gguf":
         save_gguf(out, model, labels, half=dtype != "f32" and not model.int8_layers)
     elif suffix == ".onnx":
@@ -100,10 +101,9 @@ def convert(
 
 
 def save_gguf(out: Path, model: Model, names: Sequence[str], half: bool = False) -> None:
-    from ..importers.gguf import write_archive
-
-    trees = {section.text("tree"): tree.text for section, tree in _trees(model)}
-    write_archive(out, model, _cfg_text(model, {}), names, trees, half)
+    """With `half`, the float weights of matrix products are written as float16."""
+    stored = stored_model(model, _cfg_text(model))
+    write_gguf_model(out, stored, architecture=architecture_of(model), names=names, half=half)
 
 
 def letterboxed(model: Model) -> Model:
@@ -141,53 +141,37 @@ def saved_names(model: Model, given: Names | None) -> tuple[str, ...]:
     return () if all(name == str(at) for at, name in enumerate(names)) else names
 
 
-def _companions(weights: Path, model: Model, names: Sequence[str]) -> dict[Path, bytes]:
-    """The text files that go beside a weights file, less any that are there already."""
+def _companion_files(weights: Path, model: Model, names: Sequence[str]) -> dict[Path, bytes]:
+    """Return the text files that go beside a weights file, except those that are already there."""
     texts: dict[Path, str] = {}
-    renamed: dict[int, str] = {}
-    for section, tree in _trees(model):
-        path = weights.with_suffix(f".{len(texts)}.tree" if texts else ".tree")
+    tree_edits: list[tuple[Section, Edits]] = []
+    for number, tree in enumerate(tree_files(model)):
+        path = weights.with_suffix(f".{number}.tree" if number else ".tree")
         if re.search(r"[#;\r\n]", path.name):
             raise DarknetError(
                 f"a cfg cannot name {path.name}, as # and ; start comments; choose another name"
             )
         texts[path] = tree.text
-        renamed[section.options["tree"].line] = f"tree={path.name}"
-    texts[weights.with_suffix(".cfg")] = _cfg_text(model, renamed)
+        tree_edits.append((tree.section, {"tree": path.name}))
+    texts[weights.with_suffix(".cfg")] = _cfg_text(model, tree_edits)
     if names:
         texts[weights.with_suffix(".names")] = "".join(f"{' '.join(name.splitlines())}\n" for name in names)
     files = {path: text.encode(errors="surrogateescape") for path, text in texts.items()}
-    return {path: data for path, data in files.items() if not _holds(path, data)}
+    return {path: data for path, data in files.items() if not _file_holds(path, data)}
 
 
-def _trees(model: Model) -> list[tuple[Section, Tree]]:
-    return [(layer.section, tree) for layer in model.layers if (tree := getattr(layer, "tree", None))]
-
-
-def _cfg_text(model: Model, new_lines: dict[int, str]) -> str:
-    """The model's cfg, with its present size and letterboxing, and with some numbered lines replaced."""
-    new_lines = {**new_lines, **_net_lines(model)}
-    pieces = re.split(r"(\r\n|\r|\n)", model.cfg_text)  # lines, and between them their ends
-    for number, line in new_lines.items():
-        pieces[2 * number - 2] = line
-    return "".join(pieces)
-
-
-def _net_lines(model: Model) -> dict[int, str]:
+def _cfg_text(model: Model, layer_edits: Sequence[tuple[Section, Edits]] = ()) -> str:
+    """Return the model's cfg with these edits, and with the input size and letterboxing that it now has."""
     net = model.sections[0]
-    sides = zip(("height", "width"), model.input_shape[1:], strict=False)
-    changed = {key: length for key, length in sides if net.integer(key, 0, low=0) != length}
+    net_edits: Edits = {}
+    for key, length in zip(("height", "width"), model.input_shape[1:], strict=False):
+        if net.integer(key, 0, low=0) != length:
+            net_edits[key] = length
     if model.letter_box and not (net.flag("letter_box") or model.dialect.letter_box):
-        changed["letter_box"] = 1
-    lines: dict[int, str] = {}
-    for key, value in changed.items():
-        if key in net:
-            lines[net.options[key].line] = f"{key}={value}"
-        else:
-            lines[net.line] = f"{lines.get(net.line, '[net]')}\n{key}={value}"
-    return lines
+        net_edits["letter_box"] = 1
+    return edited(model.cfg_text, [(net, net_edits), *layer_edits], keep_line_ends=True, new_keys_first=True)
 
 
-def _holds(path: Path, data: bytes) -> bool:
+def _file_holds(path: Path, data: bytes) -> bool:
     with wrap_os_errors(path):
         return os.path.isfile(path) and path.stat().st_size == len(data) and path.read_bytes() == data
