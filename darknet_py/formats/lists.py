@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..addresses import is_address, is_stream, public_name
@@ -50,6 +50,20 @@ def expand(path: str) -> list[str]:
     if is_stream(path):
         return [path]
     return [_with_slashes(picture) for picture in _meant_by(path)]
+
+
+def gather_pictures(paths: Sequence[str]) -> list[str]:
+    """Expand each of several paths.
+
+    A shell turns photos/* into pictures and their label files. Those are left out, since they are not lists.
+    """
+    label_files = set()
+    if any(path.endswith(".txt") for path in paths):
+        for picture in filter(is_picture_name, paths):
+            labels = os.path.normpath(label_path(picture))
+            label_files |= {labels, os.path.join(os.path.dirname(labels), LABEL_NAMES)}
+    inputs = [path for path in paths if os.path.normpath(path) not in label_files]
+    return [picture for path in inputs for picture in expand(path)]
 
 
 def _meant_by(path: str) -> list[str]:

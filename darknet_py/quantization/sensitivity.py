@@ -1,4 +1,4 @@
-"""How much each layer's rounding changes a model's answers, and which layers to spare it."""
+"""How much each layer's rounding changes a model's predictions, and which layers to keep in float32."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,77 +11,83 @@ from ..layers.convolutional import Convolutional
 from ..layers.heads import Candidates
 from ..ops import Tensor
 
-_TOLERATED = 1e-3  # the sum of the int8 layers' losses
-_RUINOUS = 0.05**2  # one layer's loss
-_NEGLIGIBLE = 0.5  # of their mean
-_TIME_ALLOWED, _PARAMETERS_ALLOWED = 0.06, 0.1  # for the layers that stay in float32, as shares of the whole
-_RESULTS_TIME_ALLOWED = 0.03  # likewise, for those that are not rounded before their activations
-_WIDE = 64  # filters, and weights in each
+_TOLERATED_TOTAL_LOSS = 1e-3  # The int8 layers' losses may add up to this.
+_MOST_LAYER_LOSS = 0.05**2  # A layer that loses more stays in float32, whatever that costs.
+_NEGLIGIBLE_LOSS = 0.5  # A layer that loses less than this share of the mean loss is always quantized.
+# The layers that stay in float32 may take these shares of the whole model's time and parameters.
+_TIME_ALLOWED = 0.06
+_PARAMETERS_ALLOWED = 0.1
+# The layers that are not rounded before their activations may take this share of the time.
+_PREACTIVATIONS_TIME_ALLOWED = 0.03
+_COMPUTE_BOUND_SIZE = 64  # With fewer filters, or fewer weights in each, a layer waits on memory.
 
 
-def answers(backend: Backend, x: Tensor) -> Candidates:
-    """Every box, however weak. A classifier's output counts as one box's scores."""
+def predict(backend: Backend, x: Tensor) -> Candidates:
+    """Return every box, however low its score. A classifier's output counts as one box's scores."""
     if backend.heads:
         return backend.candidates(x[None], -1, 0.5)[0]
-    return Candidates(
-        np.ones((1, 4), np.float32), np.ones(1, np.float32), backend.forward(x[None])[0].reshape(1, -1)
-    )
+    scores = backend.forward(x[None])[0].reshape(1, -1)
+    return Candidates(np.ones((1, 4), np.float32), np.ones(1, np.float32), scores)
 
 
-def strength(found: Candidates) -> float:
+def score_energy(found: Candidates) -> float:
+    """Return the sum of the squared scores, which is large where a model finds much."""
     return float(np.square(found.scores).sum())
 
 
 def loss(found: Sequence[Candidates], expected: Sequence[Candidates]) -> float:
-    """The squared error of the scores, and of the boxes as fractions of their sizes, over their strength."""
+    """Return the squared error of the scores and the boxes, relative to the energy of the expected scores.
+
+    A box's error is a fraction of its size, and is weighted by its best score.
+    """
     total = 0.0
     for ours, true in zip(found, expected, strict=True):
-        moved = (ours.boxes - true.boxes) / np.tile(true.boxes[:, 2:], 2).clip(1e-3)
+        box_errors = (ours.boxes - true.boxes) / np.tile(true.boxes[:, 2:], 2).clip(1e-3)
         total += np.square(ours.scores - true.scores).sum()
-        total += np.square(true.scores.max(axis=1)) @ np.square(moved.clip(-1, 1)).sum(axis=1)
-    return float(total / max(sum(map(strength, expected)), 1e-30))
+        total += np.square(true.scores.max(axis=1)) @ np.square(box_errors.clip(-1, 1)).sum(axis=1)
+    return float(total / max(sum(map(score_energy, expected)), 1e-30))
 
 
-def layers_to_spare(losses: Mapping[Layer, float]) -> set[Layer]:
-    """Those that should stay in float32. At least one layer does not."""
+def layers_to_keep_in_float(losses: Mapping[Layer, float]) -> set[Layer]:
+    """Choose the layers that stay in float32. At least one layer is left to quantize."""
     time = _TIME_ALLOWED * sum(layer.flops for layer in losses)
     parameters = _PARAMETERS_ALLOWED * sum(layer.parameter_count for layer in losses)
-    spared = _worth_sparing(losses, _time_saved, time, parameters)
-    if len(spared) == len(losses):
-        spared.remove(min(losses, key=losses.__getitem__))
-    return spared
+    chosen = _choose_within_budget(losses, _time_saved, time, parameters)
+    if len(chosen) == len(losses):
+        chosen.remove(min(losses, key=losses.__getitem__))
+    return chosen
 
 
-def results_to_spare(losses: Mapping[Layer, float], network: Sequence[Layer]) -> set[Layer]:
-    """Those not to round before their activations, so that ONNX Runtime runs them in floats."""
-    time = _RESULTS_TIME_ALLOWED * sum(layer.flops for layer in network)
-    # It reads a picture's few channels as quickly in floats, so the first layer costs next to nothing.
-    return _worth_sparing(losses, lambda layer: layer.flops if layer.index else 1, time, math.inf)
+def preactivations_to_keep_in_float(losses: Mapping[Layer, float], network: Sequence[Layer]) -> set[Layer]:
+    """Choose the layers that are not rounded before their activations. ONNX Runtime runs them in floats."""
+    time = _PREACTIVATIONS_TIME_ALLOWED * sum(layer.flops for layer in network)
+    # ONNX Runtime reads a picture's few channels as quickly in floats, so the first layer is almost free.
+    return _choose_within_budget(losses, lambda layer: 1 if layer.index == 0 else layer.flops, time, math.inf)
 
 
-def _worth_sparing(
+def _choose_within_budget(
     losses: Mapping[Layer, float], cost: Callable[[Layer], float], time: float, parameters: float
 ) -> set[Layer]:
-    """Those that lose most for their cost, until the rest lose little or an allowance is spent.
-
-    A layer that would spoil the model is spared whatever it costs.
-    """
-    spared = {layer for layer in losses if losses[layer] > _RUINOUS}
-    rest = [layer for layer in losses if layer not in spared]
-    left = sum(losses[layer] for layer in rest)
+    """Choose the layers that lose most for their cost, until the rest lose little or a budget is spent."""
+    chosen = {layer for layer in losses if losses[layer] > _MOST_LAYER_LOSS}
+    rest = [layer for layer in losses if layer not in chosen]
+    remaining_loss = sum(losses[layer] for layer in rest)
     for layer in sorted(rest, key=lambda layer: -losses[layer] / cost(layer)):
-        matters = left > _TOLERATED and losses[layer] > _NEGLIGIBLE * left / len(losses)
+        matters = remaining_loss > _TOLERATED_TOTAL_LOSS and losses[
+            layer
+        ] > _NEGLIGIBLE_LOSS * remaining_loss / len(losses)
         if matters and cost(layer) <= time and layer.parameter_count <= parameters:
-            spared.add(layer)
-            time, parameters = time - cost(layer), parameters - layer.parameter_count
-            left -= losses[layer]
-    return spared
+            chosen.add(layer)
+            time -= cost(layer)
+            parameters -= layer.parameter_count
+            remaining_loss -= losses[layer]
+    return chosen
 
 
 def _time_saved(layer: Layer) -> float:
-    """Roughly, in the time of an int8 operation. A narrow product waits on memory at any precision."""
-    if layer.index == 0:  # a picture's three channels fit one dot product
+    """Estimate the time that int8 saves, in the time of one int8 operation."""
+    if layer.index == 0:  # A picture's three channels fit one dot product.
         return 3 * layer.flops
     m, _, k, _ = layer.gemm_shapes[0]
     has_winograd = isinstance(layer, Convolutional) and layer.size == 3 and layer.window.strides == (1, 1)
-    return layer.flops * (1 if has_winograd else 3) * min(m, k, _WIDE) / _WIDE
+    return layer.flops * (1 if has_winograd else 3) * min(m, k, _COMPUTE_BOUND_SIZE) / _COMPUTE_BOUND_SIZE

@@ -1,4 +1,4 @@
-"""Choosing ranges, rounding weights, and choosing the layers to spare."""
+"""Choosing ranges, rounding weights, and choosing the layers to keep in float32."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from darknet_py.ops.gemm import blas
 from darknet_py.ops.im2col import convolve
 from darknet_py.quantization.calibration import best_range, histogram_of
 from darknet_py.quantization.rounding import InputMoments, round_weights
-from darknet_py.quantization.sensitivity import layers_to_spare, loss, results_to_spare
+from darknet_py.quantization.sensitivity import layers_to_keep_in_float, loss, preactivations_to_keep_in_float
 
 
 def squared_error(units, x):
@@ -84,23 +84,23 @@ def test_loss_counts_scores_and_the_boxes_that_have_them():
     assert loss(ours, true) == pytest.approx(0.1**2 + 0.2**2 + 0.8**2 * (0.1**2 + 0.2**2), rel=1e-4)
 
 
-def test_the_layers_spared_are_those_that_lose_much_and_cost_little():
+def test_the_layers_kept_in_float_are_those_that_lose_much_and_cost_little():
     layers = conv(64, 1), conv(64, 1), conv(64, 5), conv(64, 5), "avgpool", "connected output=2000"
     sound, cheap, slow, bulk, _, large = model_of((64, 16, 16), layers).layers
-    assert layers_to_spare({cheap: 1e-3, sound: 1e-7, slow: 2e-3, bulk: 1e-4, large: 2e-3}) == {cheap}
-    assert layers_to_spare({cheap: 1e-4, slow: 1e-5, bulk: 1e-5, large: 1e-5}) == set()
+    assert layers_to_keep_in_float({cheap: 1e-3, sound: 1e-7, slow: 2e-3, bulk: 1e-4, large: 2e-3}) == {cheap}
+    assert layers_to_keep_in_float({cheap: 1e-4, slow: 1e-5, bulk: 1e-5, large: 1e-5}) == set()
 
 
-def test_a_layer_that_would_spoil_the_model_is_spared_at_any_cost_unless_it_is_the_last():
+def test_a_layer_that_would_spoil_the_model_stays_in_float_at_any_cost_unless_it_is_the_last():
     small, large = model_of((64, 16, 16), [conv(64, 1), conv(64, 5)]).layers
-    assert layers_to_spare({small: 1e-5, large: 0.1}) == {large}
-    assert layers_to_spare({small: 0.2, large: 0.1}) == {small}
+    assert layers_to_keep_in_float({small: 1e-5, large: 0.1}) == {large}
+    assert layers_to_keep_in_float({small: 0.2, large: 0.1}) == {small}
 
 
-def test_the_first_layers_result_is_spared_rounding_though_it_is_most_of_the_work():
+def test_the_first_layers_preactivation_stays_in_float_though_it_is_most_of_the_work():
     layers = first, second, third = model_of((3, 16, 16), [conv(16, 5), conv(16, 1), conv(16, 1)]).layers
-    assert results_to_spare({first: 2e-3, second: 2e-3, third: 0.1}, layers) == {first, third}
-    assert results_to_spare({first: 1e-4, second: 1e-4, third: 1e-4}, layers) == set()
+    assert preactivations_to_keep_in_float({first: 2e-3, second: 2e-3, third: 0.1}, layers) == {first, third}
+    assert preactivations_to_keep_in_float({first: 1e-4, second: 1e-4, third: 1e-4}, layers) == set()
 
 
 @pytest.mark.parametrize("channels", [3, 8, 2050])  # the last are too many for error feedback
