@@ -1,6 +1,5 @@
-"""The files that `detect` and `segment` write for any number of pictures, and the flags that ask for them."""
+"""The flags for the outputs of `detect` and `segment`, and the printing of their results."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,19 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import DarknetError
 from ..formats import records
 from ..formats.files import refuse_to_replace
 from ..formats.lists import is_picture_name, is_video_name
 from . import declare
-from .console import echo, log, output_named
-from .runner import PictureRun, Workers
+from .console import echo, output_named
+from .runner import PictureRun
 from .signals import uninterrupted
 
 if TYPE_CHECKING:
     from ..tasks.detections import Detections
+    from ..tasks.outputs.batch import BatchOutputs
+    from ..tasks.pipeline import Workers
     from ..tasks.tracking import Tracker
     from ..vision.drawing import Style
+
+_DEFAULT_PICTURE = "predictions.jpg"
 
 _style_flags = declare.stacked(
     declare.option("-font FILE", declare.PATH, "TrueType font, for labels in any script."),
@@ -33,15 +35,15 @@ def _style(font: str | None, line_width: int | None, hide_labels: bool) -> "Styl
     from ..vision.drawing import Style
     from ..vision.fonts import load_font
 
-    load_font(font)  # a bad one fails before any work is done
-    return Style(font, line_width, not hide_labels)
+    load_font(font)  # A bad font then fails before any work is done.
+    return Style(font=font, line_width=line_width, labels=not hide_labels)
 
 
 style_options = declare.gathered("style", _style, _style_flags)
 
 
 @dataclass(frozen=True)
-class Outputs:
+class OutputFlags:
     out: str | None
     outdir: str | None
     crops: str | None
@@ -54,10 +56,14 @@ class Outputs:
 
     @property
     def records(self) -> str | None:
-        return self.out if self.out == "-" or (self.out or "").lower().endswith(records.SUFFIXES) else None
+        """The value of -out, if that names a file of records or standard output."""
+        if self.out == "-" or (self.out or "").lower().endswith(records.SUFFIXES):
+            return self.out
+        return None
 
     @property
     def drawn(self) -> str | None:
+        """The drawn picture or video that -out names, if it names one."""
         if self.out is None or self.records:
             return None
         return self.out if is_picture_name(self.out) or is_video_name(self.out) else f"{self.out}.jpg"
@@ -65,7 +71,7 @@ class Outputs:
 
 output_options = declare.gathered(
     "outputs",
-    Outputs,
+    OutputFlags,
     declare.option(
         "-out FILE",
         declare.PATH,
@@ -81,125 +87,89 @@ output_options = declare.gathered(
 
 
 class BatchJob(PictureRun):
-    """Made before the model is loaded, so that a wrong line fails at once; `run` does the work."""
+    """A command makes this before it loads the model, so that a wrong command line fails at once."""
 
-    def __init__(self, arguments: Sequence[str], outputs: Outputs, reconnect: float) -> None:
-        from ..tasks import saving
-
-        super().__init__(arguments, reconnect, may_prompt=outputs.out != "-")
-        self._outputs = outputs
+    def __init__(self, arguments: Sequence[str], flags: OutputFlags, reconnect: float) -> None:
+        super().__init__(arguments, reconnect, may_prompt=flags.out != "-")
+        self._flags = flags
         self._check_flags()
-        self._style = _style(outputs.font, outputs.line_width, outputs.hide_labels)
+        self._style = _style(flags.font, flags.line_width, flags.hide_labels)
+
         # Even a folder of one counts as several. A Path is the same with either of Windows' slashes.
         several = self.paths is not None and [*map(Path, self.paths)] != [*map(Path, arguments[:1])]
-        unasked = None if several or outputs.outdir or self.has_video else "predictions.jpg"
-        self._drawn = outputs.drawn or unasked
-        if self._drawn and (outputs.drawn or not self.piped):
-            refuse_to_replace(self._drawn)
-
-        # While paths are still to come, any file might turn out to be one of them.
-        replacing: saving.Replacing = "anything" if outputs.overwrite else "ours" if self.paths else "nothing"
-        self._outdir = saving.Folder(outputs.outdir, replacing) if outputs.outdir else None
-        self._crops = saving.Folder(outputs.crops, replacing) if outputs.crops else None
-        self._labels = saving.Labels(outputs.overwrite) if outputs.save_labels else None
-        self._videos = saving.DrawnVideos(self._video_name, self._style)
-        self._background = saving.Background(self.fail)
-
-    def _check_flags(self) -> None:
-        from ..vision.recording import check_video_name
-
-        outputs = self._outputs
-        if outputs.drawn and (outputs.outdir or len(self.paths or ()) > 1):
-            raise click.UsageError(
-                f"-out {outputs.out} names one drawn picture; use -outdir DIR for pictures, "
-                "and end -out in .json, .jsonl or .csv for results"
-            )
-        if outputs.drawn and self.has_video != is_video_name(outputs.drawn):
-            raise click.UsageError(
-                f"-out {outputs.out}: a video is drawn to a video, and a picture to a picture"
-            )
-        if outputs.drawn and self.has_video:
-            check_video_name(outputs.drawn)
-        if outputs.resume and outputs.records in (None, "-"):
-            raise click.UsageError("-resume continues from records; add -out FILE.json, .jsonl or .csv")
-        if self.has_video and (outputs.resume or outputs.save_labels):
-            raise click.UsageError("-resume and -save_labels are for pictures, and not for videos")
+        wants_default = not (flags.drawn or several or flags.outdir or self.has_video)
+        # Piped paths count as several, unless there turns out to be only one.
+        self._draws_if_single = wants_default and self.piped
+        self._drawn_picture = _DEFAULT_PICTURE if wants_default and not self.piped else flags.drawn
+        if self._drawn_picture:
+            refuse_to_replace(self._drawn_picture)
 
     def run(
         self,
-        workers: Workers[Any],
+        workers: "Workers[Any]",
         describe: Callable[[Any], str],
         extra_columns: Sequence[str] = (),
         tracker: "Tracker | None" = None,
     ) -> None:
-        """Write each picture's files, and then its record and `describe(result)`."""
-        from ..tasks.detections import frame_of
+        """Write each picture's outputs, and then print `describe(result)`."""
+        from ..tasks.outputs.batch import BatchWriter
 
-        name, found = self._outputs.records, None
-        columns = [*extra_columns, *["time"] * self.has_video, *["track_id"] * bool(tracker)]
-        file = records.FrameWriter(output_named(name), columns) if name else None
-        done = self._resumed(file) if file and self._outputs.resume else []
-
-        def report(found: "Detections") -> None:
-            if file:
-                with uninterrupted():
-                    file.write(frame_of(found))
-            if name != "-":
+        def print_result(found: "Detections") -> None:
+            if self._flags.records != "-":
                 echo(describe(found))
 
-        # Piped paths count as several, and get no predictions.jpg, unless there turns out to be one.
-        draws_each = bool(self._outputs.drawn) or not self.piped
+        columns = list(extra_columns)
+        if self.has_video:
+            columns.append("time")
+        if tracker:
+            columns.append("track_id")
+        writer = BatchWriter(
+            self._outputs(columns),
+            self.paths,
+            on_saved=print_result,
+            on_error=self.fail,
+            uninterrupted=uninterrupted,
+        )
         with self:
-            for part in filter(None, (file, self._labels, self._videos, self._background)):
-                self.closing(part)
+            self.closing(writer)
+            done = writer.resume() if self._flags.resume else []
             results = self.results(workers, done)
-            for found in map(tracker, results) if tracker else results:
-                with uninterrupted():
-                    self._attempt(self._save, found)
-                    if draws_each:
-                        self._attempt(self._save_named, found)
-                self._background.then(functools.partial(report, found))
-                if not self.ready():  # whoever sent the path is waiting for the answer
-                    self._background.wait()
-            if self.count == 1 and found is not None and not draws_each:
-                self._attempt(self._save_named, found)
+            last = writer.write_all(map(tracker, results) if tracker else results, self.ready)
+            if self._draws_if_single and self.count == 1 and last is not None:
+                writer.draw_to(_DEFAULT_PICTURE, last)
 
-    def _resumed(self, file: records.FrameWriter) -> list[str]:
-        """The pictures that are done. Their files' names stay taken."""
-        if done := file.resume():
-            log.info("resuming after the %d pictures in %s", len(done), self._outputs.records)
-        for path in done:
-            if self._outdir:
-                self._outdir.for_drawing(path)
-            if self._crops:
-                self._crops.for_crops(Path(path).stem, ())
-        return done
+    def _outputs(self, extra_columns: Sequence[str]) -> "BatchOutputs":
+        from ..tasks.outputs.batch import BatchOutputs
 
-    def _save(self, found: "Detections") -> None:
-        from ..tasks.saving import save_crops, save_drawn, video_file_name
+        flags = self._flags
+        return BatchOutputs(
+            records=output_named(flags.records) if flags.records else None,
+            extra_columns=extra_columns,
+            drawn_picture=self._drawn_picture,
+            drawn_video=flags.drawn,
+            outdir=flags.outdir,
+            crops=flags.crops,
+            save_labels=flags.save_labels,
+            overwrite=flags.overwrite,
+            style=self._style,
+        )
 
-        path, drawn = found.path or "picture", None
-        if found.time is not None and (self._outdir or self._outputs.drawn):
-            self._videos.add(found)
-        elif self._outdir:
-            self._background.submit(save_drawn, found, drawn := self._outdir.for_drawing(path), self._style)
-        if self._crops and len(found):
-            stem = Path(path).stem
-            if found.time is not None:
-                stem = f"{Path(video_file_name(path)).stem}_{found.frame_id:08d}"
-            self._background.submit(save_crops, found, self._crops.for_crops(stem, found.names))
-        if self._labels:
-            self._labels.save(found, drawn)
+    def _check_flags(self) -> None:
+        from ..vision.recording import check_video_name
 
-    def _save_named(self, found: "Detections") -> None:
-        if self._drawn and found.time is None:
-            found.save(self._drawn, *self._style)
-
-    def _video_name(self, source: str) -> Path:
-        return self._outdir.for_video(source) if self._outdir else Path(str(self._outputs.drawn))
-
-    def _attempt(self, save: Callable[["Detections"], None], found: "Detections") -> None:
-        try:
-            save(found)
-        except DarknetError as error:
-            self.fail(error)
+        flags = self._flags
+        if flags.drawn and (flags.outdir or len(self.paths or ()) > 1):
+            raise click.UsageError(
+                f"-out {flags.out} names one drawn picture; use -outdir DIR for pictures, "
+                "and end -out in .json, .jsonl or .csv for results"
+            )
+        if flags.drawn and self.has_video != is_video_name(flags.drawn):
+            raise click.UsageError(
+                f"-out {flags.out}: a video is drawn to a video, and a picture to a picture"
+            )
+        if flags.drawn and self.has_video:
+            check_video_name(flags.drawn)
+        if flags.resume and flags.records in (None, "-"):
+            raise click.UsageError("-resume continues from records; add -out FILE.json, .jsonl or .csv")
+        if self.has_video and (flags.resume or flags.save_labels):
+            raise click.UsageError("-resume and -save_labels are for pictures, and not for videos")

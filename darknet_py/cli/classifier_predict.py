@@ -10,7 +10,7 @@ from .console import load_and_report
 
 @declare.command("DATA CFG WEIGHTS [INPUT]...")
 @classify_options
-def command(files: Files, top: int, names: str | None, options: Keywords, **how: Any) -> None:
+def command(files: Files, top: int, names: str | None, options: Keywords, **flags: Any) -> None:
     """Print the likeliest classes of each picture, with the names and the `top` that DATA gives.
 
     Examples:
@@ -19,6 +19,7 @@ def command(files: Files, top: int, names: str | None, options: Keywords, **how:
     from ..tasks.classifier import Classifier
 
     data, cfg, weights, arguments = split_data(files)
-    top, names = top or read_data(data).integer("top") or 1, names or names_file_of(data)
+    top = top or read_data(data).integer("top") or 1
+    names = names or names_file_of(data)
     classifier = Classifier(load_and_report(cfg, weights, **options), names=names, top=top)
-    classify_pictures(classifier, arguments, **how)
+    classify_pictures(classifier, arguments, **flags)

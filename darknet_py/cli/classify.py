@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 from . import declare
 from .arguments import Files, Keywords, split_model
 from .console import echo, load_and_report, log
-from .runner import PictureRun, on_this_machine
+from .runner import PictureRun
 
 if TYPE_CHECKING:
     from ..network import Network
     from ..tasks.classifier import Classification, Classifier
 
-_IMAGENET_DATA, _IMAGENET_CLASSES = "cfg/imagenet1k.data", 1000
+_IMAGENET_DATA = "cfg/imagenet1k.data"
+_IMAGENET_CLASSES = 1000
 
 classify_options = declare.stacked(
     declare.top_option,
@@ -25,7 +26,7 @@ classify_options = declare.stacked(
 
 @declare.command("CFG WEIGHTS [INPUT]...")
 @classify_options
-def command(files: Files, top: int, names: str | None, options: Keywords, **how: Any) -> None:
+def command(files: Files, top: int, names: str | None, options: Keywords, **flags: Any) -> None:
     """Print the five likeliest classes of each picture.
 
     Examples:
@@ -37,39 +38,38 @@ def command(files: Files, top: int, names: str | None, options: Keywords, **how:
     cfg, weights, arguments = split_model(files)
     network = load_and_report(cfg, weights, **options)
     classifier = Classifier(network, names=names or _imagenet_names(network), top=top or 5)
-    classify_pictures(classifier, arguments, **how)
+    classify_pictures(classifier, arguments, **flags)
 
 
 def _imagenet_names(network: "Network") -> str | None:
-    """The C programs' choice, for a model that it suits and that has no names of its own."""
-    from ..network import model_of
-
-    model = model_of(network)
-    has_own = model.names or (model.cfg_path and model.cfg_path.with_suffix(".names").exists())
-    suits = model.layers[model.default_outputs[-1]].outputs == _IMAGENET_CLASSES
-    return _IMAGENET_DATA if suits and not has_own and os.path.isfile(_IMAGENET_DATA) else None
+    """The C programs read ImageNet's names. So do we, for a model of 1000 classes that has no names."""
+    has_names = network.task.names or (network.cfg_path and network.cfg_path.with_suffix(".names").exists())
+    if network.task.classes == _IMAGENET_CLASSES and not has_names and os.path.isfile(_IMAGENET_DATA):
+        return _IMAGENET_DATA
+    return None
 
 
 def classify_pictures(
     classifier: "Classifier", arguments: Sequence[str], as_json: bool, batch: int, reconnect: float
 ) -> None:
+    from ..tasks.pipeline import local_workers
+
     with PictureRun(arguments, reconnect, may_prompt=not as_json) as run:
-        for best in run.results(on_this_machine(classifier, batch)):
+        for best in run.results(local_workers(classifier, batch)):
             echo(best.to_json() if as_json else _text(classifier, best))
 
 
 def _text(classifier: "Classifier", best: "Classification") -> str:
-    from ..tasks.classifier import class_tree
-
     rows = list(zip(best.class_id.tolist(), best.names, best.confidence.tolist(), strict=True))
     if classifier.network.dialect == "pjreddie":
         log.info("%s: Predicted in %f seconds.", best.path, best.seconds)
         return "\n".join(f"{100 * score:5.2f}%: {name}" for _, name, score in rows)
     _, height, width = classifier.network.input_shape
     lines = [f"{width} {height}", f"{best.path}: Predicted in {1000 * best.seconds:f} milli-seconds."]
+    parents = classifier.network.task.tree
     for class_id, name, score in rows:
-        if tree := class_tree(classifier.network):
-            parent = (*best.class_names, "Root")[tree.parents[class_id]]
+        if parents:
+            parent = "Root" if parents[class_id] < 0 else best.class_names[parents[class_id]]
             lines.append(f"{class_id}, {name}: {score:f}, parent: {parent} ")
         else:
             lines.append(f"{name}: {score:f}")

@@ -73,13 +73,14 @@ def output_named(name: str) -> str | TextIO:
 
 def load_and_report(cfg: str, weights: str | None, **options: Any) -> "Network":
     """Load a network, and tell standard error what C Darknet does: the layer table and the weights file."""
-    from ..network import load_network, model_of
+    from ..network import load_network
 
-    model = model_of(network := load_network(cfg, weights, **options))
-    lines = list(model.table())
-    if model.weights_path is not None:
-        count = f" Loaded {len(network.layers)} layers from weights-file " * (network.dialect == "alexeyab")
-        lines.append(f"Loading weights from {model.weights_path}...Done!{count}")
+    network = load_network(cfg, weights, **options)
+    lines = network.layer_table()
+    if network.weights_path is not None:
+        lines.append(f"Loading weights from {network.weights_path}...Done!")
+        if network.dialect == "alexeyab":
+            lines[-1] += f" Loaded {len(network.layers)} layers from weights-file "
     click.echo("\n".join(lines), err=True)
     return network
 

@@ -10,9 +10,8 @@ import click
 from ..importers.names import names_file_of
 from . import declare
 from .arguments import Keywords, reading
-from .batch_job import BatchJob, Outputs, output_options
+from .batch_job import BatchJob, OutputFlags, output_options
 from .console import load_and_report, log
-from .runner import on_this_machine
 from .tracking import print_totals, tracking_options
 
 if TYPE_CHECKING:
@@ -22,10 +21,10 @@ if TYPE_CHECKING:
     from ..tasks.tracking import Tracker
 
 _ALEXEYAB_FLAGS = ("ext_output", "dont_show", "save_labels", "out_filename", "json_file_output")
-_FAR_SHRUNK = 6  # times; full HD on a network of 320 pixels is just within it
+_TILE_HINT_RATIO = 6  # A full HD picture on a network of 320 pixels is shrunk by exactly this much.
 
 
-def _listed(text: str) -> list[str]:
+def _class_list(text: str) -> list[str]:
     if not (words := [word.strip() for word in text.split(",") if word.strip()]):
         raise click.BadParameter("give names or numbers, such as dog,cat")
     return words
@@ -35,7 +34,7 @@ nms_option = declare.option(
     "-nms", declare.FRACTION, "Overlap that removes the weaker box; 0 for none.  [default: 0.45]"
 )
 agnostic_nms_option = declare.flag("-agnostic_nms", "Suppress across classes, so that each object has one.")
-classes_option = declare.option("-classes A,B", _listed, "Report only these classes, by name or number.")
+classes_option = declare.option("-classes A,B", _class_list, "Report only these classes, by name or number.")
 
 detector_options = declare.gathered(
     "settings",  # keywords for Detector
@@ -79,29 +78,26 @@ def load_detector(cfg: str, weights: str | None, settings: Keywords, options: Ke
     return detector
 
 
-def take_detect_threshold(detector: "Detector", settings: Keywords) -> None:
-    """In C, `detect` has a default of its own."""
-    from ..network import model_of
-
+def apply_detect_threshold(detector: "Detector", settings: Keywords) -> None:
+    """In the C programs, `detect` has a different default from `detector test`."""
     if settings["thresh"] is None:
-        detector.thresh = model_of(detector.network).dialect.detect_thresh
+        detector.thresh = detector.network.task.dialect.detect_thresh
 
 
 def hint_at_alexeyab(network: "Network", feature: str) -> None:
-    from ..network import model_of
-
-    if model_of(network).dialect_inferred and network.dialect == "pjreddie":
+    if network.dialect_inferred and network.dialect == "pjreddie":
         log.info("hint: %s is from AlexeyAB's program; for its numbers too, add -dialect alexeyab", feature)
 
 
 def tile_hinter(detector: "Detector") -> Callable[["Detections"], None]:
-    """A function to show each result to. It speaks once, of the first picture that is shrunk very far."""
+    """Return a callback for results, which suggests -tile at the first picture that is shrunk very much."""
     _, height, width = detector.network.input_shape
     is_due = not detector.tile
 
     def hint(found: "Detections") -> None:
         nonlocal is_due
-        if is_due and (times := max(found.size[0] / width, found.size[1] / height)) > _FAR_SHRUNK:
+        times = max(found.size[0] / width, found.size[1] / height)
+        if is_due and times > _TILE_HINT_RATIO:
             is_due = False
             log.info(
                 "hint: a %dx%d picture is shrunk %.0f times; -tile finds small objects", *found.size, times
@@ -118,7 +114,7 @@ def detect_pictures(
     *,
     settings: Keywords,
     tracker: "Tracker | None",
-    outputs: Outputs,
+    outputs: OutputFlags,
     options: Keywords,
     ext_output: bool,
     dont_show: bool,
@@ -126,66 +122,71 @@ def detect_pictures(
     reconnect: float,
     cluster: str | None,
 ) -> None:
-    """`detector test`, or without `data`, `detect`."""
+    """Run `detector test`, or without `data`, `detect`."""
+    from ..tasks.pipeline import local_workers
+
     if data and not settings["names"]:
         settings["names"] = names_file_of(data)
     if tracker and outputs.resume:
         raise click.UsageError("-resume cannot take up the tracks of an earlier run")
     job = BatchJob(arguments, outputs, reconnect)
-    # For a cluster, the model is loaded here only to check it; the device is the workers' affair.
-    here = reading(options) | {"backend": "reference"} if cluster else options
-    detector = load_detector(cfg, weights, settings, here)
+    # For a cluster, the model is loaded here only to check it. Only the workers need the device.
+    local_options = reading(options) | {"backend": "reference"} if cluster else options
+    detector = load_detector(cfg, weights, settings, local_options)
     if data is None:
-        take_detect_threshold(detector, settings)
+        apply_detect_threshold(detector, settings)
     describe = functools.partial(_describe, detector, ext_output)
     job.on_result = tile_hinter(detector)
     if tracker:
         job.callback(print_totals, tracker, detector.class_names, outputs.out == "-")
     if cluster is None:
-        job.run(on_this_machine(detector, batch), describe, tracker=tracker)
-        return
-    from ..tasks.cluster import connected, spread
+        job.run(local_workers(detector, batch), describe, tracker=tracker)
+    else:
+        from ..tasks.cluster import cluster_workers
 
-    settings |= {"thresh": detector.thresh, "names": detector.class_names}
-    with connected(cluster) as client:
-        workers = functools.partial(spread, client, detector, {**settings, **options}, batch)
-        job.run(workers, describe, tracker=tracker)
+        with cluster_workers(cluster, detector, settings | options, batch) as workers:
+            job.run(workers, describe, tracker=tracker)
 
 
 def _describe(detector: "Detector", ext_output: bool, found: "Detections") -> str:
-    from ..network import model_of
-
-    model = model_of(detector.network)
-    heads = [head for head in model.heads if head.type != "detection"]
-    heading = model.dialect.pick(
+    task = detector.network.task
+    heads = [head for head in task.heads if head.type != "detection"]
+    heading = task.dialect.pick(
         pjreddie=[f"{found.path}: Predicted in {found.seconds:f} seconds."],
         alexeyab=[
             *(f" Detection layer: {head.index} - type = {head.type_id} " for head in heads),
             f"{found.path}: Predicted in {1000 * found.seconds:f} milli-seconds.",
         ],
     )
-    return "\n".join(heading + object_lines(found, model.dialect.name, ext_output))
+    return "\n".join(heading + object_lines(found, task.dialect.name, ext_output))
 
 
 def object_lines(found: "Detections", dialect: str, ext_output: bool) -> list[str]:
     """A line for each row: pjreddie's in the list's order, AlexeyAB's from left to right."""
     from ..tasks.detections import rows_by_box
 
-    names, scores, boxes = found.names, found.confidence.tolist(), found.xywhn.tolist()
+    names = found.names
+    scores = found.confidence.tolist()
+    boxes = found.xywhn.tolist()
     rows: Sequence[int] = range(len(found))
     if dialect == "alexeyab":
         groups = sorted(rows_by_box(found), key=lambda rows: boxes[rows[0]][0] - boxes[rows[0]][2] / 2)
         rows = [row for group in groups for row in group]
-    ids = [""] * len(found) if found.track_id is None else [f" #{each}" for each in found.track_id]
-    return [
-        f"{names[row]}: {100 * scores[row]:.0f}%{ids[row]}"
-        + (_place(boxes[row], *found.size) if ext_output else "")
-        for row in rows
-    ]
+    lines = []
+    for row in rows:
+        line = f"{names[row]}: {100 * scores[row]:.0f}%"
+        if found.track_id is not None:
+            line += f" #{found.track_id[row]}"
+        if ext_output:
+            line += _box_text(boxes[row], *found.size)
+        lines.append(line)
+    return lines
 
 
-def _place(box: Sequence[float], across: int, down: int) -> str:
+def _box_text(box: Sequence[float], picture_width: int, picture_height: int) -> str:
     x, y, width, height = box
-    pixels = (x - width / 2) * across, (y - height / 2) * down, width * across, height * down
+    left = (x - width / 2) * picture_width
+    top = (y - height / 2) * picture_height
+    pixels = left, top, width * picture_width, height * picture_height
     rounded = (math.copysign(math.floor(abs(value) + 0.5), value) for value in pixels)  # as C's round()
     return "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})".format(*rounded)

@@ -1,32 +1,26 @@
-import functools
 import os
-import threading
-from pathlib import Path
-from time import perf_counter
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import click
 
 from ..errors import DarknetError
-from ..formats.files import make_folder
 from ..formats.lists import is_video_name
-from ..formats.records import FrameWriter
 from ..importers.names import names_file_of
 from . import declare
 from .arguments import Files, Keywords, split_data, split_model, starts_with_data
 from .batch_job import style_options
-from .console import echo, log, output_named
+from .console import echo, log, output_named, progress
 from .detecting import detector_options, ext_output_option, load_detector, object_lines, tile_hinter
-from .feeds import open_feeds
-from .listening import host_options, port_option
+from .listening import host_options, open_feeds, port_option
 from .runner import Run
 from .signals import uninterrupted
 from .tracking import print_totals, tracking_options
 
 if TYPE_CHECKING:
+    from ..tasks.demo import FrameRate
+    from ..tasks.detections import Detections
     from ..tasks.tracking import Tracker
     from ..vision.drawing import Style
-    from ..vision.pictures import Picture
 
 
 @declare.command("[DATA] CFG WEIGHTS [VIDEO]")
@@ -86,88 +80,87 @@ def command(
       darknet detector demo obj.data obj.cfg obj.weights rtsp://camera/live -json_file_output found.jsonl
       darknet detector demo obj.cfg obj.weights -c 0 -dont_show -mjpeg_port 8090 -json_port 8070
     """
-    from ..tasks.detections import frame_of
-    from ..tasks.pipeline import run_task
-    from ..tasks.saving import Background
-    from ..tasks.sources import frames_of, stamped
+    from ..tasks.demo import Viewers, detect_video
+    from ..tasks.outputs.frames import FrameOutputs
     from ..vision import display
-    from ..vision.recording import Recording
     from ..vision.video import Video
 
-    data, cfg, weights, sources = (
-        split_data(files) if starts_with_data(files) else (None, *split_model(files))
-    )
-    if len(sources) > 1:
-        raise click.UsageError(f"expected one VIDEO, not {len(sources)}")
-    if out:
-        out_filename, json_file_output = (
-            (out, json_file_output) if is_video_name(out) else (out_filename, out)
-        )
+    data, cfg, weights, source = _split_arguments(files)
+    if out and is_video_name(out):
+        out_filename = out
+    elif out:
+        json_file_output = out
     if out_filename and os.path.realpath(out_filename) == os.path.realpath(json_file_output or "."):
         raise click.UsageError(f"{out_filename} cannot hold both the video and the records")
-    settings["names"] = settings["names"] or (data and names_file_of(data))
+    if data and not settings["names"]:
+        settings["names"] = names_file_of(data)
     detector = load_detector(cfg, weights, settings, options)
+    hint_at_tiles = tile_hinter(detector)
 
     with Run() as run:
-        run.on_result = tile_hinter(detector)
         picture_feed, record_feed = open_feeds(run, mjpeg_port, json_port, host, api_key, allow_host)
         wants_window = not (dont_show or prefix or benchmark)
-        has_window = wants_window and display.has_display()  # it is slow, so no stream is left waiting for it
-        video = Video(sources[0] if sources else camera, reconnect)
+        # This check is slow, so it comes before a stream is opened.
+        has_window = wants_window and display.has_display()
+        video = Video(camera if source is None else source, reconnect)
         if tracker:
             run.callback(print_totals, tracker, detector.class_names, json_file_output == "-")
-        columns = ["time", *["track_id"] * bool(tracker)]
-        recording = run.closing(Recording(out_filename, video.fps)) if out_filename else None
-        records = (
-            run.closing(FrameWriter(output_named(json_file_output), columns)) if json_file_output else None
+        outputs = FrameOutputs(
+            video,
+            drawn_video=out_filename,
+            records=output_named(json_file_output) if json_file_output else None,
+            extra_columns=["time", "track_id"] if tracker else ["time"],
+            frame_prefix=prefix,
+            uninterrupted=uninterrupted,
         )
-        background = run.closing(Background(_raise, threads=1))  # one keeps the order
-        show = None
-        if has_window:
-            show = run.enter_context(display.window("Demo"))
-        elif wants_window:
+        run.closing(outputs)
+        if wants_window and not has_window:
             log.info("no display (or a headless OpenCV), so no window; -out_filename saves the video")
+        viewers = Viewers(
+            show=run.enter_context(display.window("Demo")) if has_window else None,
+            send_picture=picture_feed.send if picture_feed else None,
+            send_record=record_feed.send if record_feed else None,
+        )
+        advance = run.enter_context(progress(video.length, "frame"))
 
-        # A live picture should not lag, but a recording should miss nothing.
-        frames = frames_of(video, newest_only=video.live and not (recording or records or prefix))
-        results = stamped(lambda pictures: run_task(detector, pictures, batch), frames)
-        started = last = perf_counter()
-        if 0 < time_limit_sec < threading.TIMEOUT_MAX:  # a source that is away gives the loop no turn
-            timer = threading.Timer(time_limit_sec, video.stop)
-            run.callback(timer.cancel)
-            timer.start()
-        for found in run.each(results, video.length, "frame"):
-            found = tracker(found) if tracker else found
-            draw = functools.cache(functools.partial((found[:0] if dontdraw_bbox else found).draw, *style))
-            if recording or prefix or show:
-                drawn = draw()
-            if picture_feed:
-                picture_feed.send(draw)
-            if record_feed:
-                record_feed.send(frame_of(found)._replace(filename=None))
-            with uninterrupted():
-                if records:
-                    records.write(frame_of(found)._replace(filename=None))
-                if recording:
-                    background.submit(recording.add, drawn, found.time)
-                if prefix:
-                    background.submit(_save_frame, f"{prefix}_{found.frame_id:08d}.jpg", drawn)
-            now = perf_counter()
-            rates = f"FPS:{1 / (now - last):.1f} \t AVG_FPS:{run.count / (now - started):.1f}"
-            objects = ["Objects:\n", *object_lines(found, detector.network.dialect, ext_output), ""]
+        def print_frame(found: "Detections", rate: "FrameRate") -> None:
+            run.count += 1
+            hint_at_tiles(found)
+            lines = []
+            if not benchmark:
+                lines = ["Objects:\n", *object_lines(found, detector.network.dialect, ext_output), ""]
+            lines.append(f"FPS:{rate.current:.1f} \t AVG_FPS:{rate.average:.1f}")
             if json_file_output != "-":
-                echo(rates if benchmark else "\n".join([*objects, rates]))
-            last = now
-            if (show and not show(drawn)) or 0 < time_limit_sec < now - started:
-                break
+                echo("\n".join(lines))
+            advance()
+
+        def print_error(error: DarknetError) -> None:
+            run.count += 1
+            run.fail(error)
+            advance()
+
+        detect_video(
+            detector,
+            video,
+            outputs,
+            viewers=viewers,
+            tracker=tracker,
+            style=style,
+            draw_boxes=not dontdraw_bbox,
+            batch=batch,
+            time_limit=time_limit_sec,
+            on_frame=print_frame,
+            on_error=print_error,
+        )
 
 
-def _save_frame(path: str, picture: "Picture") -> None:
-    from ..vision.pictures import save_picture
-
-    make_folder(Path(path).parent)
-    save_picture(path, picture)
-
-
-def _raise(error: DarknetError) -> NoReturn:
-    raise error
+def _split_arguments(files: Files) -> tuple[str | None, str, str | None, str | None]:
+    """Return (data, cfg, weights, video)."""
+    data = None
+    if starts_with_data(files):
+        data, cfg, weights, videos = split_data(files)
+    else:
+        cfg, weights, videos = split_model(files)
+    if len(videos) > 1:
+        raise click.UsageError(f"expected one VIDEO, not {len(videos)}")
+    return data, cfg, weights, videos[0] if videos else None

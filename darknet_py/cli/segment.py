@@ -5,10 +5,9 @@ import click
 
 from . import declare
 from .arguments import Files, Keywords, split_model
-from .batch_job import BatchJob, Outputs, output_options
+from .batch_job import BatchJob, OutputFlags, output_options
 from .console import load_and_report
 from .detecting import classes_option, dont_show_option, ext_output_option, object_lines
-from .runner import on_this_machine
 
 if TYPE_CHECKING:
     from ..tasks.instances import Instances
@@ -37,7 +36,7 @@ def command(
     ext_output: bool,
     dont_show: bool,
     reconnect: float,
-    outputs: Outputs,
+    outputs: OutputFlags,
     options: Keywords,
     **settings: Any,
 ) -> None:
@@ -52,17 +51,19 @@ def command(
       darknet segment solov2.pth photos/ -outdir drawn -out found.json
       darknet segment solov2.cfg solov2.weights photos/ -size 512x320 -classes person
     """
+    from ..tasks.pipeline import local_workers
     from ..tasks.segmenter import Segmenter
 
     if settings["nms"] is not None and settings["mask_nms"] != "greedy":
         raise click.UsageError("-nms is the overlap for greedy suppression; add -mask_nms greedy")
     cfg, weights, arguments = split_model(files)
     job = BatchJob(arguments, outputs, reconnect)
-    size = options.pop("size")  # the segmenter's, and not the network's
+    size = options.pop("size")  # This size is for the segmenter, and not for the network.
     segmenter = Segmenter(load_and_report(cfg, weights, **options), size=size, **settings)
-    job.run(on_this_machine(segmenter), functools.partial(_describe, ext_output), extra_columns=["area"])
+    job.run(local_workers(segmenter), functools.partial(_describe, ext_output), extra_columns=["area"])
 
 
 def _describe(ext_output: bool, found: "Instances") -> str:
     heading = f"{found.path}: Predicted in {found.seconds:f} seconds."
-    return "\n".join([heading, *object_lines(found, "pjreddie", ext_output)])  # whose order is the rows'
+    lines = object_lines(found, "pjreddie", ext_output)  # This dialect keeps the order of the rows.
+    return "\n".join([heading, *lines])

@@ -2,18 +2,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import DarknetError
 from . import declare
 from .arguments import Files, Keywords, refuse_surplus, split_model
 from .batch_job import style_options
-from .console import log
-from .detecting import detector_options, load_detector, take_detect_threshold, tile_hinter
-from .listening import access_with, host_options, port_option
+from .detecting import apply_detect_threshold, detector_options, load_detector, tile_hinter
+from .listening import access_from_flags, host_options, port_option
 
 if TYPE_CHECKING:
     from ..vision.drawing import Style
-
-_GRACE_SECONDS = 60
 
 
 @declare.command("CFG WEIGHTS")
@@ -46,20 +42,14 @@ def command(
       curl -F image=@dog.jpg -F format=jpg http://127.0.0.1:5000/v1/detect -o drawn.jpg
     """
     from ..server.api import detection_app
-    from ..server.hosting import serving
+    from ..server.hosting import serve_until_interrupted
     from ..server.limits import Limits
 
     cfg, weights, rest = split_model(files)
     refuse_surplus(rest, "pictures come from the clients")
-    access, limits = access_with(api_key, allow_host), Limits(decoded_bytes=picture_memory << 20)
+    access = access_from_flags(api_key, allow_host)
+    limits = Limits(decoded_bytes=picture_memory << 20)
     detector = load_detector(cfg, weights, settings, options)
-    take_detect_threshold(detector, settings)
+    apply_detect_threshold(detector, settings)
     app = detection_app(detector, style, access, limits, tile_hinter(detector))
-    with serving(app, host, port, _GRACE_SECONDS) as server:
-        try:
-            log.info("listening on %s", server.url)
-            server.wait()
-        except KeyboardInterrupt:  # or any signal to stop, which is how a server should end
-            log.info("stopping, once the requests in hand are answered")
-        else:
-            raise DarknetError("the server has stopped by itself")
+    serve_until_interrupted(app, host, port)

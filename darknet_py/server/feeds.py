@@ -2,9 +2,11 @@
 
 import asyncio
 import functools
+import logging
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import ClassVar
 
 from fastapi import Request, Response
@@ -14,6 +16,11 @@ from ..formats.records import JSON_ARRAY, Frame, frame_json
 from ..vision.pictures import Picture, encode
 from .access import Access, key_in
 from .app import App
+from .hosting import serving
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 1  # for viewers to take the last frames
 
 Part = Callable[[], bytes]  # called only when a viewer is ready for it, and not on the sender's thread
 
@@ -21,8 +28,9 @@ Part = Callable[[], bytes]  # called only when a viewer is ready for it, and not
 class Feed(ABC):
     """Sending never waits. Viewers read one short history, and a slow one skips what has dropped out."""
 
+    NAME: ClassVar[str]
     _MEDIA_TYPE: ClassVar[str]
-    _HISTORY: ClassVar[int]
+    _HISTORY: ClassVar[int]  # the number of parts that are kept for slow viewers
 
     def __init__(self, access: Access) -> None:
         self.app = App(access)
@@ -73,7 +81,9 @@ class Feed(ABC):
 
 
 class PictureFeed(Feed):
-    _MEDIA_TYPE, _HISTORY = "multipart/x-mixed-replace; boundary=mjpegstream", 1
+    NAME = "MJPEG"
+    _MEDIA_TYPE = "multipart/x-mixed-replace; boundary=mjpegstream"
+    _HISTORY = 1
 
     def send(self, draw: Callable[[], Picture]) -> None:
         self._send(lambda: encode(draw(), ".jpg"))
@@ -88,7 +98,9 @@ class PictureFeed(Feed):
 
 
 class RecordFeed(Feed):
-    _MEDIA_TYPE, _HISTORY = "application/json", 1000
+    NAME = "JSON"
+    _MEDIA_TYPE = "application/json"
+    _HISTORY = 1000
 
     def send(self, frame: Frame) -> None:
         self._send(lambda: frame_json(frame, one_line=False).encode(errors=JSON_ARRAY.errors))
@@ -100,3 +112,11 @@ class RecordFeed(Feed):
             yield lead + record
             lead = JSON_ARRAY.separator.encode()
         yield JSON_ARRAY.closing.encode()
+
+
+@contextmanager
+def serving_feed(feed: Feed, host: str, port: int) -> Iterator[None]:
+    """Serve a feed until the end of the block, and then end each viewer's stream properly."""
+    with serving(feed.app, host, port, _GRACE_SECONDS) as server, closing(feed):
+        log.info("%s on %s", feed.NAME, server.url)
+        yield

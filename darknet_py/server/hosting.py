@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _ACCEPTED_AT_ONCE = 4  # each takes a file some turns of the loop before another is closed to make room
 _BACKLOG = 2048
+_GRACE_SECONDS = 60  # for the last requests of `darknet serve`
 _AIRPLAY_PORTS = 5000, 7000
 
 
@@ -86,6 +87,18 @@ def serving(app: App, host: str, port: int, grace: float) -> Iterator[Server]:
         finally:
             server.should_exit = True
             server.wait()
+
+
+def serve_until_interrupted(app: App, host: str, port: int) -> None:
+    """KeyboardInterrupt is the normal way for a server to end, so that is not raised again."""
+    with serving(app, host, port, _GRACE_SECONDS) as server:
+        try:
+            log.info("listening on %s", server.url)
+            server.wait()
+        except KeyboardInterrupt:
+            log.info("stopping, once the requests in hand are answered")
+        else:
+            raise DarknetError("the server has stopped by itself")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,1 +1,1 @@
-"""Whole jobs on top of a network, and the pipeline that takes any of them over many pictures."""
+"""Detection, classification and segmentation, and the pipeline that runs them over pictures and videos."""

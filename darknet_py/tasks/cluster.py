@@ -1,6 +1,7 @@
 """Detection on Dask workers that see the same pictures. Dask schedules the chunks, and reruns lost ones."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 import os
@@ -18,10 +19,9 @@ from typing import Any
 from ..addresses import public_name
 from ..errors import DarknetError, import_extra
 from ..formats.files import locate, wrap_os_errors
-from ..network import model_of
 from .detections import Detections
 from .detector import Detector
-from .pipeline import Outcomes, Ready, run_task
+from .pipeline import Outcomes, Ready, Workers, run_task
 from .sources import Sources
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 distributed: Any = import_extra("distributed", "cluster")
 dask: Any = import_extra("dask", "cluster")
 
-_CHUNK = 8  # pictures in a task: enough to hide Dask's millisecond or so of scheduling
-_CHUNKS_PER_WORKER = 3  # in flight
+_CHUNK = 8  # This many pictures in a task hide the millisecond that Dask takes to schedule it.
+_CHUNKS_PER_WORKER = 3  # submitted and not yet collected
 _CONNECT_SECONDS = 10
 _PACKAGE = "darknet_py"
 
@@ -38,8 +38,24 @@ Outcome = Detections | DarknetError
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
-    """A client of the scheduler at `address`, or for `local`, of a cluster that lasts for the block."""
+def cluster_workers(
+    address: str, detector: Detector, keywords: dict[str, Any], batch: int
+) -> Iterator[Workers[Detections]]:
+    """Yield workers that each load `detector`'s files, with `keywords` for `Detector`.
+
+    `address` is that of a Dask scheduler, or `local` for a cluster that lasts for the block.
+    """
+    keywords = keywords | {
+        "thresh": detector.thresh,
+        "names": detector.class_names,
+        "dialect": detector.network.dialect,
+    }
+    with _connect(address) as client:
+        yield functools.partial(_detect_on_cluster, client, detector, keywords, batch)
+
+
+@contextmanager
+def _connect(address: str) -> Iterator[Any]:
     with ExitStack() as stack:
         # Dask logs a traceback for errors that it also raises.
         for dask_log in map(logging.getLogger, ("distributed", "distributed.client")):
@@ -48,11 +64,11 @@ def connected(address: str) -> Iterator[Any]:
         target = stack.enter_context(_local_cluster()) if address == "local" else address
         try:
             if address != "local":
-                distributed.comm.resolve_address(address)  # a Client with a malformed one hangs at exit
+                distributed.comm.resolve_address(address)  # A Client with a bad address would hang at exit.
             client = distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             name = public_name(address)
-            reason = f" ({error})" if name == address else ""  # Dask's reason quotes pieces of the address
+            reason = f" ({error})" if name == address else ""  # Dask's reason may quote a password.
             raise DarknetError(
                 f"cannot reach a Dask scheduler at {name}{reason}; give one like tcp://host:8786, or 'local'"
             ) from None
@@ -62,8 +78,8 @@ def connected(address: str) -> Iterator[Any]:
 @contextmanager
 def _local_cluster(**settings: Any) -> Iterator[Any]:
     with (
-        # Dask retires a worker for good if it is away at the 15th second after any of its deaths,
-        # and the run would wait for ever once the last had gone.
+        # By default, Dask removes a worker for good if it is down 15 seconds after any of its crashes.
+        # After the last worker had been removed, the run would wait for ever.
         dask.config.set({"distributed.deploy.lost-worker-timeout": "365 days"}),
         distributed.LocalCluster(
             host="127.0.0.1",
@@ -79,15 +95,14 @@ def _local_cluster(**settings: Any) -> Iterator[Any]:
         yield workers
 
 
-class _Model(distributed.WorkerPlugin):
+class _ModelPlugin(distributed.WorkerPlugin):
     """The model's files. Dask hands a plug-in to each worker once, and to any that joins or restarts."""
 
     def __init__(self, detector: Detector, keywords: dict[str, Any]) -> None:
-        model = model_of(detector.network)
         self.name = f"darknet-{uuid.uuid4().hex}"
-        self._keywords: dict[str, Any] = keywords | {"dialect": detector.network.dialect}
+        self._keywords = dict(keywords)
         self._files = {}
-        for path in filter(None, (model.cfg_path, model.weights_path)):
+        for path in filter(None, (detector.network.cfg_path, detector.network.weights_path)):
             with wrap_os_errors(path):
                 self._files[os.path.abspath(path)] = Path(path).read_bytes()
 
@@ -101,16 +116,16 @@ class _Model(distributed.WorkerPlugin):
         self._folder.cleanup()
 
     def detector(self) -> Detector:
-        """Loaded by the first task, since `setup` would hold up the worker's event loop."""
+        """The first task loads the detector, since `setup` would hold up the worker's event loop."""
         with self._loading:
             if self._detector is None:
-                cfg, *weights = itertools.starmap(self._on_disk, self._files.items())
+                cfg, *weights = itertools.starmap(self._local_file, self._files.items())
                 self._detector = Detector(cfg, *weights, **self._keywords)
                 self._files.clear()
             return self._detector
 
-    def _on_disk(self, path: str, data: bytes) -> Path:
-        """The original if this worker sees it, since a cfg may name a tree file beside it; or a copy."""
+    def _local_file(self, path: str, data: bytes) -> Path:
+        """Prefer the original file to a copy, since a cfg may name a tree file beside it."""
         with suppress(OSError):
             if Path(path).read_bytes() == data:
                 return Path(path)
@@ -119,65 +134,67 @@ class _Model(distributed.WorkerPlugin):
         return copy
 
 
-def _detect(model: str, paths: list[str], batch: int) -> list[Outcome]:
-    """One task. The pictures themselves stay on the worker."""
-    detector = distributed.get_worker().plugins[model].detector()
+def _detect_chunk(plugin_name: str, paths: list[str], batch: int) -> list[Outcome]:
+    """This is one Dask task. The pictures themselves stay on the worker."""
+    detector = distributed.get_worker().plugins[plugin_name].detector()
     return [
         found if isinstance(found, DarknetError) else dataclasses.replace(found, image=None)
         for found in run_task(detector, paths, batch)
     ]
 
 
-def spread(
+def _detect_on_cluster(
     client: Any, detector: Detector, keywords: dict[str, Any], batch: int, paths: Sources, ready: Ready
 ) -> Outcomes[Detections]:
-    """What `run_task` gives, from workers that each load `detector`'s files with `keywords`."""
-    model = _Model(detector, keywords)
+    """Yield the outcome for each path in turn, as `run_task` does."""
+    plugin = _ModelPlugin(detector, keywords)
     waiting: deque[tuple[list[str], Any]] = deque()
-    # Dask's futures are made and released where no signal arrives. Ctrl-C in their constructor leaves one
-    # whose finaliser prints a traceback, and Ctrl-C in the finaliser is lost.
-    helper = ThreadPoolExecutor(1)
+    # Dask's futures are made and released on this thread, which gets no signals. Ctrl-C in their constructor
+    # leaves one whose finaliser prints a traceback, and Ctrl-C in the finaliser is lost.
+    executor = ThreadPoolExecutor(1)
 
     def gather_oldest() -> list[Outcome]:
         chunk, future = waiting.popleft()
-        outcomes = _gathered(chunk, future)
-        helper.submit(future.release).result()
+        outcomes = _wait_for_chunk(chunk, future)
+        executor.submit(future.release).result()
         return outcomes
 
     try:
         _require_package(client)
-        client.register_plugin(model)
+        client.register_plugin(plugin)
         if not client.nthreads():
             log.info("waiting for the cluster's first worker")
         for chunk in _chunks(paths, max(_CHUNK, batch), ready):
-            absolute = [os.path.abspath(locate(path)) for path in chunk]  # a worker has its own directory
-            submitted = helper.submit(client.submit, _detect, model.name, absolute, batch, pure=False)
+            absolute = [os.path.abspath(locate(path)) for path in chunk]  # Workers have other directories.
+            submitted = executor.submit(
+                client.submit, _detect_chunk, plugin.name, absolute, batch, pure=False
+            )
             waiting.append((chunk, submitted.result()))
-            most = _CHUNKS_PER_WORKER * max(len(client.nthreads()), 1)
-            while waiting and (len(waiting) >= most or not ready()):
+            max_waiting = _CHUNKS_PER_WORKER * max(len(client.nthreads()), 1)
+            while waiting and (len(waiting) >= max_waiting or not ready()):
                 yield from gather_oldest()
         while waiting:
             yield from gather_oldest()
     except (distributed.CancelledError, OSError) as error:
         raise DarknetError(f"lost the connection to the Dask scheduler ({error})") from error
     finally:
-        helper.shutdown()
+        executor.shutdown()
         if client.status == "running":
-            with suppress(Exception):  # whatever a dying worker answers
+            with suppress(Exception):  # A dying worker may answer with any error.
                 client.cancel([future for _, future in waiting])
-                client.unregister_worker_plugin(model.name)
+                client.unregister_worker_plugin(plugin.name)
 
 
 def _require_package(client: Any) -> None:
-    """The scheduler unpickles our tasks too. A lambda travels by value, so it runs where they cannot."""
+    """The scheduler unpickles our tasks too. A lambda is pickled by value, and needs no import."""
     is_there = lambda name: find_spec(name) is not None  # noqa: E731
     answers = {"the scheduler": client.run_on_scheduler(is_there, _PACKAGE)}
     answers |= {f"worker {address}": found for address, found in client.run(is_there, _PACKAGE).items()}
     if lacking := [place for place, found in answers.items() if not found]:
-        raise _lacks_package(", ".join(lacking))
+        raise _missing_package_error(", ".join(lacking))
 
 
-def _lacks_package(place: str) -> DarknetError:
+def _missing_package_error(place: str) -> DarknetError:
     return DarknetError(f"{_PACKAGE} is missing on {place}; install it for the scheduler and every worker")
 
 
@@ -194,13 +211,13 @@ def _chunks(paths: Sources, size: int, ready: Ready) -> Iterator[list[str]]:
         yield chunk
 
 
-def _gathered(chunk: list[str], future: Any) -> list[Outcome]:
+def _wait_for_chunk(chunk: list[str], future: Any) -> list[Outcome]:
     try:
         outcomes = future.result()
     except distributed.KilledWorker:
         return [DarknetError(f"{path}: every worker that was given its chunk died") for path in chunk]
     except ImportError as error:
-        raise _lacks_package(f"a worker that joined later ({error})") from error
+        raise _missing_package_error(f"a worker that joined later ({error})") from error
     return [
         found if isinstance(found, DarknetError) else dataclasses.replace(found, path=path)
         for path, found in zip(chunk, outcomes, strict=True)

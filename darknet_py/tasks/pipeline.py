@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -17,23 +18,29 @@ from ..errors import DarknetError, checked_call, checked_seconds, is_whole
 from ..network import Network
 from ..vision.pictures import Encoded, Picture, Source, as_picture, bytes_to_read, path_of
 from ..vision.resize import fit_picture
-from .sources import Ready, Result, Sources, expanded, numbered, stamped
+from .sources import Ready, Result, Sources, expand_sources, number_pictures, process_items
 
 Outcomes = Generator[Result | DarknetError, None, None]
 OnError = Callable[[DarknetError], object]
+# A function that takes sources through a task, on this machine or on a cluster.
+Workers = Callable[[Sources, Ready], Outcomes[Result]]
 
 _MOST_READERS = 8
-_MOST_AHEAD, _MOST_BYTES_AHEAD = 16, 256 << 20  # pictures that wait for the network, beyond one batch
+# These limit the pictures that wait for the network, beyond one batch.
+_MOST_AHEAD = 16
+_MOST_BYTES_AHEAD = 256 << 20
 
 
 class Prepared(NamedTuple):
+    """A picture, and the network's input that was made from it."""
+
     picture: Picture
     path: str | None
     input: NDArray[np.float32]  # [channels, height, width]
 
     @property
     def colour_picture(self) -> Picture | None:
-        """None for a file that was decoded for a grey network, since it is still drawn in colour."""
+        """None if a file was decoded for a grey network. Drawing then reads the file again, in colour."""
         return None if self.picture.shape[2] == 1 else self.picture
 
 
@@ -46,7 +53,7 @@ class PictureTask(ABC, Generic[Result]):
 
     @abstractmethod
     def _infer(self, batch: Sequence[Prepared]) -> list[Result]:
-        """One result for each picture."""
+        """Run the network, and return one result for each picture."""
 
     @checked_call
     def __call__(self, image: Source) -> Result:
@@ -71,17 +78,20 @@ class PictureTask(ABC, Generic[Result]):
             stacked = isinstance(sources, np.ndarray) and sources.ndim == 4
             sources = list(sources) if stacked else [sources]  # type: ignore[arg-type]
         reconnect = checked_seconds("reconnect", reconnect)
-        items = numbered(expanded(sources), lambda: isinstance(sources, Collection), reconnect)
-        outcomes = stamped(lambda each: run_task(self, each, batch), items)
+        items = number_pictures(expand_sources(sources), lambda: isinstance(sources, Collection), reconnect)
+        outcomes = process_items(lambda each: run_task(self, each, batch), items)
         for _, result in successes(outcomes, on_error):
             yield result
 
 
 def prepared(source: Source, network: Network, fit: Fit) -> Prepared:
     channels, height, width = network.input_shape
-    picture, path = as_picture(source, channels), path_of(source)
+    picture = as_picture(source, channels)
+    path = path_of(source)
     fitted = fit_picture(picture, width, height, fit)
-    return Prepared(as_picture(source) if channels == 1 and path is None else picture, path, fitted)
+    if channels == 1 and path is None:  # There is no file to read the colours from later.
+        picture = as_picture(source)
+    return Prepared(picture=picture, path=path, input=fitted)
 
 
 def stacked_inputs(batch: Sequence[Prepared]) -> NDArray[np.float32]:
@@ -95,8 +105,12 @@ def run_task(
     return run(task._prepare, task._infer, sources, batch, ready)
 
 
+def local_workers(task: PictureTask[Result], batch: int = 1) -> Workers[Result]:
+    return lambda sources, ready: run_task(task, sources, batch, ready)
+
+
 def successes(outcomes: Outcomes[Result], on_error: OnError | None) -> Iterator[tuple[int, Result]]:
-    """Each with its place among the outcomes. An error is raised, unless `on_error` is there to hear it."""
+    """Yield each result with its index among the outcomes. Errors go to `on_error`, or else are raised."""
     if not (on_error is None or callable(on_error)):
         raise DarknetError(f"on_error must be a function that takes the error, not {on_error!r}")
     with closing(outcomes):
@@ -124,12 +138,14 @@ def run(
     """
     if not is_whole(batch, 1):
         raise DarknetError(f"batch must be a whole number, at least 1, not {batch!r}")
-    remaining, ahead = iter(sources), 1
-    waiting = _Readers(prepare)
+    remaining = iter(sources)
+    ahead = 1  # This doubles after each batch, so that the first result comes quickly.
+    waiting = _ReadAheadQueue(prepare)
 
     def refill() -> None:
         for source in remaining:
-            wanted = batch + max(ahead, batch - 1) if waiting.add(source) else batch
+            is_file = waiting.add(source)
+            wanted = batch + max(ahead, batch - 1) if is_file else batch
             if len(waiting) >= wanted or not ready():
                 return
 
@@ -148,39 +164,50 @@ def run(
                 yield item if isinstance(item, DarknetError) else next(results)
 
 
-class _Readers:
+@dataclass(kw_only=True)
+class _QueuedPicture:
+    source: Source | DarknetError
+    memory: int = 0  # the bytes that reading it will take
+    reading: Future[Prepared | DarknetError] | None = None  # None until a thread has been asked to read it
+
+
+class _ReadAheadQueue:
     """A queue of pictures. Threads read the files at its front, as far as the budget of bytes goes."""
 
     def __init__(self, prepare: Callable[[Source], Prepared]) -> None:
         self._prepare = prepare
         self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS), "darknet-read")
-        # Each source, its bytes, and its reading once that has begun.
-        self._queue: deque[tuple[Source | DarknetError, int, Future[Prepared | DarknetError] | None]] = (
-            deque()
-        )
-        self._input_bytes = 0
+        self._queue: deque[_QueuedPicture] = deque()
+        self._input_bytes = 0  # the size of one fitted picture
 
     def __len__(self) -> int:
         return len(self._queue)
 
     def add(self, source: Source | DarknetError) -> bool:
-        """Returns whether it is a file. Anything else is prepared at once."""
-        if isinstance(source, DarknetError) or (path := path_of(source)) is None:
+        """Return whether the source is a file. Any other source is prepared at once."""
+        path = None if isinstance(source, DarknetError) else path_of(source)
+        if path is None:
             done: Future[Prepared | DarknetError] = Future()
-            done.set_result(_attempt(self._prepare, source))
-            self._queue.append((source, 0, done))
+            done.set_result(_prepare_or_error(self._prepare, source))
+            self._queue.append(_QueuedPicture(source=source, reading=done))
             return False
-        size = bytes_to_read(path)
-        self._queue.append((source, _MOST_BYTES_AHEAD // 2 if size is None else size, None))
+        memory = bytes_to_read(path)
+        if memory is None:  # A picture of unknown size may be large.
+            memory = _MOST_BYTES_AHEAD // 2
+        self._queue.append(_QueuedPicture(source=source, memory=memory))
         return True
 
     def take(self, count: int) -> list[Prepared | DarknetError]:
-        spent = 0
-        for at, (source, size, reading) in enumerate(list(self._queue)):
-            if at >= count and (spent := spent + size + self._input_bytes) > _MOST_BYTES_AHEAD:
+        """Start to read as many files as the budget allows, and wait for the first `count`."""
+        bytes_ahead = 0
+        for index, queued in enumerate(self._queue):
+            if index >= count:
+                bytes_ahead += queued.memory + self._input_bytes
+            if bytes_ahead > _MOST_BYTES_AHEAD:
                 break
-            self._queue[at] = source, size, reading or self._pool.submit(_attempt, self._prepare, source)
-        readings = [self._queue.popleft()[2] for _ in range(min(count, len(self)))]
+            if queued.reading is None:
+                queued.reading = self._pool.submit(_prepare_or_error, self._prepare, queued.source)
+        readings = [self._queue.popleft().reading for _ in range(min(count, len(self)))]
         items = [reading.result() for reading in readings if reading]
         if isinstance(items[-1], Prepared):
             self._input_bytes = items[-1].input.nbytes
@@ -190,8 +217,10 @@ class _Readers:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _attempt(prepare: Callable[[Source], Prepared], source: Source | DarknetError) -> Prepared | DarknetError:
+def _prepare_or_error(
+    prepare: Callable[[Source], Prepared], source: Source | DarknetError
+) -> Prepared | DarknetError:
     try:
         return source if isinstance(source, DarknetError) else prepare(source)
     except DarknetError as error:
-        return DarknetError(*error.args)  # without the traceback, whose frames hold the file's bytes
+        return DarknetError(*error.args)  # The original's traceback would keep the file's bytes in memory.

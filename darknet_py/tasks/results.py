@@ -16,6 +16,8 @@ from ..vision.pictures import Picture, as_picture, encode, save_picture
 
 Self = TypeVar("Self", bound="PictureResult")
 
+_ROWS_IN_REPR = 8
+
 
 class _NoSuchRowError(DarknetError, IndexError):
     pass
@@ -27,8 +29,8 @@ class PictureResult:
     class_names: Sequence[str]  # the model's, by class number
     path: str | None = None
     image: Picture | None = None  # if None, it is read from `path` when needed
-    seconds: float = 0.0  # in the network
-    frame_id: int = 1  # its place in a stream
+    seconds: float = 0.0  # the time spent in the network
+    frame_id: int = 1  # the picture's number in a run, from 1
     time: float | None = None  # seconds into the video, for a frame of one
 
     _PER_ROW: ClassVar[tuple[str, ...]] = ("class_id",)
@@ -47,7 +49,7 @@ class PictureResult:
         return len(self.class_id)
 
     def __getitem__(self: Self, index: slice | ArrayLike) -> Self:
-        if isinstance(index, bool | str) or index is None:  # `names == "dog"` is just False
+        if isinstance(index, bool | str) or index is None:  # With a list, `names == "dog"` is just False.
             raise CallError(
                 f"{index!r} selects no rows; to choose by name, write found[np.isin(found.names, ['dog'])]"
             )
@@ -63,9 +65,11 @@ class PictureResult:
         return (self[row] for row in range(len(self)))
 
     def __repr__(self) -> str:
-        rows = [f"{name} {score:.0%}" for name, score in zip(self.names[:8], self.confidence, strict=False)]
-        more = [f"and {len(self) - 8} more"] * (len(self) > 8)
-        return f"<{type(self).__name__}: {', '.join(rows + more) or 'none'}>"
+        first = zip(self.names[:_ROWS_IN_REPR], self.confidence, strict=False)
+        rows = [f"{name} {score:.0%}" for name, score in first]
+        if len(self) > len(rows):
+            rows.append(f"and {len(self) - len(rows)} more")
+        return f"<{type(self).__name__}: {', '.join(rows) or 'none'}>"
 
     @checked_call
     def draw(
@@ -89,7 +93,7 @@ class PictureResult:
             save_picture(path, self.draw(font, line_width, labels))
 
     def _repr_jpeg_(self) -> bytes:
-        """What a notebook shows."""
+        """A notebook calls this to show the result."""
         return encode(self.draw(), ".jpg")
 
     def _picture(self) -> Picture:

@@ -1,8 +1,9 @@
-"""From what a user names to one run of numbered pictures, among which are the frames of videos."""
+"""Turning pictures, folders, lists and videos into one sequence of numbered pictures."""
 
 import dataclasses
 import logging
-from collections import deque
+import os
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple, TypeVar
@@ -18,19 +19,21 @@ from .results import PictureResult
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result", bound=PictureResult)
-Sources = Iterable[Source | DarknetError]  # an error stands for one that could not be listed
+Sources = Iterable[Source | DarknetError]  # An error stands for a source that could not be listed.
 Ready = Callable[[], bool]  # whether the next source can be had without waiting
 
 
 class InputAfterLiveError(DarknetError):
-    """Inputs are read in turn, and a live one never ends."""
+    """An input follows a live source. Inputs are read in turn, so it would never be read."""
 
 
 class VideoError(DarknetError):
-    """Among the outcomes it stands for no picture: a video did not open, or did not reach its end."""
+    """A video did not open, or did not reach its end. This error is not counted as a picture."""
 
 
 class Item(NamedTuple):
+    """A picture and its number. A frame also has its video's name, and its time in seconds."""
+
     source: Source | DarknetError
     frame_id: int
     video: str | None = None
@@ -38,26 +41,29 @@ class Item(NamedTuple):
 
 
 def is_video(path: str) -> bool:
-    """Whether it gives frames: a video file, a stream, a pipeline or a camera's device."""
+    """Whether a path gives frames: a video file, a stream, a pipeline or a camera's device."""
     return is_video_name(path) or is_stream(path) or is_camera(path)
 
 
-def expanded(sources: Iterable[Source]) -> Iterator[Source | DarknetError]:
-    """With each folder, glob and list replaced by its paths."""
+def expand_sources(sources: Iterable[Source]) -> Iterator[Source | DarknetError]:
+    """Replace each folder, glob and list by its paths."""
     for source in sources:
+        path = path_of(source)
         try:
-            yield from [source] if (path := path_of(source)) is None else expand(path)
+            yield from [source] if path is None else expand(path)
         except DarknetError as error:
             yield error
 
 
-def numbered(
+def number_pictures(
     sources: Sources, ready: Ready, reconnect: float = RECONNECT_SECONDS
 ) -> Generator[Item, None, None]:
-    """With each video replaced by its frames. Whatever fails keeps its number."""
-    last, remaining = 0, iter(sources)
+    """Replace each video by its frames, and number the pictures. An error takes a number too."""
+    last = 0
+    remaining = iter(sources)
     for source in remaining:
-        if not isinstance(source, DarknetError) and (path := path_of(source)) and is_video(path):
+        path = None if isinstance(source, DarknetError) else path_of(source)
+        if path and is_video(path):
             try:
                 video = Video(path, reconnect)
                 if video.live:
@@ -71,7 +77,20 @@ def numbered(
                 raise
             except DarknetError as error:
                 source = VideoError(*error.args)
-        yield Item(source, last := last + 1)
+        last += 1
+        yield Item(source=source, frame_id=last)
+
+
+def skip_pictures(items: Generator[Item, None, None], paths: Iterable[str]) -> Generator[Item, None, None]:
+    """Leave out each of `paths` once. A picture that is listed twice still comes the second time."""
+    to_skip = Counter(map(os.path.abspath, paths))
+    with closing(items):
+        for item in items:
+            path = os.path.abspath(item.source) if to_skip and isinstance(item.source, str) else None
+            if path and to_skip[path]:
+                to_skip[path] -= 1
+            else:
+                yield item
 
 
 def _check_nothing_follows(video: Video, remaining: Iterator[object], ready: Ready) -> None:
@@ -87,14 +106,14 @@ def _check_nothing_follows(video: Video, remaining: Iterator[object], ready: Rea
 def frames_of(video: Video, after: int = 0, newest_only: bool = False) -> Generator[Item, None, None]:
     with closing(video.frames(newest_only)) as frames:
         for picture, number, time in frames:
-            yield Item(picture, after + number, video.name, time)
+            yield Item(source=picture, frame_id=after + number, video=video.name, time=time)
 
 
-def stamped(
+def process_items(
     work: Callable[[Sources], Generator[Result | DarknetError, None, None]],
     items: Generator[Item, None, None],
 ) -> Generator[Result | DarknetError, None, None]:
-    """What `work` gives for the items' sources, one outcome for each, with the items' numbers and times."""
+    """Run `work`, which gives one outcome for each source. Add each item's number and time to its result."""
     taken: deque[Item] = deque()
 
     def sources() -> Sources:

@@ -9,7 +9,7 @@ from threading import Condition, Event, Thread
 from time import monotonic
 from typing import NamedTuple
 
-from ..addresses import RECONNECT_SECONDS
+from ..addresses import RECONNECT_SECONDS, is_stream
 from ..errors import DarknetError
 from .capture import Capture, is_camera, name_of
 from .footage import Footage
@@ -40,6 +40,7 @@ class Video:
         self._source, self._reconnect = source, reconnect
         self._capture = capture = Capture(source)
         self.name = name_of(source)
+        self.path = source if isinstance(source, str) and not is_stream(source) else None
         self.fps, self.length, self.live = capture.fps, capture.length, capture.live
         self._origin = capture.began  # the moment of a live source's time 0
         self._start = 0.0  # the time at which the source's own clock read 0

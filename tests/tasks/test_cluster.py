@@ -121,7 +121,7 @@ def test_a_local_cluster_listens_only_on_loopback_and_ends_with_the_run(monkeypa
 
 def test_a_local_cluster_keeps_workers_that_are_slow_to_come_back():
     impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"})
-    with impatient, cluster.connected("local") as client:
+    with impatient, cluster._connect("local") as client:
         victims = client.run(os.getpid).values()
         for victim in victims:
             psutil.Process(victim).kill()

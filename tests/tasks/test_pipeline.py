@@ -8,8 +8,8 @@ from support.spots import write_picture
 
 from darknet_py import DarknetError
 from darknet_py.tasks import pipeline
+from darknet_py.tasks.outputs.background import BackgroundJobs
 from darknet_py.tasks.pipeline import Prepared, run
-from darknet_py.tasks.saving import Background
 
 PIXEL = np.zeros((1, 1, 1), np.uint8)
 
@@ -91,7 +91,7 @@ def test_a_camera_may_reuse_its_buffer(batch):
 
 def test_background_jobs_all_run_and_their_errors_are_reported():
     errors, done = [], []
-    background = Background(errors.append, threads=2)
+    background = BackgroundJobs(errors.append, threads=2)
     for number in range(20):
         background.submit(lambda path: done.append(prepare(path)), str(number))
         assert number - len(done) - len(errors) <= 6

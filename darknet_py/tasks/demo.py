@@ -1,0 +1,101 @@
+"""The loop of `detector demo`: detect in each frame of a video, then track, draw, save and show it."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from time import perf_counter
+from typing import NamedTuple
+
+from ..formats.files import protecting_inputs
+from ..formats.records import Frame
+from ..vision.drawing import Style
+from ..vision.pictures import Picture
+from ..vision.video import Video
+from .detections import Detections, frame_of
+from .detector import Detector
+from .outputs.frames import FrameOutputs
+from .pipeline import OnError, run_task, successes
+from .sources import frames_of, process_items
+from .tracking import Tracker
+
+
+class FrameRate(NamedTuple):
+    """Frames a second."""
+
+    current: float
+    average: float
+
+
+class Viewers(NamedTuple):
+    """The functions that pass each frame to those who are watching."""
+
+    show: Callable[[Picture], bool] | None = None  # This one returns False to end the run.
+    send_picture: Callable[[Callable[[], Picture]], object] | None = None  # Its argument draws the frame.
+    send_record: Callable[[Frame], object] | None = None
+
+
+_NO_VIEWERS = Viewers()
+_DEFAULT_STYLE = Style()
+
+
+def detect_video(
+    detector: Detector,
+    video: Video,
+    outputs: FrameOutputs,
+    *,
+    viewers: Viewers = _NO_VIEWERS,
+    tracker: Tracker | None = None,
+    style: Style = _DEFAULT_STYLE,
+    draw_boxes: bool = True,
+    batch: int = 1,
+    time_limit: float = 0,
+    on_frame: Callable[[Detections, FrameRate], object] | None = None,
+    on_error: OnError | None = None,
+) -> None:
+    """Run until the video ends, a viewer stops it, or `time_limit` seconds have passed (0 is no limit).
+
+    `on_frame` is called after each frame has gone to `outputs`, which the caller must close. A frame that
+    the detector cannot take raises an error, unless there is an `on_error` to call with it.
+    """
+    # A live view should not lag, but the files should miss no frame.
+    frames = frames_of(video, newest_only=video.live and not outputs.writes_anything)
+    outcomes = process_items(lambda pictures: run_task(detector, pictures, batch), frames)
+    started = previous = perf_counter()
+    inputs = detector.network.cfg_path, detector.network.weights_path
+    with protecting_inputs(*inputs), closing(outcomes), _stopping_after(time_limit, video):
+        for index, found in successes(outcomes, on_error):
+            if tracker:
+                found = tracker(found)
+            shown = found if draw_boxes else found[:0]
+            draw = functools.cache(functools.partial(shown.draw, *style))
+            record = frame_of(found)._replace(filename=None)
+            # A frame that only `send_picture` wants is drawn later, and only if a viewer is ready for it.
+            drawn = draw() if outputs.needs_drawing or viewers.show else None
+            if viewers.send_picture:
+                viewers.send_picture(draw)
+            if viewers.send_record:
+                viewers.send_record(record)
+            outputs.write(record, drawn)
+
+            now = perf_counter()
+            if on_frame:
+                rate = FrameRate(current=1 / (now - previous), average=(index + 1) / (now - started))
+                on_frame(found, rate)
+            previous = now
+            if viewers.show and not viewers.show(draw()):
+                break
+            if 0 < time_limit < now - started:
+                break
+
+
+@contextmanager
+def _stopping_after(seconds: float, video: Video) -> Iterator[None]:
+    """While a source is disconnected, no frame comes, so the loop cannot check the time itself."""
+    timer = threading.Timer(seconds, video.stop)
+    if 0 < seconds < threading.TIMEOUT_MAX:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
