@@ -152,7 +152,8 @@ def resized_network(network: Network, size: Size) -> Network:
 
 
 def tempered_network(network: Network, temperature: float) -> Network:
-    return Network(network._model.with_temperature(temperature), network._start, network._reload)
+    """Another network with the same parameters and options, and this temperature in every softmax."""
+    return Network(network._model.with_temperature(temperature), network._start)
 
 
 @checked_call

@@ -43,6 +43,11 @@ class Fitting:
     pad_to: int = 1  # the input's width and height are padded to multiples of this
     box: tuple[int, int] | None = None  # the input's (width, height) before that padding, if the cfg says
 
+    def padded_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Round a (width, height) up to multiples of `pad_to`."""
+        width, height = size
+        return width + -width % self.pad_to, height + -height % self.pad_to
+
     @property
     def fill(self) -> float | None:
         """The input's value where the picture does not reach, or None if the method leaves no such place."""

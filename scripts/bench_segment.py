@@ -88,8 +88,9 @@ def main():
         ours=lambda: network.forward(x[None]),
     )
 
-    decoder = Decoder(head := network.layers[-1], thresh=0)
-    features, categories, kernels = head.parts([output[0] for output in network.forward(x[None])])
+    head = network.task.mask_head
+    decoder = Decoder(head, thresh=0)
+    features, categories, kernels = head.split_outputs([output[0] for output in network.forward(x[None])])
     flat = features.reshape(len(features), -1)
     every = np.concatenate([level.reshape(len(level), -1).T for level in kernels])
     print(

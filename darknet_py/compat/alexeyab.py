@@ -9,8 +9,8 @@ from ..errors import DarknetError
 from ..formats.files import PathLike
 from ..importers.names import class_names as names_for
 from ..importers.names import names_file_of
-from ..importers.purpose import purpose_of
-from ..network import Network, model_of
+from ..network import Network
+from ..task import require_task
 from ..vision.drawing import Colour, class_colour
 from ..vision.pictures import Picture, Source
 from .images import Box, Image, checked_network, path_from, scored_boxes
@@ -24,8 +24,8 @@ def load_network(
 ) -> tuple[Network, list[str], dict[str, Colour]]:
     """The network, its class names and a colour for each. `options` go to `darknet_py.load_network`."""
     network = load_net_custom(config_file, weights, **options)
-    model = model_of(network)
-    names = list(names_for(model, purpose_of(model, "detect").classes, names_file_of(path_from(data_file))))
+    task = require_task(network, "detect")
+    names = list(names_for(network, task.classes, names_file_of(path_from(data_file))))
     return network, names, class_colors(names)
 
 
@@ -63,7 +63,7 @@ def network_height(net: Network) -> int:
 
 
 def free_network_ptr(net: Network) -> None:
-    """Python frees it with its last reference."""
+    """This does nothing, because Python frees the network with its last reference."""
 
 
 def class_colors(names: Iterable[str]) -> dict[str, Colour]:
@@ -79,7 +79,8 @@ def bbox2points(bbox: Sequence[float]) -> tuple[int, int, int, int]:
 def draw_boxes(detections: Iterable[Detection], image: Picture, colors: Mapping[str, Colour]) -> Picture:
     """Draw on the array in place, and return it."""
     for label, percent, box in detections:
-        edges, colour = bbox2points(box), colors[label]
+        edges = bbox2points(box)
+        colour = colors[label]
         cv2.rectangle(image, edges[:2], edges[2:], colour)
         baseline = max(edges[0], 0), max(edges[1] - 5, 12)
         cv2.putText(
@@ -89,7 +90,7 @@ def draw_boxes(detections: Iterable[Detection], image: Picture, colors: Mapping[
 
 
 def print_detections(detections: Iterable[Detection], coordinates: bool = False) -> None:
-    """darknet.py's text, in which left_x and top_y are really the centre."""
+    """Print darknet.py's text, in which left_x and top_y are really the centre."""
     place = "    (left_x: {:.0f}   top_y:  {:.0f}   width:   {:.0f}   height:  {:.0f})" if coordinates else ""
     lines = [f"{label}: {percent}%{place.format(*box)}" for label, percent, box in detections]
     print("\nObjects:", *lines, sep="\n")

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from ..errors import checked_fraction, checked_size, checked_switch
 from ..formats.files import PathLike
-from ..importers.purpose import purpose_of
-from ..network import Network, find_candidates, model_of
+from ..network import Network, find_candidates
+from ..task import require_task
 from ..vision.pictures import Picture, as_picture
-from .net import Net, Scalar, checked_scalar, readNet, score_floor
+from .net import Net, Scalar, checked_scalar, lowest_score_floor, readNet
 
 Found = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]
 
@@ -22,7 +22,7 @@ class DetectionModel:
 
     def __init__(self, model: PathLike | Net, config: PathLike = "", **options: Any) -> None:
         self._net = model if isinstance(model, Net) else readNet(model, config, **options)
-        purpose_of(model_of(self._net._network), "detect")
+        require_task(self._net._network, "detect")
         self._across_classes = False
         self.setInputParams()
 
@@ -80,15 +80,16 @@ class DetectionModel:
         """Class ids, confidences and (left, top, width, height) rectangles; or three empty tuples."""
         checked_fraction("confThreshold", confThreshold)
         checked_fraction("nmsThreshold", nmsThreshold)
-        network = self._net._at(self._size, [])
+        network = self._net._network_for(self._size, [])
         picture = as_picture(frame, network.input_shape[0])
-        floor = min(map(score_floor, model_of(network).heads))
+        floor = lowest_score_floor(network)
         # OpenCV keeps a score that equals the threshold.
         thresh = max(floor, float(np.nextafter(np.float32(confThreshold), np.float32(0))))
         ((boxes, _, scores),) = find_candidates(network, self._blob(picture, network), thresh)
 
         scored = scores.any(axis=1)
-        ids, confidences = scores[scored].argmax(axis=1).astype(np.int32), scores[scored].max(axis=1)
+        ids = scores[scored].argmax(axis=1).astype(np.int32)
+        confidences = scores[scored].max(axis=1)
         rectangles = _rectangles(boxes[scored], picture.shape[1], picture.shape[0])
         kept = np.arange(len(ids))
         if nmsThreshold and len(ids):

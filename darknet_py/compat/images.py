@@ -8,9 +8,9 @@ import numpy as np
 
 from ..errors import DarknetError, checked_fraction, is_whole
 from ..formats.files import PathLike
-from ..importers.purpose import purpose_of
-from ..network import Network, find_candidates, model_of
+from ..network import Network, find_candidates
 from ..ops import Tensor
+from ..task import require_task
 from ..vision.boxes import undo_letterbox
 from ..vision.nms import suppress
 from ..vision.pictures import MAX_PIXELS, Picture, Source, as_picture
@@ -59,7 +59,7 @@ def copy_image_from_bytes(image: Image, data: bytes) -> None:
 
 
 def free_image(image: Image) -> None:
-    """Python frees it with its last reference."""
+    """This does nothing, because Python frees the image with its last reference."""
 
 
 def path_from(name: bytes | PathLike) -> PathLike:
@@ -74,13 +74,13 @@ def checked_network(net: object) -> Network:
 
 
 def picture_of(image: Image | Source, net: Network) -> Picture:
-    if isinstance(image, bytes) and b"\0" not in image:  # a path, then, and not a picture file's contents
+    if isinstance(image, bytes) and b"\0" not in image:  # a picture file's contents have a zero byte
         image = path_from(image)
     return as_picture(image._picture if isinstance(image, Image) else image, net.input_shape[0])
 
 
-def fitted(net: Network, picture: Picture, letter_box: bool) -> Tensor:
-    """As a batch of one."""
+def input_batch(net: Network, picture: Picture, letter_box: bool) -> Tensor:
+    """Fit a picture to the network, as a batch of one."""
     _, height, width = net.input_shape
     return fit_picture(picture, width, height, "letterbox" if letter_box else "stretch")[None]
 
@@ -90,19 +90,22 @@ def scored_boxes(
 ) -> list[tuple[float, int, Box]]:
     """Each score with its class and box, weakest first. Both programs' NMS measures plain IoU here.
 
-    AlexeyAB's stretches the picture. pjreddie's pads it, and suppresses by objectness, across the classes.
+    AlexeyAB's program stretches the picture. pjreddie's pads it, and suppresses by objectness across classes.
     """
-    purpose_of(model := model_of(checked_network(net)), "detect")
-    thresh, hier = checked_fraction("thresh", thresh), checked_fraction("hier_thresh", hier)
+    task = require_task(checked_network(net), "detect")
+    thresh = checked_fraction("thresh", thresh)
+    hier = checked_fraction("hier_thresh", hier)
     picture = picture_of(image, net)
-    size, (_, height, width) = (picture.shape[1], picture.shape[0]), net.input_shape
-    ((boxes, objectness, scores),) = find_candidates(net, fitted(net, picture, as_pjreddie), thresh, hier)
-    if as_pjreddie and model.heads[-1].undoes_letterbox:
+    size = picture.shape[1], picture.shape[0]
+    _, height, width = net.input_shape
+    batch = input_batch(net, picture, letter_box=as_pjreddie)
+    ((boxes, objectness, scores),) = find_candidates(net, batch, thresh, hier)
+    if as_pjreddie and task.heads[-1].undoes_letterbox:
         boxes = undo_letterbox(boxes, size, (width, height))
     if nms is not None and checked_fraction("nms", nms):
-        rivals = objectness[:, None].copy() if as_pjreddie else scores
-        suppress(boxes, rivals, nms)
-        scores[~rivals.any(axis=1)] = 0
+        competing = objectness[:, None].copy() if as_pjreddie else scores
+        suppress(boxes, competing, nms)
+        scores[~competing.any(axis=1)] = 0
     pixels = (boxes * np.array(size * 2, np.float32)).tolist()
     rows, classes = scores.nonzero()
     found = sorted(zip(scores[rows, classes].tolist(), classes.tolist(), rows.tolist(), strict=True))

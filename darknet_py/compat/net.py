@@ -27,11 +27,17 @@ from ..vision import nms
 Scalar: TypeAlias = float | Sequence[float]  # one number, or one for each channel
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]  # a file's contents
 
-# Its batch norm has an epsilon that is neither C program's.
+# OpenCV's batch norm has an epsilon that neither C program uses.
 _OPENCV = ALEXEYAB._replace(variance_epsilon=1e-6, shortcut_crops=True)
 
-_PREFIXES = {"convolutional": "conv", "connected": "fullyConnected", "maxpool": "pool"}
-_PREFIXES |= {"dropout": "identity", "cost": "identity"}
+# How OpenCV's layer names begin, where that is not the section's name.
+_PREFIXES = {
+    "convolutional": "conv",
+    "connected": "fullyConnected",
+    "maxpool": "pool",
+    "dropout": "identity",
+    "cost": "identity",
+}
 
 
 class Net:
@@ -53,19 +59,18 @@ class Net:
         self._ticks = 0
 
     def empty(self) -> bool:
-        """Never, since a model that cannot be read raises."""
+        """A net is never empty, because reading a bad model raises an error."""
         return False
 
     def getLayerNames(self) -> tuple[str, ...]:
         return self._names
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
-        """Their places in `getLayerNames`, counting from 1."""
+        """The places of the output layers in `getLayerNames`, counting from 1."""
         return np.array([self._names.index(name) + 1 for name in self.getUnconnectedOutLayersNames()], "i4")
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
-        model = model_of(self._network)
-        ends = [head.index for head in model.heads] or [len(model.layers) - 1]
+        ends = [head.index for head in self._network.task.heads] or [len(self._network.layers) - 1]
         return tuple(name for name, index in self._indices.items() if index in ends)
 
     def setInput(
@@ -101,9 +106,10 @@ class Net:
         if self._blob is None:
             raise DarknetError("call setInput before forward")
         indices = [self._index_of(name) for name in names]
-        network = self._at((self._blob.shape[3], self._blob.shape[2]), indices)
+        network = self._network_for((self._blob.shape[3], self._blob.shape[2]), indices)
         started = cv2.getTickCount()
-        outputs, layers = dict(zip(network.outputs, network.forward(self._blob), strict=True)), network.layers
+        outputs = dict(zip(network.outputs, network.forward(self._blob), strict=True))
+        layers = network.layers
         shaped = tuple(_as_opencv_gives(layers, at, outputs[at]) for at in indices)
         self._ticks = cv2.getTickCount() - started
         return shaped
@@ -117,12 +123,12 @@ class Net:
             raise DarknetError(f"{name} is fused into {whole}, and has no output of its own")
         return self._indices[name]
 
-    def _at(self, size: Size | None, outputs: Sequence[int]) -> Network:
+    def _network_for(self, size: Size | None, outputs: Sequence[int]) -> Network:
         """OpenCV takes any size, and gives any layer, at any time. Here a change plans the network again."""
-        now = self._network.input_shape[:0:-1]
-        if (size or now) != now or not set(outputs) <= set(self._network.outputs):
+        current = self._network.input_shape[:0:-1]  # width, height
+        if (size or current) != current or not set(outputs) <= set(self._network.outputs):
             wanted = sorted({*outputs, *model_of(self._network).default_outputs})
-            changes: dict[str, Any] = {"size": size or now, "outputs": wanted}
+            changes: dict[str, Any] = {"size": size or current, "outputs": wanted}
             self._network = load_network(*self._files, **self._options | changes)
         return self._network
 
@@ -131,7 +137,8 @@ class Net:
         if not isinstance(source, bytes | bytearray | memoryview | np.ndarray):
             return locate(source).absolute()
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="darknet-")
-        write_bytes(path := Path(self._folder.name, name), bytes(source))
+        path = Path(self._folder.name, name)
+        write_bytes(path, bytes(source))
         return path
 
 
@@ -144,7 +151,8 @@ def readNetFromDarknet(
     **options: Any,
 ) -> Net:
     """From files, or from their contents. `options` go to `darknet_py.load_network`."""
-    cfg, weights = _first_given(cfgFile, bufferCfg), _first_given(darknetModel, bufferModel)
+    cfg = _first_given(cfgFile, bufferCfg)
+    weights = _first_given(darknetModel, bufferModel)
     if cfg is None:
         raise DarknetError("missing the cfg, as a path or as a buffer")
     return Net(cfg, weights, options)
@@ -164,8 +172,9 @@ def readNet(
         return readNetFromDarknet(framework, config, **options)
     if model is None or bufferConfig is not None:
         return readNetFromDarknet(bufferConfig, bufferModel, **options)
-    swapped = _first_given(config) is None or os.fspath(locate(model)).lower().endswith(".cfg")
-    return readNetFromDarknet(*((model, config) if swapped else (config, model)), **options)
+    if _first_given(config) is None or os.fspath(locate(model)).lower().endswith(".cfg"):
+        return readNetFromDarknet(model, config, **options)
+    return readNetFromDarknet(config, model, **options)
 
 
 def checked_scalar(name: str, value: Scalar) -> Tensor:
@@ -176,29 +185,32 @@ def checked_scalar(name: str, value: Scalar) -> Tensor:
     raise DarknetError(f"{name} must be a number, or one for each channel, not {value!r:.60}")
 
 
-def score_floor(head: Head) -> float:
+def lowest_score_floor(network: Network) -> float:
+    return min(_score_floor(layer) for layer in network.layers if isinstance(layer, Head))
+
+
+def _score_floor(head: Head) -> float:
     """Whatever the caller's threshold, OpenCV zeroes the class scores up to this."""
     return head.section.number("thresh", 0.001 if isinstance(head, Region) else 0.2)
 
 
 def _first_given(*sources: PathLike | Buffer | None) -> PathLike | Buffer | None:
-    return next(
-        (each for each in sources if each is not None and not (isinstance(each, str) and not each)), None
-    )
+    """OpenCV takes an empty string, like None, for an argument that is left out."""
+    for source in sources:
+        if source is not None and not (isinstance(source, str) and not source):
+            return source
+    return None
 
 
 def _names_of(layer: Layer) -> list[str]:
     """OpenCV makes several layers of one section. It numbers an activation as the section after."""
-    at, kind = layer.index, _PREFIXES.get(layer.type, layer.type)
+    at = layer.index
+    kind = _PREFIXES.get(layer.type, layer.type)
     if isinstance(layer, Head):
         return [f"permute_{at}", "detection_out" if isinstance(layer, Region) else f"{kind}_{at}"]
     names = [f"{kind}_{at}"]
     if kind == "route":
-        count, sliced = len(layer.sources), layer.section.integer("groups", 1) > 1
-        if count == 1:
-            names = [f"{'slice' if sliced else 'identity'}_{at}"]
-        else:
-            names = [*(f"slice_{at + n}" for n in range(count * sliced)), f"concat_{at}"]
+        names = _route_names(layer)
     if getattr(layer, "batch_normalize", False):
         names.append(f"bn_{at}")
     if (activation := getattr(layer, "activation", "linear")) != "linear":
@@ -206,26 +218,36 @@ def _names_of(layer: Layer) -> list[str]:
     return names
 
 
+def _route_names(route: Layer) -> list[str]:
+    at = route.index
+    is_sliced = route.section.integer("groups", 1) > 1
+    if len(route.sources) == 1:
+        return [f"slice_{at}" if is_sliced else f"identity_{at}"]
+    slices = [f"slice_{at + n}" for n in range(len(route.sources))] if is_sliced else []
+    return [*slices, f"concat_{at}"]
+
+
 def _as_opencv_gives(layers: Sequence[Layer], index: int, batch: Tensor) -> Tensor:
-    if isinstance(head := layers[index], Yolo | Region):
+    head = layers[index]
+    if isinstance(head, Yolo | Region):
         tables = [_rows(head, output) for output in batch]
         return tables[0] if len(tables) == 1 else np.stack(tables)
     while index and layers[index].type in ("softmax", "cost", "dropout"):  # these keep their input's shape
         index -= 1
-    shape = layers[index].output_shape
-    return batch.reshape(len(batch), *((-1,) if layers[index].type == "connected" else shape))
+    return batch.reshape(len(batch), *layers[index].output_shape)
 
 
 def _rows(head: Yolo | Region, output: Tensor) -> Tensor:
     """[rows * columns * anchors, 5 + classes]: a box as fractions, its objectness, and its scores."""
-    every = head.record
-    if isinstance(every, RegionHead):  # OpenCV keeps the rows of low objectness, without their scores
-        every = dataclasses.replace(every, least_objectness=0.0)
+    record = head.record
+    if isinstance(record, RegionHead):  # OpenCV keeps the rows of low objectness, without their scores
+        record = dataclasses.replace(record, least_objectness=0.0)
     with np.errstate(all="ignore"):
-        boxes, objectness, scores = every.decode(np.nan_to_num(output, copy=False), -np.inf)
-    zero_up_to(scores, score_floor(head))
+        boxes, objectness, scores = record.decode(np.nan_to_num(output, copy=False), -np.inf)
+    zero_up_to(scores, _score_floor(head))
     if isinstance(head, Region) and head.record.least_objectness:
         scores[objectness < head.record.least_objectness] = 0
-    if limit := 0.4 if isinstance(head, Region) else head.section.number("nms_threshold", 0):
+    limit = 0.4 if isinstance(head, Region) else head.section.number("nms_threshold", 0)
+    if limit:
         nms.suppress(boxes, scores, limit)
     return np.column_stack([boxes, objectness, scores])

@@ -13,11 +13,11 @@ from ..errors import DarknetError, checked_fraction, is_whole
 from ..formats.data import read_data
 from ..formats.files import PathLike, locate
 from ..formats.lists import read_names
-from ..importers.purpose import purpose_of
-from ..network import Network, load_network, model_of
+from ..network import Network, load_network
+from ..task import require_task
 from ..vision.display import has_display
 from ..vision.pictures import Source, as_picture
-from .images import Box, Image, checked_network, fitted, path_from, picture_of, scored_boxes
+from .images import Box, Image, checked_network, input_batch, path_from, picture_of, scored_boxes
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def set_gpu(n: int) -> None:
 
 
 def load_net(cfg: bytes | PathLike, weights: bytes | PathLike, clear: int = 0, **options: Any) -> Network:
-    """In the dialect of the program that made the model. `options` go to `darknet_py.load_network`."""
+    """Load a model in the dialect of the program that made it. `options` go to `darknet_py.load_network`."""
     return load_network(path_from(cfg), path_from(weights), **_options | options)
 
 
@@ -73,15 +73,17 @@ def detect(
     debug: bool = False,
 ) -> list[tuple[bytes, float, Box]]:
     """The name, score and box of each object, best first. Bytes are a path."""
-    is_pjreddies = checked_network(net).dialect == "pjreddie"
-    names, found = _names_in(meta), scored_boxes(net, image, thresh, hier_thresh, nms, is_pjreddies)
+    as_pjreddie = checked_network(net).dialect == "pjreddie"
+    names = _names_in(meta)
+    found = scored_boxes(net, image, thresh, hier_thresh, nms, as_pjreddie)
     return [(names[at], score, box) for score, at, box in found[::-1] if at < len(names)]
 
 
 def classify(net: Network, meta: Metadata, im: bytes | Image | Source) -> list[tuple[bytes, float]]:
     """The name and score of every class, best first."""
-    purpose_of(model_of(checked_network(net)), "classify")
-    scores = net.forward(fitted(net, picture_of(im, net), net.dialect == "pjreddie"))[-1].ravel().tolist()
+    require_task(checked_network(net), "classify")
+    batch = input_batch(net, picture_of(im, net), letter_box=net.dialect == "pjreddie")
+    scores = net.forward(batch)[-1].ravel().tolist()
     return sorted(zip(_names_in(meta), scores, strict=False), key=lambda pair: -pair[1])
 
 
@@ -97,15 +99,15 @@ def performDetect(
 ) -> Any:
     """What `detect` gives, with names as text; with `showImage`, in a dict with a picture and a caption."""
     checked_fraction("thresh", thresh)
-    net, meta = _loaded(
-        *(os.path.abspath(locate(path_from(at))) for at in (configPath, weightPath, metaPath))
-    )
+    paths = [os.path.abspath(locate(path_from(path))) for path in (configPath, weightPath, metaPath)]
+    net, meta = _load_once(*paths)
     if initOnly:
         return None
     found = [(name.decode(), score, box) for name, score, box in detect(net, meta, imagePath, thresh)]
     if not showImage:
         return found
-    picture, lines = as_picture(path_from(imagePath)).copy(), []
+    picture = as_picture(path_from(imagePath)).copy()
+    lines = []
     for name, score, (x, y, width, height) in found:
         lines.append(f"{name}: {np.rint(100 * score)}%")
         rectangle = np.clip([x - width / 2, y - height / 2, width, height], -1e6, 1e6).astype(int).tolist()
@@ -120,7 +122,7 @@ def performDetect(
 
 
 @functools.lru_cache(maxsize=1)
-def _loaded(cfg: str, weights: str, data: str) -> tuple[Network, Metadata]:
+def _load_once(cfg: str, weights: str, data: str) -> tuple[Network, Metadata]:
     return load_net_custom(cfg, weights), load_meta(data)
 
 

@@ -1,6 +1,9 @@
 """The head of SOLOv2. `tasks/solo.py` makes masks from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from ..ops import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,3 +41,11 @@ class SoloHead:
         categories = [level.categories for level in self.levels]
         kernels = [level.kernels for level in self.levels]
         return (self.features, *categories, *kernels)
+
+    def split_outputs(self, outputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """Sort the outputs of the `sources`, for one picture, into (features, categories, kernels)."""
+        features, *grids = outputs
+        levels = (*self.levels, *self.levels)
+        shaped = [x.reshape(-1, level.rows, level.columns) for x, level in zip(grids, levels, strict=True)]
+        count = len(self.levels)
+        return features.reshape(self.features_shape), shaped[:count], shaped[count:]

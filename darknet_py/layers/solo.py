@@ -1,7 +1,7 @@
 """SOLOv2's head: it names the layers that masks are made from, and holds the model's settings."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -116,11 +116,6 @@ class Solo(Joining):
         if not 0 <= (value := self.section.number(key, default)) <= 1:
             raise self.section.fault(key, f"{key} in [solo] must be from 0 to 1")
         return value
-
-    def parts(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        """Sort one tensor per source into (features, categories, kernels)."""
-        features, *grids = (x.reshape(shape) for x, shape in zip(inputs, self.source_shapes, strict=True))
-        return features, grids[: len(grids) // 2], grids[len(grids) // 2 :]
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         return np.concatenate([x.ravel() for x in inputs])

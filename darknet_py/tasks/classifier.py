@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,9 @@ from ..errors import DarknetError, checked_call, checked_choice, import_extra, i
 from ..formats.files import PathLike
 from ..formats.tree import Tree
 from ..importers.names import Names, class_names
-from ..importers.purpose import purpose_of
-from ..layers.softmax import Softmax
-from ..network import Network, as_network, model_of
+from ..network import Network, as_network
 from ..ops.softmax import path_products
+from ..task import require_task
 from ..vision.drawing import Style, draw_boxes
 from ..vision.pictures import Picture, Source
 from .pipeline import PictureTask, Prepared, prepared, stacked_inputs
@@ -53,16 +52,16 @@ class Classification(PictureResult):
         )
 
     def _origin(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in (("filename", self.path), ("time", self.time)) if value is not None
-        }
+        origin = {"filename": self.path, "time": self.time}
+        return {key: value for key, value in origin.items() if value is not None}
 
     def _rows(self) -> list[dict[str, Any]]:
         rows = zip(self.class_id.tolist(), self.names, self.confidence.tolist(), strict=True)
         return [{"class_id": at, "name": name, "confidence": score} for at, name, score in rows]
 
     def _paint(self, canvas: Picture, style: Style) -> None:
-        whole = np.tile(np.array([0, 0, *canvas.shape[1::-1]], np.float32), (len(self), 1))
+        height, width = canvas.shape[:2]
+        whole = np.tile(np.array([0, 0, width, height], np.float32), (len(self), 1))
         draw_boxes(canvas, whole, self.class_id, self.confidence, self.class_names, style)
 
 
@@ -92,14 +91,13 @@ class Classifier(PictureTask[Classification]):
         if fit is not None:
             checked_choice("fit", fit, get_args(Fit))
         self.network = as_network(cfg, weights, network_options)
-        model = model_of(self.network)
-        purpose, classes = purpose_of(model, "classify"), model.layers[self.network.outputs[-1]].outputs
-        self.class_names = class_names(model, classes, names)
-        self.top = min(int(top), classes)
-        self.fit: Fit = fit or purpose.fit
+        task = require_task(self.network, "classify")
+        self.class_names = class_names(self.network, task.classes, names)
+        self.top = min(int(top), task.classes)
+        self.fit = fit or cast(Fit, task.fitting.method)
         self._tree = class_tree(self.network)
-        # The classes of a tree that may rank; None for all.
-        self._ranked = self._tree.leaves if self._tree and model.dialect.ranks_tree_leaves_only else None
+        # With a tree, a dialect may rank only its leaves. None means that every class is ranked.
+        self._ranked = self._tree.leaves if self._tree and task.dialect.ranks_tree_leaves_only else None
 
     def _prepare(self, source: Source) -> Prepared:
         return prepared(source, self.network, self.fit)
@@ -110,12 +108,10 @@ class Classifier(PictureTask[Classification]):
         seconds = (perf_counter() - started) / len(batch)
         if self._tree:
             outputs = path_products(outputs, self._tree.parents)
-        if self._ranked is not None:
-            outputs = outputs * self._ranked
         if not np.isfinite(outputs).all():
-            raise DarknetError(
-                f"{model_of(self.network).weights_path} overflows; its training probably diverged"
-            )
+            raise DarknetError(f"{self.network.weights_path} overflows; its training probably diverged")
+        if self._ranked is not None:
+            outputs = np.where(self._ranked, outputs, np.float32(0))
         return [
             Classification(
                 class_id=np.argsort(-probabilities, kind="stable")[: self.top],
@@ -130,5 +126,5 @@ class Classifier(PictureTask[Classification]):
 
 
 def class_tree(network: Network) -> Tree | None:
-    last = network.layers[network.outputs[-1]]
-    return last.tree if isinstance(last, Softmax) else None
+    parents = network.task.tree
+    return Tree(np.array(parents, np.intp)) if parents else None

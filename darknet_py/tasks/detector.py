@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from ..addresses import RECONNECT_SECONDS
 from ..errors import DarknetError, Size, checked_call, checked_fraction, checked_size, checked_switch
 from ..formats.files import PathLike
+from ..heads import Candidates
 from ..importers.names import Names, class_names, reported_classes
-from ..importers.purpose import purpose_of
-from ..layers.heads import Candidates, Head
-from ..network import Network, as_network, find_candidates, model_of
+from ..network import Network, as_network, find_candidates
+from ..task import require_task
 from ..timing import span
 from ..vision.boxes import Boxes, corners, from_corners, undo_letterbox
 from ..vision.nms import check_candidate_limit, check_score_count, suppress, survivors
@@ -24,9 +24,7 @@ from .detections import Detections
 from .pipeline import OnError, PictureTask, Prepared, prepared, stacked_inputs
 from .tracking import Tracker
 
-DEFAULT_NMS = 0.45
-
-# A box's size is an exponential, which wild weights overflow. Below this it is finite in pixels too.
+# A box's size is an exponential, which bad weights can overflow. A size below this is finite in pixels too.
 _LARGEST_BOX = 1e28
 
 
@@ -62,21 +60,22 @@ class Detector(PictureTask[Detections]):
         **network_options: Any,
     ) -> None:
         self.network = as_network(cfg, weights, network_options)
-        model = model_of(self.network)
-        purpose = purpose_of(model, "detect")
-        if {head.index for head in model.heads}.isdisjoint(self.network.outputs):
-            heads = [head.index for head in model.heads]
+        task = require_task(self.network, "detect")
+        heads = [head.index for head in task.heads]
+        if set(heads).isdisjoint(task.outputs):
             raise DarknetError(f"a detector needs one of the heads {heads} among its outputs")
-        self.thresh = checked_fraction("thresh", model.dialect.thresh if thresh is None else thresh)
-        self.nms = checked_fraction("nms", DEFAULT_NMS if nms is None else nms)
+        self.thresh = checked_fraction("thresh", task.thresh if thresh is None else thresh)
+        self.nms = checked_fraction("nms", task.suppression.overlap if nms is None else nms)
         self.hier = checked_fraction("hier", hier)
-        self.letter_box = checked_switch(
-            "letter_box", purpose.fit == "letterbox" if letter_box is None else letter_box
-        )
+        if letter_box is None:
+            letter_box = task.fitting.method == "letterbox"
+        self.letter_box = checked_switch("letter_box", letter_box)
         self.agnostic_nms = checked_switch("agnostic_nms", agnostic_nms)
-        _, height, width = self.network.input_shape
-        self.tile = (width, height) if tile is True else checked_size(None if tile is False else tile, "tile")
-        self.class_names = class_names(model, purpose.classes, names)
+        _, height, width = task.input_shape
+        if tile is True:
+            tile = width, height
+        self.tile = None if tile is False else checked_size(tile, "tile")
+        self.class_names = class_names(self.network, task.classes, names)
         self._reported = np.array(reported_classes(self.class_names, classes))
         self._nms_in_pixels = False
 
@@ -111,17 +110,19 @@ class Detector(PictureTask[Detections]):
     def _infer(self, batch: Sequence[Prepared], thresh: float | None = None) -> list[Detections]:
         thresh = self.thresh if thresh is None else thresh
         if not self.tile:
-            return [self._detections(*each) for each in self._look(batch, thresh)]
+            return [self._detections(*each) for each in self._find_candidates(batch, thresh)]
         results = []
         for item in batch:
             if tiles := tiles_over(_size_of(item.picture), self.tile):
                 results.append(self._tiled_detections(item, tiles, thresh))
             else:
-                results.append(self._detections(*self._look([item], thresh)[0]))
+                results.append(self._detections(*self._find_candidates([item], thresh)[0]))
         return results
 
-    def _look(self, batch: Sequence[Prepared], thresh: float) -> list[tuple[Prepared, Candidates, float]]:
-        """One forward pass, with each picture's share of its seconds."""
+    def _find_candidates(
+        self, batch: Sequence[Prepared], thresh: float
+    ) -> list[tuple[Prepared, Candidates, float]]:
+        """Run one forward pass. Each picture comes back with its boxes and its share of the seconds."""
         started = perf_counter()
         found = find_candidates(self.network, stacked_inputs(batch), thresh, self.hier)
         seconds = (perf_counter() - started) / len(batch)
@@ -134,9 +135,9 @@ class Detector(PictureTask[Detections]):
             with span("do_nms_sort"):
                 measured = boxes * np.array(size * 2, np.float32) if self._nms_in_pixels else boxes
                 if self.agnostic_nms:
-                    order = survivors(measured, scores.max(axis=1), self.nms, self._head.nms_exponent)
+                    order = survivors(measured, scores.max(axis=1), self.nms, self._diou_exponent)
                 else:
-                    order = suppress(measured, scores, self.nms, self._head.nms_exponent)
+                    order = suppress(measured, scores, self.nms, self._diou_exponent)
                 boxes, scores = boxes[order], scores[order]
         rows, classes = np.logical_and(scores, self._reported).nonzero()
         return self._result(item, boxes[rows], scores[rows, classes], classes, seconds)
@@ -144,53 +145,56 @@ class Detector(PictureTask[Detections]):
     def _tiled_detections(self, item: Prepared, tiles: Sequence[View], thresh: float) -> Detections:
         """Views go through the network one by one, and only their boxes are kept."""
         size = _size_of(item.picture)
-        whole, views, seconds, count = (0, 0, *size), [], 0.0, 0
+        whole = (0, 0, *size)
+        views = []
+        seconds = 0.0
+        count = 0
         for view in (whole, *tiles):
             left, top, right, bottom = view
             part = item if view == whole else self._prepare(item.picture[top:bottom, left:right])
-            ((_, candidates, elapsed),) = self._look([part], least_support(thresh))
-            views.append(self._sightings(view, candidates))
+            ((_, candidates, elapsed),) = self._find_candidates([part], least_support(thresh))
+            views.append(self._view_detections(view, candidates))
             seconds += elapsed
-            check_score_count(count := count + len(views[-1].xyxy))
+            count += len(views[-1].xyxy)
+            check_score_count(count)
         xyxy, confidence, class_id = merge_views(views, thresh, self.nms, self.agnostic_nms)
         xywhn = (from_corners(xyxy) / (size * 2)).astype(np.float32)
         return self._result(item, xywhn, confidence, class_id, seconds)
 
-    def _sightings(self, view: View, candidates: Candidates) -> Sightings:
-        """It avoids `suppress`, in which the threshold can decide which of two equal scores wins."""
+    def _view_detections(self, view: View, candidates: Candidates) -> Sightings:
+        """`suppress` is not used here, because there the threshold can decide between two equal scores."""
         left, top, right, bottom = view
         size = right - left, bottom - top
         boxes, scores = self._boxes_and_scores(candidates, size)
         rows, classes = np.logical_and(scores, self._reported).nonzero()
         if self.nms:
             with span("do_nms_sort"):
-                rivals = None if self.agnostic_nms else classes
-                kept = survivors(
-                    boxes[rows], scores[rows, classes], self.nms, self._head.nms_exponent, rivals
-                )
+                class_ids = None if self.agnostic_nms else classes
+                kept = survivors(boxes[rows], scores[rows, classes], self.nms, self._diou_exponent, class_ids)
                 rows, classes = rows[kept], classes[kept]
         xyxy = corners(boxes[rows] * np.array(size * 2, np.float32)) + np.array([left, top] * 2, np.float32)
         return Sightings(view, xyxy, scores[rows, classes], classes)
 
     def _boxes_and_scores(self, candidates: Candidates, size: Size) -> tuple[Boxes, NDArray[np.float32]]:
-        """Ready for suppression, with the boxes as fractions of a picture of this size."""
+        """Prepare the candidates for suppression. The boxes become fractions of a picture of this size."""
         boxes, _, scores = candidates
         _, input_height, input_width = self.network.input_shape
         with span("get_network_boxes"):
             if not np.abs(boxes).max(initial=0) < _LARGEST_BOX:
                 finite = np.abs(boxes).max(axis=1) < _LARGEST_BOX
                 boxes, scores = boxes[finite], scores[finite]
-            if self.letter_box and self._head.undoes_letterbox:
+            if self.letter_box and self.network.task.heads[-1].undoes_letterbox:
                 boxes = undo_letterbox(boxes, size, (input_width, input_height))
         check_candidate_limit(scores)
         if self.agnostic_nms:
-            scores = scores * self._reported
-            scores *= np.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)
+            scores = np.where(self._reported, scores, np.float32(0))
+            is_best = np.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)
+            scores[~is_best] = 0
         return boxes, scores
 
     @property
-    def _head(self) -> Head:
-        return model_of(self.network).heads[-1]
+    def _diou_exponent(self) -> float | None:
+        return self.network.task.suppression.diou_exponent
 
     def _result(
         self,
@@ -224,4 +228,5 @@ class BenchmarkDetector(Detector):
 
     def __init__(self, network: Network, in_pixels: bool = False, **settings: Any) -> None:
         super().__init__(network, **settings)
-        self._reported[:], self._nms_in_pixels = True, in_pixels
+        self._reported[:] = True
+        self._nms_in_pixels = in_pixels

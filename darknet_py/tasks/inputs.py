@@ -1,6 +1,7 @@
 """From a file to a network's input, for the commands that look inside a model or calibrate it."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,28 +9,28 @@ import numpy as np
 from ..errors import DarknetError
 from ..formats.files import PathLike
 from ..formats.tensors import TENSOR_SUFFIXES, read_tensor
-from ..importers.purpose import purpose_of
-from ..layers.model import Model
 from ..ops import Tensor
+from ..task import HasTask
 from ..vision.pictures import as_picture
-from ..vision.resize import fit_picture, normalized, scaled_to_fit
+from ..vision.resize import apply_fitting
 
 
-def network_input(model: Model, path: PathLike, letter_box: bool | None) -> Tensor:
-    """A picture as the command that the model is for gives it to the network.
+def network_input(model: HasTask, path: PathLike, letter_box: bool | None) -> Tensor:
+    """Make the input of a model or a network from a picture, as its task says.
 
-    A .npy or raw file is taken as that input itself.
+    A .npy or raw file is taken as that input itself. `letter_box` replaces only Darknet's own fittings.
     """
+    task = model.task
+    shape = task.input_shape
     if Path(path).suffix.lower() in TENSOR_SUFFIXES:
-        values, shape = read_tensor(Path(path)), model.input_shape
+        values = read_tensor(Path(path))
         if values.shape not in (shape, (1, *shape), (math.prod(shape),)):
             raise DarknetError(f"{path} has shape {list(values.shape)}, not {list(shape)}")
         return np.array(values, np.float32).reshape(shape)
-    if len(model.input_shape) != 3:
+    if len(shape) != 3:
         raise DarknetError(f"{model.cfg_path} takes a flat vector, not a picture; give it as a .npy file")
-    purpose, (channels, height, width) = purpose_of(model), model.input_shape
-    if head := purpose.solo:
-        picture = as_picture(path)
-        scaled = scaled_to_fit(picture, (width, height)) if head.keep_ratio else (width, height)
-        return normalized(picture, head, scaled, (width, height))
-    return fit_picture(as_picture(path, channels), width, height, "letterbox" if letter_box else purpose.fit)
+    channels, height, width = shape
+    fitting = task.fitting
+    if letter_box and fitting.align_corners:
+        fitting = replace(fitting, method="letterbox")
+    return apply_fitting(as_picture(path, channels), fitting, (width, height))

@@ -8,26 +8,26 @@ import numpy as np
 
 from ..errors import DarknetError, Size, checked_call, checked_choice, checked_fraction, checked_size
 from ..formats.files import PathLike
+from ..heads import SoloHead
 from ..importers.names import Names, class_names, reported_classes
-from ..importers.purpose import purpose_of
-from ..layers.solo import Solo
 from ..network import Network, as_network, backend_of, model_of, resized_network
 from ..ops import Tensor
+from ..ops.gemm import Gemm
+from ..task import require_task
 from ..timing import span
 from ..vision.boxes import from_corners
 from ..vision.masks import Enlarger
 from ..vision.pictures import Picture, Source, as_picture, path_of
-from ..vision.resize import normalized, scaled_to_fit
+from ..vision.resize import normalize_picture, scaled_to_fit
 from .instances import Instances
 from .pipeline import PictureTask, Prepared
-from .solo import Decoded, Decoder
+from .solo import DecodedMasks, Decoder
 
-DEFAULT_THRESH = 0.3
-DEFAULT_GREEDY_NMS = 0.3
 MASK_NMS = ("matrix", "greedy")
 
 # Each size of input needs a network of its own, and a folder of photos has a dozen sizes.
-_MOST_NETWORKS, _MOST_BYTES_IN_NETWORKS = 16, 2 << 30
+_MOST_NETWORKS = 16
+_MOST_BYTES_IN_NETWORKS = 2 << 30
 
 
 class Segmenter(PictureTask[Instances]):
@@ -60,52 +60,46 @@ class Segmenter(PictureTask[Instances]):
         checked_choice("mask_nms", mask_nms, MASK_NMS)
         if nms is not None and mask_nms != "greedy":
             raise DarknetError("nms is the overlap for greedy suppression; set mask_nms to greedy as well")
-        self.thresh = checked_fraction("thresh", DEFAULT_THRESH if thresh is None else thresh)
-        self.mask_nms, self.nms = (
-            mask_nms,
-            checked_fraction("nms", DEFAULT_GREEDY_NMS if nms is None else nms),
-        )
+        # These are checked before the network, which takes seconds to load.
+        thresh = None if thresh is None else checked_fraction("thresh", thresh)
+        nms = None if nms is None else checked_fraction("nms", nms)
         size = checked_size(size)
 
         self.network = as_network(cfg, weights, network_options)
-        model = model_of(self.network)
-        head = self._head
-        if self.network.outputs != list(head.sources):
+        task = require_task(self.network, "segment")
+        if task.outputs != _head_of(self.network).sources:
             raise DarknetError("a segmenter needs the network's default outputs")
-        _, height, width = model.input_shape
-        # `box` is the network's size before padding, so it lapses if that size has been changed.
-        box = head.box if head.box and self._padded(head.box) == (width, height) else (width, height)
-        self.size = size or box
-        largest = model.resized(self._padded(self.size))  # which refuses a size that is past the limits
-        self.class_names = class_names(model, head.classes, names)
-        self._reported = np.array(reported_classes(self.class_names, classes))
-        each = 2 * model.stored_bytes + largest.peak_activation_bytes()  # roughly, with packed weights
-        self._most_networks = min(max(_MOST_BYTES_IN_NETWORKS // each, 2), _MOST_NETWORKS)
+        self.thresh = task.thresh if thresh is None else thresh
+        self.mask_nms = mask_nms
+        self.nms = task.suppression.overlap if nms is None else nms
+        _, height, width = task.input_shape
+        self.size = size or task.fitting.box or (width, height)
+        self._most_networks = _networks_to_keep(self.network, task.fitting.padded_size(self.size))
         self._networks = {(width, height): self.network}  # the least recently used first
+        self.class_names = class_names(self.network, task.classes, names)
+        self._reported = np.array(reported_classes(self.class_names, classes))
 
     @property
-    def _head(self) -> Solo:
-        return _head_of(self.network)
+    def _gemm(self) -> Gemm:
+        return backend_of(self.network).gemm
 
-    def _scaled(self, picture: Picture) -> Size:
+    def _scaled_size(self, picture: Picture) -> Size:
         """As in mmdetection, the picture's longer side goes along the box's longer side."""
-        if not self._head.keep_ratio:
+        if self.network.task.fitting.method == "stretch":
             return self.size
         short, long = sorted(self.size)
-        return scaled_to_fit(picture, (short, long) if picture.shape[0] > picture.shape[1] else (long, short))
-
-    def _padded(self, scaled: Size) -> Size:
-        width, height = (side + -side % self._head.pad_to for side in scaled)
-        return width, height
+        height, width = picture.shape[:2]
+        return scaled_to_fit(picture, (short, long) if height > width else (long, short))
 
     def _prepare(self, source: Source) -> Prepared:
         picture = as_picture(source)
-        scaled = self._scaled(picture)
-        fitted = normalized(picture, self._head, scaled, self._padded(scaled))
-        return Prepared(picture, path_of(source), fitted)
+        fitting = self.network.task.fitting
+        scaled = self._scaled_size(picture)
+        x = normalize_picture(picture, fitting, scaled, fitting.padded_size(scaled))
+        return Prepared(picture, path_of(source), x)
 
     def _network_for(self, size: Size) -> Network:
-        """Padding further, to one size for all, would be wrong: the grids span the padded input."""
+        """One network cannot serve all sizes with more padding, because the grids span the padded input."""
         others = self._networks.copy()  # replaced whole, so that threads need no lock
         network = others.pop(size, None) or resized_network(self.network, size)
         self._networks = dict([*others.items(), (size, network)][-self._most_networks :])
@@ -120,20 +114,29 @@ class Segmenter(PictureTask[Instances]):
         started = perf_counter()
         outputs = [output[0] for output in network.forward(item.input[None])]
         seconds = perf_counter() - started
-        greedy_limit = (self.nms or 1.0) if self.mask_nms == "greedy" else None
-        decoded = Decoder(_head_of(network), self.thresh, greedy_limit, backend_of(network).gemm)(outputs)
+        greedy_limit = None
+        if self.mask_nms == "greedy":
+            greedy_limit = self.nms or 1.0  # no overlap is above 1, so nms=0 keeps every mask
+        decoded = Decoder(_head_of(network), self.thresh, greedy_limit, self._gemm)(outputs)
         with span("enlarge_masks"):
             return self._instances(item, decoded, seconds)
 
-    def _instances(self, item: Prepared, decoded: Decoded, seconds: float) -> Instances:
-        maps, padded = (array.shape[:0:-1] for array in (decoded.probabilities, item.input))
+    def _instances(self, item: Prepared, decoded: DecodedMasks, seconds: float) -> Instances:
+        _, map_height, map_width = decoded.probabilities.shape
+        _, input_height, input_width = item.input.shape
         size = item.picture.shape[1], item.picture.shape[0]
-        enlarger = Enlarger(maps, padded, self._scaled(item.picture), size, backend_of(self.network).gemm)
-        masks = {
-            row: mask
-            for row in np.flatnonzero(self._reported[decoded.class_id]).tolist()
-            if (mask := enlarger.mask(decoded.probabilities[row], self._head.mask_thresh))
-        }
+        enlarger = Enlarger(
+            maps=(map_width, map_height),
+            padded=(input_width, input_height),
+            scaled=self._scaled_size(item.picture),
+            picture=size,
+            gemm=self._gemm,
+        )
+        mask_thresh = _head_of(self.network).mask_thresh
+        masks = {}
+        for row in np.flatnonzero(self._reported[decoded.class_id]).tolist():
+            if mask := enlarger.mask(decoded.probabilities[row], mask_thresh):
+                masks[row] = mask
         bounds = np.array([mask.bounds for mask in masks.values()], np.float32).reshape(-1, 4)
         return Instances(
             xywhn=from_corners((bounds / (size * 2)).astype(np.float32)),
@@ -149,12 +152,19 @@ class Segmenter(PictureTask[Instances]):
 
 
 def network_and_input(segmenter: Segmenter, source: Source) -> tuple[Network, Tensor]:
-    """The network that a picture goes through, which depends on its shape, and what that is given."""
+    """The network that a picture goes through, which depends on its shape, and that network's input."""
     x = segmenter._prepare(source).input
     return segmenter._network_for((x.shape[2], x.shape[1])), x
 
 
-def _head_of(network: Network) -> Solo:
-    head = purpose_of(model_of(network), "segment").solo
+def _head_of(network: Network) -> SoloHead:
+    head = network.task.mask_head
     assert head is not None
     return head
+
+
+def _networks_to_keep(network: Network, size: Size) -> int:
+    """How many networks for inputs of about this size fit in memory. A size past the limits is refused."""
+    model = model_of(network).resized(size)
+    bytes_each = 2 * model.stored_bytes + model.peak_activation_bytes()  # roughly, with packed weights
+    return min(max(_MOST_BYTES_IN_NETWORKS // bytes_each, 2), _MOST_NETWORKS)

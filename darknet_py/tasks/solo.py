@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..layers.solo import Solo
+from ..heads import SoloHead
 from ..ops import Tensor
 from ..ops.gemm import Gemm, blas, multiply
 from ..timing import span
@@ -17,7 +17,7 @@ from ..vision.masks import greedy_nms, matrix_nms, overlaps
 _LOGITS_AT_ONCE = 1 << 25  # 128 MiB: about 500 cells at 1333x800, which a trained model seldom picks
 
 
-class Picked(NamedTuple):
+class PickedCells(NamedTuple):
     """A row for each pair of a cell and a class that may become an instance."""
 
     kernels: Tensor  # [cells, channels], with each picked cell once
@@ -27,7 +27,7 @@ class Picked(NamedTuple):
     min_area: NDArray[np.intp]
 
 
-class Decoded(NamedTuple):
+class DecodedMasks(NamedTuple):
     """A row for each instance, best first."""
 
     probabilities: Tensor  # [instances, height, width]
@@ -37,77 +37,93 @@ class Decoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
-    head: Solo
+    """Makes masks from the outputs of the layers that feed a SOLOv2 head."""
+
+    head: SoloHead
     thresh: float  # for the final score
     greedy_limit: float | None = None  # the IoU at which greedy NMS removes a mask; None for Matrix NMS
     gemm: Gemm = blas
 
-    def __call__(self, outputs: Sequence[Tensor]) -> Decoded:
+    def __call__(self, outputs: Sequence[Tensor]) -> DecodedMasks:
         """`outputs` are one picture's, for each of the head's sources."""
-        features, categories, kernels = self.head.parts(outputs)
+        features, categories, kernels = self.head.split_outputs(outputs)
         with np.errstate(all="ignore"):
             with span("point_nms"):
                 picked = self.pick(categories, kernels)
             return self.instances(picked, features)
 
-    def pick(self, categories: Sequence[Tensor], kernels: Sequence[Tensor]) -> Picked:
-        """The cells whose score is high enough, and no less than those above them and to their left.
+    def pick(self, categories: Sequence[Tensor], kernels: Sequence[Tensor]) -> PickedCells:
+        """Pick the cells whose score is high enough, and no less than the scores above and to the left.
 
-        Scores only fall from here on, and only better masks make them fall. So whatever is already
-        under the final threshold can go now, and the result is the same.
+        Later steps only lower a score, and only a better mask can lower it. So a cell that is already
+        under the final threshold can be dropped now, and the result is the same.
         """
         floor = max(self.head.score_thresh, self.thresh)
-        levels, picked = [], 0
-        for logits, level_kernels, min_area in zip(categories, kernels, self.head.min_areas, strict=True):
+        by_level = []
+        earlier_cells = 0
+        for level, logits, level_kernels in zip(self.head.levels, categories, kernels, strict=True):
             scores = _sigmoid(logits)
             class_id, y, x = np.unravel_index(np.flatnonzero(scores > floor), scores.shape)
-            up, left, score = np.maximum(y - 1, 0), np.maximum(x - 1, 0), scores[class_id, y, x]
+            score = scores[class_id, y, x]
+            up, left = np.maximum(y - 1, 0), np.maximum(x - 1, 0)
             peak = score >= scores[class_id, [up, y, up], [x, left, left]].max(axis=0)
             cells, cell = np.unique((y * scores.shape[2] + x)[peak], return_inverse=True)
-            chosen = level_kernels.reshape(len(level_kernels), -1)[:, cells].T
-            levels.append((chosen, picked + cell, class_id[peak], score[peak], np.full(len(cell), min_area)))
-            picked += len(cells)
-        return Picked(*map(np.concatenate, zip(*levels, strict=True)))
+            by_level.append(
+                PickedCells(
+                    kernels=level_kernels.reshape(len(level_kernels), -1)[:, cells].T,
+                    cell=earlier_cells + cell,
+                    class_id=class_id[peak],
+                    score=score[peak],
+                    min_area=np.full(len(cell), level.min_area),
+                )
+            )
+            earlier_cells += len(cells)
+        return PickedCells(*map(np.concatenate, zip(*by_level, strict=True)))
 
-    def instances(self, picked: Picked, features: Tensor) -> Decoded:
-        head, flat = self.head, features.reshape(len(features), -1)
+    def instances(self, picked: PickedCells, features: Tensor) -> DecodedMasks:
+        head = self.head
+        flat = features.reshape(len(features), -1)
         with span("dynamic_convolution"):
-            packed, areas, certainty = self._measure(picked.kernels, flat)
+            packed, areas, maskness = self._measure(picked.kernels, flat)
         with span("mask_nms"):
-            scores = picked.score * certainty[picked.cell]
+            scores = picked.score * maskness[picked.cell]
             rows = np.flatnonzero((areas[picked.cell] > picked.min_area) & (scores > self.thresh))
             rows = rows[_best(scores[rows], head.nms_pre)]
-            scores = self._suppressed(packed[picked.cell[rows]], picked.class_id[rows], scores[rows])
+            scores = self._suppress(packed[picked.cell[rows]], picked.class_id[rows], scores[rows])
             kept = np.flatnonzero((scores >= head.filter_thresh) & (scores > self.thresh))
             kept = kept[_best(scores[kept], head.max_instances)]
             rows = rows[kept]
-        with span(
-            "dynamic_convolution"
-        ):  # again for the few that are left, which is cheaper than keeping all
+        # Computing the few remaining masks again is cheaper than keeping them all.
+        with span("dynamic_convolution"):
             logits = multiply(self.gemm, picked.kernels[picked.cell[rows]], flat) if len(rows) else flat[:0]
             probabilities = _sigmoid(logits).reshape(-1, *features.shape[1:])
-        return Decoded(probabilities, picked.class_id[rows], scores[kept])
+        return DecodedMasks(probabilities, picked.class_id[rows], scores[kept])
 
     def _measure(
         self, kernels: Tensor, features: Tensor
     ) -> tuple[NDArray[np.uint8], NDArray[np.intp], Tensor]:
-        """Each kernel's mask as packed bits, its area, and the mean probability inside it."""
-        pixels, thresh = features.shape[1], np.float32(self.head.mask_thresh)
-        cut = np.log(thresh / (1 - thresh))  # as a logit
+        """Each kernel's mask as packed bits, its area, and its maskness: the mean probability inside it."""
+        pixels = features.shape[1]
+        thresh = np.float32(self.head.mask_thresh)
+        logit_thresh = np.log(thresh / (1 - thresh))
         packed = np.empty((len(kernels), math.ceil(pixels / 8)), np.uint8)
-        areas, totals = np.empty(len(kernels), np.intp), np.empty(len(kernels), np.float32)
+        areas = np.empty(len(kernels), np.intp)
+        totals = np.empty(len(kernels), np.float32)
         step = max(_LOGITS_AT_ONCE // pixels, 1)
         for start in range(0, len(kernels), step):
             for row, logits in enumerate(multiply(self.gemm, kernels[start : start + step], features), start):
-                inside = _sigmoid(logits[mask := logits > cut])
-                packed[row], areas[row], totals[row] = np.packbits(mask), len(inside), inside.sum()
+                mask = logits > logit_thresh
+                inside = _sigmoid(logits[mask])
+                packed[row] = np.packbits(mask)
+                areas[row] = len(inside)
+                totals[row] = inside.sum()
         return packed, areas, (totals / areas).astype(np.float32)
 
-    def _suppressed(self, packed: NDArray[np.uint8], class_ids: NDArray[np.intp], scores: Tensor) -> Tensor:
+    def _suppress(self, packed: NDArray[np.uint8], class_ids: NDArray[np.intp], scores: Tensor) -> Tensor:
         iou = overlaps(packed, class_ids, self.gemm)
         if self.greedy_limit is None:
             return scores * matrix_nms(iou, self.head.nms_kernel, self.head.sigma)
-        return scores * greedy_nms(iou, self.greedy_limit)
+        return np.where(greedy_nms(iou, self.greedy_limit), scores, np.float32(0))
 
 
 def _sigmoid(logits: Tensor) -> Tensor:
@@ -115,4 +131,5 @@ def _sigmoid(logits: Tensor) -> Tensor:
 
 
 def _best(scores: Tensor, count: int) -> NDArray[np.intp]:
+    """The indices of the highest scores, best first."""
     return np.argsort(-scores, kind="stable")[:count]

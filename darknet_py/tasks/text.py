@@ -6,43 +6,46 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..errors import DarknetError
-from ..network import Network, model_of, tempered_network
+from ..network import Network, tempered_network
 from ..ops import Tensor
 
-_LEAST_CHANCE = 1e-4  # C Darknet never draws a symbol that is less likely
+_LEAST_PROBABILITY = 1e-4  # C Darknet never draws a symbol that is less likely
 
 
 def symbol_count(network: Network) -> int:
-    """How many symbols the network knows. Its input is one of them, and its output the chance of each."""
-    model = model_of(network)
-    inputs, last = math.prod(network.input_shape), model.layers[network.outputs[-1]]
-    if last.outputs != inputs or model.heads:
+    """How many symbols the network knows. It takes one symbol, and gives a probability for each."""
+    inputs = math.prod(network.input_shape)
+    outputs = math.prod(network.layers[network.outputs[-1]].output_shape)
+    if outputs != inputs or network.task.heads:
         raise DarknetError(
-            f"{model.cfg_path} does not predict text: it has {inputs} inputs but {last.outputs} outputs"
+            f"{network.cfg_path} does not predict text: it has {inputs} inputs but {outputs} outputs"
         )
     return inputs
 
 
 def generate(network: Network, start: Sequence[int], temperature: float, seed: int | None) -> Iterator[int]:
     """The symbols that follow `start`, without end. `temperature` replaces that of the cfg's softmax."""
-    symbols, generator = symbol_count(network), np.random.default_rng(seed)
+    symbols = symbol_count(network)
+    generator = np.random.default_rng(seed)
     network = tempered_network(network, temperature)
 
-    def chances_after(symbol: int) -> Tensor:
+    def probabilities_after(symbol: int) -> Tensor:
         one_hot = np.zeros((1, symbols), np.float32)
         one_hot[0, symbol] = 1
         return network.forward(one_hot)[-1].ravel()
 
     *earlier, symbol = start or [0]
     for known in earlier:
-        chances_after(known)
+        probabilities_after(known)
     while True:
-        symbol = _draw(chances_after(symbol), generator)
+        symbol = _draw(probabilities_after(symbol), generator)
         yield symbol
 
 
-def _draw(chances: Tensor, generator: np.random.Generator) -> int:
-    if not (np.isfinite(chances).all() and chances.max() > 0):
+def _draw(probabilities: Tensor, generator: np.random.Generator) -> int:
+    if not (np.isfinite(probabilities).all() and probabilities.max() > 0):
         raise DarknetError("the network's output is not a set of probabilities; try a higher temperature")
-    kept = np.where(chances < min(_LEAST_CHANCE, chances.max()), 0, chances).astype(float)
+    kept = np.where(probabilities < min(_LEAST_PROBABILITY, probabilities.max()), 0, probabilities).astype(
+        float
+    )
     return int(generator.choice(len(kept), p=kept / kept.sum()))

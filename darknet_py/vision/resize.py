@@ -1,7 +1,8 @@
-"""Darknet's ways of fitting a picture to a network's input, and SOLOv2's.
+"""Fitting a picture to a network's input, by the methods that `task.Fitting` describes.
 
-Darknet's are all one bilinear interpolation, with corners aligned and no antialiasing. They differ only in
-which source pixels each output row and column reads, and `Taps` says that.
+All of Darknet's methods are one bilinear interpolation, with corners aligned and no antialiasing. They differ
+only in which source pixels each output row and column reads, and `Taps` says that. SOLOv2 uses OpenCV's
+interpolation instead.
 """
 
 from functools import lru_cache
@@ -15,13 +16,11 @@ from .. import kernels
 from ..dialects import Fit
 from ..errors import Size
 from ..kernels.pictures import resample
-from ..layers.solo import Solo
+from ..task import LETTERBOX_GREY, Fitting
 from ..timing import span
 from .pictures import Picture
 
 Planes = NDArray[np.float32]  # [channels, height, width]; RGB order, 0 to 1
-
-LETTERBOX_GREY = 0.5
 
 
 class Taps(NamedTuple):
@@ -31,14 +30,17 @@ class Taps(NamedTuple):
     weights: NDArray[np.float32]  # [2, outputs]
 
 
-def fit_picture(picture: Picture, width: int, height: int, fit: Fit, out: Planes | None = None) -> Planes:
-    """The network input for a picture, written into `out` if that is given.
+def apply_fitting(picture: Picture, fitting: Fitting, size: Size) -> Planes:
+    """Make an input of this (width, height) from a picture, as a task says."""
+    if fitting.method == "top_left":
+        return normalize_picture(picture, fitting, scaled_to_fit(picture, size), size)
+    if not fitting.align_corners:
+        return normalize_picture(picture, fitting, size, size)
+    return fit_picture(picture, *size, fitting.method)
 
-    stretch    fills the input, whatever the picture's shape
-    letterbox  keeps the shape and the whole picture, and pads with grey
-    cover      scales the short side to `width`, and cuts out the middle
-    square     cuts out the middle square, and stretches it
-    """
+
+def fit_picture(picture: Picture, width: int, height: int, fit: Fit, out: Planes | None = None) -> Planes:
+    """Make a network's input from a picture as Darknet does, in `out` if that is given."""
     source_height, source_width, channels = picture.shape
     planes = np.empty((channels, height, width), np.float32) if out is None else out
     with span("letterbox_image" if fit == "letterbox" else "resize_image"):
@@ -58,7 +60,10 @@ def fit_picture(picture: Picture, width: int, height: int, fit: Fit, out: Planes
             picture = np.ascontiguousarray(picture[top : top + side, left : left + side])
         rows = _taps(picture.shape[0], scaled_height, target.shape[1], vertical=True)
         columns = _taps(picture.shape[1], scaled_width, target.shape[2], vertical=False)
-        (resample if kernels.available() else interpolate)(picture, rows, columns, target)
+        if kernels.available():
+            resample(picture, rows, columns, target)
+        else:
+            interpolate(picture, rows, columns, target)
     return planes
 
 
@@ -81,7 +86,8 @@ def _taps(source: int, scaled: int, kept: int, vertical: bool) -> Taps:
     last = at == scaled - 1
     weights[1, last] = 0
     if not vertical:  # the last column is copied; the last row just loses its second term
-        first[last], weights[0, last] = source - 1, 1
+        first[last] = source - 1
+        weights[0, last] = 1
     indices = np.minimum(np.stack([first, first + 1]).astype(np.int32), np.int32(source - 1))
     return Taps(indices, weights)
 
@@ -102,7 +108,8 @@ def interpolate(picture: Picture, rows: Taps, columns: Taps, out: Planes) -> Non
     row_weights = rows.weights[:, :, None] / np.float32(255)
     blended = lines[rows.indices[0]] * row_weights[0]
     blended += lines[rows.indices[1]] * row_weights[1]
-    for plane, channel in zip(out, (2, 1, 0, 3)[:channels] if channels > 1 else (0,), strict=True):
+    in_rgb_order = (2, 1, 0, 3)[:channels] if channels > 1 else (0,)
+    for plane, channel in zip(out, in_rgb_order, strict=True):
         left, right = (blended.take(indices * channels + channel, axis=1) for indices in columns.indices)
         left *= columns.weights[0]
         right *= columns.weights[1]
@@ -110,16 +117,19 @@ def interpolate(picture: Picture, rows: Taps, columns: Taps, out: Planes) -> Non
 
 
 def scaled_to_fit(picture: Picture, box: Size) -> Size:
+    """The largest (width, height) that has the picture's shape and fits in the box."""
     height, width = picture.shape[:2]
     scale = min(box[0] / width, box[1] / height)
     return max(int(width * scale + 0.5), 1), max(int(height * scale + 0.5), 1)
 
 
-def normalized(picture: Picture, head: Solo, scaled: Size, padded: Size) -> Planes:
-    """SOLOv2's input: the picture scaled, in RGB, normalised, and with zeros to the right and below."""
+def normalize_picture(picture: Picture, fitting: Fitting, scaled: Size, padded: Size) -> Planes:
+    """Scale a picture with OpenCV, normalise it in RGB, and pad it with zeros to the right and below."""
+    width, height = scaled
+    levels = np.arange(256, dtype=np.float32)
     with span("resize_image"):
         planes = cv2.split(cv2.resize(picture, scaled, interpolation=cv2.INTER_LINEAR))[::-1]
         result = np.zeros((3, padded[1], padded[0]), np.float32)
-        for out, plane, mean, std in zip(result, planes, head.mean, head.std, strict=True):
-            out[: scaled[1], : scaled[0]] = cv2.LUT(plane, (np.arange(256, dtype=np.float32) - mean) / std)
+        for out, plane, mean, std in zip(result, planes, fitting.mean, fitting.std, strict=True):
+            out[:height, :width] = cv2.LUT(plane, (levels - mean) / std)
         return result

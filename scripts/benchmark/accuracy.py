@@ -8,12 +8,11 @@ import numpy as np
 
 from darknet_py.evaluation.average_precision import Matches
 from darknet_py.formats.labels import Truths
+from darknet_py.heads import Candidates
 from darknet_py.importers.loading import describe_model
-from darknet_py.layers.heads import Candidates
 from darknet_py.quantization.quantizer import AGREEMENT_IOU
 from darknet_py.quantization.sensitivity import loss
 from darknet_py.tasks.detections import Detections
-from darknet_py.tasks.detector import DEFAULT_NMS
 from darknet_py.vision.nms import suppress
 
 from .engines import ENGINES, OURS, Files
@@ -28,16 +27,16 @@ class Accuracy(NamedTuple):
 
 
 def measure(files: Files, engines: Sequence[str], pictures: Sequence[Path]) -> dict[str, Accuracy]:
-    heads, inputs = (
-        describe_model(files.path("cfg"), dialect="alexeyab")[0].heads,
-        inputs_for(files, pictures),
-    )
+    model, _ = describe_model(files.path("cfg"), dialect="alexeyab")
+    task = model.task
+    overlap = task.suppression.overlap
+    inputs = inputs_for(files, pictures)
 
     def answers(engine: str) -> list[Candidates]:
         forward = ENGINES[engine].start(files, 1)
         return [
             Candidates.concatenate(
-                [head.decode_input(y[0], -1) for head, y in zip(heads, forward(x), strict=True)]
+                [head.decode_input(y[0], -1) for head, y in zip(task.heads, forward(x), strict=True)]
             )
             for x in inputs
         ]
@@ -45,17 +44,23 @@ def measure(files: Files, engines: Sequence[str], pictures: Sequence[Path]) -> d
     def accuracy(found: list[Candidates]) -> Accuracy:
         matches = Matches(found[0].scores.shape[1], truths, AGREEMENT_IOU, _THRESH)
         for candidates, truth in zip(found, truths, strict=True):
-            matches.add(_detections(candidates), truth)
+            matches.add(_detections(candidates, overlap), truth)
         return Accuracy(matches.counts()["f1"], loss(found, expected) ** 0.5)
 
     expected = answers(OURS)
-    truths = [Truths(found.class_id, found.xywhn) for found in map(_detections, expected)]
+    in_float32 = [_detections(candidates, overlap) for candidates in expected]
+    truths = [Truths(found.class_id, found.xywhn) for found in in_float32]
     return {engine: accuracy(answers(engine)) for engine in engines}
 
 
-def _detections(found: Candidates) -> Detections:
+def _detections(found: Candidates, overlap: float) -> Detections:
     scores = np.where(found.scores > _THRESH, found.scores, 0)
-    suppress(found.boxes, scores, DEFAULT_NMS)
+    suppress(found.boxes, scores, overlap)
     rows, classes = scores.nonzero()
-    columns = {"xywhn": found.boxes[rows], "confidence": scores[rows, classes], "class_id": classes}
-    return Detections(**columns, class_names=(), size=(1, 1))
+    return Detections(
+        xywhn=found.boxes[rows],
+        confidence=scores[rows, classes],
+        class_id=classes,
+        class_names=(),
+        size=(1, 1),
+    )

@@ -37,7 +37,7 @@ def recorded(scene, variant="trained", thresh=0.3):
 
 def head_outputs(segmenter, picture):
     network, x = network_and_input(segmenter, picture)
-    return network.layers[-1], [output[0] for output in network.forward(x[None])]
+    return network.task.mask_head, [output[0] for output in network.forward(x[None])]
 
 
 def iou(first, second):
@@ -73,7 +73,7 @@ def test_size_is_the_box_to_fit(size):
 
 def test_picking_gives_the_masks_of_convolving_everything(segmenter, monkeypatch):
     head, outputs = head_outputs(segmenter, SCENES[2])
-    features, categories, kernels = head.parts(outputs)
+    features, categories, kernels = head.split_outputs(outputs)
     every_kernel = np.concatenate([level.reshape(len(level), -1).T for level in kernels])
     every_mask = 1 / (1 + np.exp(-np.einsum("nc,chw->nhw", every_kernel.astype(float), features)))
     every_score = np.concatenate([1 / (1 + np.exp(-level.reshape(len(level), -1).T)) for level in categories])
