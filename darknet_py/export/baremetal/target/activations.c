@@ -2,7 +2,7 @@
 
 #include <stdint.h>
 
-/* e^x to about one part in 10^7, as 2^n * e^r with |r| <= ln(2) / 2. It saturates at |x| = 87. */
+/* Compute e^x to about one part in 10^7, as 2^n * e^r with |r| <= ln(2) / 2. The result saturates at |x| = 87. */
 static float exponential(float x)
 {
     const float log2_e = 1.44269504f;
@@ -22,16 +22,16 @@ static float exponential(float x)
 
 static float logistic(float x) { return 1 / (1 + exponential(-x)); }
 
-/* x * tanh(ln(1 + e^x)), rearranged to need no logarithm. */
+/* Compute x * tanh(ln(1 + e^x)), rearranged to need no logarithm. */
 static float mish(float x)
 {
     if (x > 20)
         return x;
-    const float e = exponential(x), grown = e * (e + 2);
-    return x * grown / (grown + 2);
+    const float e = exponential(x), numerator = e * (e + 2);
+    return x * numerator / (numerator + 2);
 }
 
-static float activated(float x, Activation activation)
+static float apply_activation(float x, Activation activation)
 {
     switch (activation) {
     case LINEAR:   break;
@@ -49,5 +49,5 @@ static float activated(float x, Activation activation)
 void activate(float *values, long count, Activation activation)
 {
     for (long i = 0; i < count; i++)
-        values[i] = activated(values[i], activation);
+        values[i] = apply_activation(values[i], activation);
 }

@@ -2,5 +2,6 @@
 
 #include <stdint.h>
 
-/* As gemm.h, but exact, on signed weights and unsigned activations. Only c is aligned. No sum overflows. */
+/* The contract is that of gemm.h, with signed weights and unsigned activations. The result must be exact.
+ * Only c is aligned. No sum overflows 32 bits. */
 void gemm_int8(int m, int n, int k, const int8_t *a, const uint8_t *b, int32_t *c);

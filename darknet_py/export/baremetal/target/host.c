@@ -1,4 +1,4 @@
-/* The platform on a desktop, where one allocation stands for the target's memory. Only this uses libc. */
+/* The platform on a desktop, where one allocation stands for the target's memory. No other file uses libc. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -2,13 +2,13 @@
 #include "gemm_int8.h"
 #include "layers.h"
 
-static float value_of(const Tensor *tensor, long index)
+static float dequantize(const Tensor *tensor, long index)
 {
     return (float)(bytes_at(tensor->address)[index] - tensor->zero_point) * tensor->scale;
 }
 
-/* To the nearest step, with ties to even. */
-static uint8_t quantized(float x, float inverse_scale, int zero_point)
+/* Round to the nearest step, with ties to even. Adding 1.5 * 2^23 to a float drops its fraction in that way. */
+static uint8_t quantize(float x, float inverse_scale, int zero_point)
 {
     const float rounder = 0x1.8p23f, steps = x * inverse_scale;
     if (!(steps > -zero_point))
@@ -16,7 +16,7 @@ static uint8_t quantized(float x, float inverse_scale, int zero_point)
     return steps > 255 - zero_point ? 255 : (uint8_t)((int)(steps + rounder - rounder) + zero_point);
 }
 
-/* As 2^n * e^r. It is so much finer than a float that rounding it gives the reference's bits. */
+/* Compute e^x as 2^n * e^r. The result is so much finer than a float that rounding it gives the reference's bits. */
 static double exponential(double x)
 {
     const double log2_e = 1.4426950408889634, ln2_high = 0x1.62e42feep-1, ln2_low = 0x1.a39ef35793c76p-33;
@@ -30,15 +30,15 @@ static double exponential(double x)
     return series * two_to_the_n.value;
 }
 
-static float activated(float x, Activation activation)
+static float apply_activation(float x, Activation activation)
 {
     switch (activation) {
     case LOGISTIC: return (float)(1 / (1 + exponential(-x)));
     case TANH:     return __builtin_fabsf(x) < 1e-4f ? x : (float)(2 / (1 + exponential(-2.0 * x)) - 1);
     case SWISH:    return (float)(x / (1 + exponential(-x)));
     case MISH: {
-        const double e = exponential(x < 20 ? x : 20), grown = e * (e + 2);
-        return (float)(x * grown / (grown + 2));
+        const double e = exponential(x < 20 ? x : 20), numerator = e * (e + 2);
+        return (float)(x * numerator / (numerator + 2));
     }
     default:
         activate(&x, 1, activation);
@@ -75,9 +75,9 @@ static void finish_filter(const Layer *layer, int filter, const int32_t *sums)
     const float multiplier = floats_at(conv->multipliers)[filter], bias = floats_at(conv->biases)[filter];
     const float inverse_scale = output->scale ? 1 / output->scale : 0;
     for (long i = 0; i < pixels; i++) {
-        const float y = activated((float)(sums[i] + offset) * multiplier + bias, conv->activation);
+        const float y = apply_activation((float)(sums[i] + offset) * multiplier + bias, conv->activation);
         if (output->scale)
-            bytes_at(output->address)[filter * pixels + i] = quantized(y, inverse_scale, output->zero_point);
+            bytes_at(output->address)[filter * pixels + i] = quantize(y, inverse_scale, output->zero_point);
         else
             floats_at(output->address)[filter * pixels + i] = y;
     }
@@ -101,36 +101,36 @@ void forward_int8_convolutional(const Layer *layer)
     }
 }
 
-/* The same tensor in float32, at `*spare` if it holds bytes. */
-static Tensor as_floats(const Tensor *tensor, Address *spare)
+/* Describe the same tensor in float32. If it holds bytes, reserve room for the floats at `*next_free`. */
+static Tensor as_floats(const Tensor *tensor, Address *next_free)
 {
     if (!tensor->scale)
         return *tensor;
-    const Tensor floats = {*spare, tensor->channels, tensor->height, tensor->width, 0, 0};
-    *spare += sizeof(float) * tensor_size(tensor);
+    const Tensor floats = {*next_free, tensor->channels, tensor->height, tensor->width, 0, 0};
+    *next_free += sizeof(float) * tensor_size(tensor);
     return floats;
 }
 
-/* A layer of layers.c, where some of its tensors hold bytes. */
+/* Run a layer of layers.c when some of its tensors hold bytes: dequantize, compute in floats, and quantize. */
 void forward_between_bytes(const Layer *layer)
 {
-    Address spare = layer->floats;
+    Address next_free = layer->floats;
     Tensor inputs[layer->input_count];
     for (int source = 0; source < layer->input_count; source++) {
         const Tensor *input = layer->inputs + source;
-        inputs[source] = as_floats(input, &spare);
+        inputs[source] = as_floats(input, &next_free);
         for (long i = 0; input->scale && i < tensor_size(input); i++)
-            floats_at(inputs[source].address)[i] = value_of(input, i);
+            floats_at(inputs[source].address)[i] = dequantize(input, i);
     }
     Layer in_floats;
     for (unsigned i = 0; i < sizeof in_floats; i++) /* an assignment would call memcpy, and there is no libc */
         ((volatile char *)&in_floats)[i] = ((const char *)layer)[i];
     in_floats.inputs = inputs;
-    in_floats.output = as_floats(&layer->output, &spare);
+    in_floats.output = as_floats(&layer->output, &next_free);
     layer->forward_floats(&in_floats);
 
     const Tensor *output = &layer->output;
     for (long i = 0; output->scale && i < tensor_size(output); i++)
         bytes_at(output->address)[i] =
-            quantized(floats_at(in_floats.output.address)[i], 1 / output->scale, output->zero_point);
+            quantize(floats_at(in_floats.output.address)[i], 1 / output->scale, output->zero_point);
 }

@@ -7,9 +7,9 @@ static float *plane_of(const Tensor *tensor, int channel)
     return floats_at(tensor->address) + channel * plane_size(tensor);
 }
 
-static float pixel_or(float outside, const float *plane, const Tensor *tensor, int y, int x)
+static float pixel_or_default(float fallback, const float *plane, const Tensor *tensor, int y, int x)
 {
-    return is_inside(tensor, y, x) ? plane[(long)y * tensor->width + x] : outside;
+    return is_inside(tensor, y, x) ? plane[(long)y * tensor->width + x] : fallback;
 }
 
 static void copy(float *to, const float *from, long count)
@@ -18,7 +18,7 @@ static void copy(float *to, const float *from, long count)
         to[i] = from[i];
 }
 
-/* A row for each weight of a filter, and a column for each output pixel. */
+/* The matrix has a row for each weight of a filter, and a column for each output pixel. */
 static void im2col(const Layer *layer, int first_channel, int channels, float *matrix)
 {
     const Tensor *input = layer->inputs, *output = &layer->output;
@@ -32,7 +32,7 @@ static void im2col(const Layer *layer, int first_channel, int channels, float *m
             const int left = tap % window->size * dilation - window->padding;
             for (int y = 0, row = top; y < output->height; y++, row += window->stride_y)
                 for (int x = 0; x < output->width; x++)
-                    *matrix++ = pixel_or(0, plane, input, row, left + x * window->stride_x);
+                    *matrix++ = pixel_or_default(0, plane, input, row, left + x * window->stride_x);
         }
     }
 }
@@ -77,7 +77,7 @@ static float largest_in_window(const float *plane, const Tensor *input, const Wi
     float largest = -__FLT_MAX__;
     for (int row = top; row < top + window->size; row++)
         for (int column = left; column < left + window->size; column++) {
-            const float value = pixel_or(largest, plane, input, row, column);
+            const float value = pixel_or_default(largest, plane, input, row, column);
             largest = value > largest ? value : largest;
         }
     return largest;
@@ -108,7 +108,7 @@ void forward_upsample(const Layer *layer)
     }
 }
 
-/* The first input, plus each of the others over the channels that it has. */
+/* Add each later input to the first. An input with fewer channels is added to the first channels only. */
 void forward_shortcut(const Layer *layer)
 {
     const Shortcut *shortcut = &layer->shortcut;
@@ -123,7 +123,7 @@ void forward_shortcut(const Layer *layer)
     activate(sums, size, shortcut->activation);
 }
 
-/* One of `groups` equal slices of each input, end to end. */
+/* Cut each input into `groups` equal slices, and concatenate slice `group_id` of every input. */
 void forward_route(const Layer *layer)
 {
     float *next = floats_at(layer->output.address);

@@ -7,7 +7,7 @@
 typedef struct {
     Address address;
     int channels, height, width;
-    float scale; /* 0 for float32. Otherwise it holds bytes, and q stands for (q - zero_point) * scale. */
+    float scale; /* 0 for float32. Otherwise a byte q stands for (q - zero_point) * scale. */
     int zero_point;
 } Tensor;
 
@@ -53,9 +53,9 @@ typedef struct Layer {
     Address reference; /* what the output should be */
     float reference_rms;
     /* These three are for an int8 model. */
-    int is_exact;                                /* the output must have the reference's very bits */
-    void (*forward_floats)(const struct Layer *); /* what forward_between_bytes runs */
-    Address floats;                              /* and where it keeps the inputs and the output meanwhile */
+    int is_exact;                                /* the output must match the reference bit for bit */
+    void (*forward_floats)(const struct Layer *); /* the float layer that forward_between_bytes runs */
+    Address floats;                              /* room for float32 copies of the inputs and the output */
     union {
         Convolutional convolutional;
         Int8Convolutional int8_convolutional;

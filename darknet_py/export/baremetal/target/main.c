@@ -9,18 +9,20 @@ typedef struct {
     int reference_is_blank;
 } Comparison;
 
-/* A byte counts as its own number. */
+/* A quantized tensor is compared as integers, so a byte is not dequantized here. */
 static float value_at(const Layer *layer, Address tensor, long index)
 {
     return layer->output.scale ? bytes_at(tensor)[index] : floats_at(tensor)[index];
 }
 
-/* Arithmetic in floats is right if |output - reference| <= tolerance * (|reference| + the reference's RMS),
- * or where it is rounded to a byte, within one step. */
+/* An exact layer may not differ at all. A float result that is rounded to a byte may differ by one step.
+ * Any other result is right if |output - reference| <= tolerance * (|reference| + the reference's RMS). */
 static float allowed_error(const Layer *layer, float reference)
 {
-    if (layer->is_exact || layer->output.scale)
-        return !layer->is_exact;
+    if (layer->is_exact)
+        return 0;
+    if (layer->output.scale)
+        return 1;
     return tolerance * (__builtin_fabsf(reference) + layer->reference_rms);
 }
 
@@ -41,7 +43,7 @@ static Comparison compare(const Layer *layer)
 }
 
 #if defined(INT8)
-/* So that a last bit of float arithmetic cannot spoil the exact layers after it. */
+/* Replace the output by the reference, so that a float rounding error cannot fail the exact layers after it. */
 static void continue_from_reference(const Layer *layer)
 {
     volatile uint8_t *output = bytes_at(layer->output.address);
@@ -94,7 +96,8 @@ int main(void)
     for (const Layer *layer = layers; layer < layers + layer_count; layer++) {
         const Work start = work_so_far();
         layer->forward(layer);
-        const Work end = work_so_far(), spent = {end.instructions - start.instructions, end.cycles - start.cycles};
+        const Work end = work_so_far();
+        const Work spent = {end.instructions - start.instructions, end.cycles - start.cycles};
         const Comparison result = compare(layer);
 
         print(layer->name);

@@ -1,4 +1,4 @@
-/* All that the test asks of a machine. riscv.c and host.c each provide it. */
+/* The functions that the test needs from a machine. riscv.c and host.c each provide them. */
 #pragma once
 
 #include <stdint.h>
@@ -9,4 +9,4 @@ typedef struct { uint64_t instructions, cycles; } Work;
 void load_images(void);
 float *floats_at(Address address);
 void print_char(char character);
-Work work_so_far(void); /* zeros where there are no such counters */
+Work work_so_far(void); /* returns zeros on a machine that has no such counters */

@@ -8,18 +8,20 @@
 enum { SEMIHOST_WRITE_CHAR = 0x03, SEMIHOST_EXIT = 0x18, APPLICATION_EXIT = 0x20026 };
 
 /* The test bench ends the run when any instruction computes one of its two codes, pass or fail, even
- * on a mispredicted path. Halved, they reach a register only once the status is known. */
+ * on a mispredicted path. The codes are stored halved, so that a whole code reaches a register only
+ * when the status is known. */
+enum { BENCH_PASS, BENCH_FAIL };
 static const volatile uint64_t halved_bench_codes[] = {0x444333222 / 2, 0x2382348720 / 2};
 
 bool semihost(long operation, const void *argument); /* start.S */
 
-void load_images(void) { /* the simulator has done so */ }
+void load_images(void) { /* The simulator has already loaded them. */ }
 
 float *floats_at(Address address) { return (float *)address; }
 
 void print_char(char character)
 {
-    static bool has_debugger = true; /* without one each call traps, which is most of a small job's time */
+    static bool has_debugger = true; /* Without a debugger each call traps, which would dominate a small test. */
     *(volatile uint32_t *)CONSOLE_ADDRESS = character;
     if (has_debugger)
         has_debugger = semihost(SEMIHOST_WRITE_CHAR, &character);
@@ -35,7 +37,7 @@ Work work_so_far(void)
 /* start.S calls this with what main returns. */
 _Noreturn void finish(int status)
 {
-    __asm__ volatile("slli t0, %0, 1" : : "r"(halved_bench_codes[status != 0]) : "t0");
+    __asm__ volatile("slli t0, %0, 1" : : "r"(halved_bench_codes[status == 0 ? BENCH_PASS : BENCH_FAIL]) : "t0");
     const uint64_t reason[] = {APPLICATION_EXIT, status};
     for (;;)
         semihost(SEMIHOST_EXIT, reason);
