@@ -1,4 +1,4 @@
-"""A model, whichever files it came from, as GGUF, ONNX or Darknet's own files."""
+"""The work of `darknet convert`: open a model, and hand its parts to the writer of the chosen format."""
 
 import logging
 import os
@@ -17,21 +17,24 @@ from ..formats.files import (
     refuse_to_replace,
     wrap_os_errors,
 )
-from ..formats.weights import WeightsFile
+from ..formats.weights import VALUE_BYTES, WeightsFile
+from ..graph.precision import with_rounded_results
 from ..importers.gguf import architecture_of
 from ..importers.loading import infer_dialect, open_model
 from ..importers.names import Names, class_names
-from ..importers.purpose import purpose_of
+from ..layers.export_graphs import feed_forward_graph
 from ..layers.model import Model
 from ..layers.stored_form import stored_model, tree_files
 from .gguf import write_gguf_model
+from .onnx import MAX_BYTES as MAX_ONNX_BYTES
+from .onnx import write_onnx
 from .weights import save_weights
 
 log = logging.getLogger(__name__)
 
 
 class RequestError(DarknetError):
-    """The arguments ask for what cannot be written, whatever the model."""
+    """The arguments ask for something that cannot be written for any model."""
 
 
 @protecting_inputs()
@@ -63,24 +66,23 @@ def convert(
 
     The rest are as for `Detector` and `load_network`. A .weights file gets its cfg and names beside it.
     """
-    suffix = (out := checked_path(out)).suffix.lower()
-    switches = {"decode": decode, "dynamic": dynamic, "raw": raw, "letter_box": letter_box}
-    for name, switch in (switches | {"overwrite": overwrite}).items():
-        checked_switch(name, switch)
+    out = checked_path(out)
+    suffix = out.suffix.lower()
+    checked_switch("decode", decode)
+    checked_switch("dynamic", dynamic)
+    checked_switch("raw", raw)
+    checked_switch("letter_box", letter_box)
+    checked_switch("overwrite", overwrite)
     _check_request(out, dtype, decode, dynamic, raw)
     model = open_model(cfg, weights, dialect=dialect, size=size, force=force)
     if letter_box:
         model = letterboxed(model)
     labels = saved_names(model, names)
-    beside = _companion_files(out, model, labels) if suffix == ".weights" else {}
+    companions = _companion_files(out, model, labels) if suffix == ".weights" else {}
     names_file = names if isinstance(names, str | os.PathLike) else None
     protect_inputs(model.cfg_path, model.weights_path, names_file)
-    for path in (out, *beside):
-        refuse_to_replace(path)
-        if os.path.isdir(path):
-            raise DarknetError(f"{path} is a folder; choose another name for the output")
-        if os.path.lexists(path) and not overwrite:
-            raise DarknetError(f"{path} exists; choose another name for the output, or add -overwrite")
+    for path in (out, *companions):
+        _check_output(path, overwrite)
 
     if model.int8_layers and (dtype or suffix == ".weights"):
         log.warning("%s gets the int8 weights as floats; what they lost in rounding stays lost", out)
@@ -88,16 +90,15 @@ def convert(
     if suffix == ".gguf":
         save_gguf(out, model, labels, half=dtype != "f32" and not model.int8_layers)
     elif suffix == ".onnx":
-        from .onnx import write_onnx
-
-        write_onnx(out, model, labels, decode=decode, dynamic=dynamic, raw=raw)
+        save_onnx(out, model, labels, decode=decode, dynamic=dynamic, raw=raw)
     else:
-        save_weights(out, model, beside)
-        if infer_dialect(model.sections, WeightsFile(out))[0] is not model.dialect:
+        save_weights(out, model, companions)
+        inferred_dialect, _ = infer_dialect(model.sections, WeightsFile(out))
+        if inferred_dialect is not model.dialect:
             log.warning(
                 "a .weights file cannot record the dialect; run this one with -dialect %s", model.dialect
             )
-    return [out, *beside]
+    return [out, *companions]
 
 
 def save_gguf(out: Path, model: Model, names: Sequence[str], half: bool = False) -> None:
@@ -106,20 +107,56 @@ def save_gguf(out: Path, model: Model, names: Sequence[str], half: bool = False)
     write_gguf_model(out, stored, architecture=architecture_of(model), names=names, half=half)
 
 
+def save_onnx(
+    out: PathLike,
+    model: Model,
+    names: Sequence[str] = (),
+    *,
+    decode: bool = False,
+    dynamic: bool = False,
+    raw: bool = False,
+) -> None:
+    """The options are those of `convert`."""
+    graph, output_names = feed_forward_graph(model, decode=decode, raw=raw)
+    if VALUE_BYTES * model.parameter_count > MAX_ONNX_BYTES:
+        raise DarknetError(f"{model.cfg_path} has more parameters than the 2 GiB that an ONNX file holds")
+    if not model.preactivation_ranges and any(layer.is_int8 for layer in model.inner_convolutions):
+        log.warning(
+            "%s has none of the ranges that ONNX Runtime's integer kernels need, so it will be slow there; "
+            "if an earlier version wrote it, quantize the float model again",
+            model.weights_path,
+        )
+    graph = with_rounded_results(graph, model.preactivation_ranges)
+    write_onnx(out, graph, model.task, output_names=output_names, class_names=names, dynamic=dynamic)
+
+
 def letterboxed(model: Model) -> Model:
-    """The same model, taking pictures that are padded to its shape. Any file written from it says so."""
-    if (purpose := purpose_of(model)).command == "detect":
+    """Return the same model for pictures that are padded to its shape. A file written from it says so."""
+    task = model.task
+    if task.command == "detect":
         return replace(model, letter_box=True)
-    if purpose.fit != "letterbox":
+    if task.fitting.method != "letterbox":
         raise DarknetError(
-            f"{model.cfg_path} is for `darknet {purpose.command}`, which would not letterbox its pictures; "
+            f"{model.cfg_path} is for `darknet {task.command}`, which would not letterbox its pictures; "
             "leave out -letter_box"
         )
     return model
 
 
+def saved_names(model: Model, given: Names | None) -> tuple[str, ...]:
+    """Return the names that the other commands would show, or none if those would be only numbers."""
+    task = model.task
+    if given is None and not task.has_names:
+        return task.names
+    names = class_names(model, task.classes, given)
+    if all(name == str(number) for number, name in enumerate(names)):
+        return ()
+    return names
+
+
 def _check_request(out: Path, dtype: str | None, decode: bool, dynamic: bool, raw: bool) -> None:
-    if (suffix := out.suffix.lower()) not in (".gguf", ".onnx", ".weights"):
+    suffix = out.suffix.lower()
+    if suffix not in (".gguf", ".onnx", ".weights"):
         raise RequestError(f"cannot tell which format {out} is; end it in .gguf, .onnx, .weights")
     if not isinstance(dtype, str | None) or dtype not in (None, "f16", "f32"):
         raise RequestError(f"unknown dtype {dtype!r}; choose f16 or f32")
@@ -132,13 +169,12 @@ def _check_request(out: Path, dtype: str | None, decode: bool, dynamic: bool, ra
         raise RequestError("-raw ends before the heads that -decode needs; give one of them")
 
 
-def saved_names(model: Model, given: Names | None) -> tuple[str, ...]:
-    """The names that the other commands would show, unless those would be mere numbers."""
-    purpose = purpose_of(model)
-    if not (given is not None or purpose.has_names):
-        return tuple(model.names or ())
-    names = class_names(model, purpose.classes, given)
-    return () if all(name == str(at) for at, name in enumerate(names)) else names
+def _check_output(path: Path, overwrite: bool) -> None:
+    refuse_to_replace(path)
+    if os.path.isdir(path):
+        raise DarknetError(f"{path} is a folder; choose another name for the output")
+    if os.path.lexists(path) and not overwrite:
+        raise DarknetError(f"{path} exists; choose another name for the output, or add -overwrite")
 
 
 def _companion_files(weights: Path, model: Model, names: Sequence[str]) -> dict[Path, bytes]:

@@ -112,6 +112,11 @@ def test_every_option_that_the_c_has_passes_with_sanitizers(export, make, dialec
     make("host", "CFLAGS=-O1 -fsanitize=address,undefined -fno-sanitize-recover=all")
 
 
+def test_any_layer_whose_operations_the_c_has_can_be_exported(export, make):
+    export("-layer", "all", layers=[FIRST, "convolutional filters=4 size=3 binary=1", "activation"])
+    make("host")
+
+
 def test_a_chain_takes_what_it_reads_of_earlier_layers_as_input(export, folder, make):
     export("-layer", "3-7")
     assert [tensor["layer"] for tensor in regions(folder)["input"]["tensors"]] == [2, 1, 0]
@@ -350,6 +355,7 @@ def test_addresses_can_be_set(export, folder, make, data, reference):
         ("-layer 3-1", 2, "rising range"),
         ("-layer 1,3", 2, "consecutive"),
         ("-layer 0 -format hex", 2, "'hex' is not"),
+        ("-layer 0 -format raw", 2, "'raw' is not"),
         ("-layer 0 -data_address 2f", 2, "not an address"),
         ("-layer 0 -data_address 0x2000004", 1, "multiple of 0x40"),
         ("-layer 0 -data_address 0x40000", 1, "overlaps the program"),
@@ -372,6 +378,14 @@ def test_a_wrong_request_names_its_cause_and_writes_nothing(export, folder, flag
         "maxpool maxpool_depth=1",
         "upsample stride=-2",
         "shortcut from=0 weights_type=per_channel",
+        "shortcut from=0 weights_type=per_feature",
+        "shortcut from=0,0 alpha=2",
+        "convolutional antialiasing=1",
+        "convolutional filters=6 coordconv=1",
+        "maxpool antialiasing=1",
+        "activation activation=leaky",
+        "batchnorm",
+        "crop crop_height=2 crop_width=2 noadjust=1",
     ],
 )
 def test_a_layer_with_no_c_is_refused_but_its_neighbours_are_not(export, layer):

@@ -23,7 +23,7 @@ from support.small_yolo import write_model
 from support.tiny_models import write_colour_classifier
 
 from darknet_py import convert, load_network
-from darknet_py.export.onnx import write_onnx
+from darknet_py.export.conversion import save_onnx
 from darknet_py.network import find_candidates, model_of
 from darknet_py.vision.pictures import as_picture
 from darknet_py.vision.resize import fit_picture
@@ -52,7 +52,7 @@ def test_matches_forward(tmp_path, name, dialect):
         write_cfg(tmp_path, FEED_FORWARD[name]), seed=1, dialect=dialect, backend="reference"
     )
     for dynamic, count in ((False, 1), (True, 3)):
-        write_onnx(tmp_path / "net.onnx", model_of(network), dynamic=dynamic)
+        save_onnx(tmp_path / "net.onnx", model_of(network), dynamic=dynamic)
         x = inputs(network, count)
         assert_close(run_onnx(tmp_path / "net.onnx", x), network.forward(x))
 
@@ -62,7 +62,7 @@ def test_windows_of_any_geometry(tmp_path):
     @given(WINDOWS)
     def compare(layer):
         network = load_network(write_cfg(tmp_path, layer), seed=1, dialect="alexeyab", backend="reference")
-        write_onnx(tmp_path / "net.onnx", model_of(network))
+        save_onnx(tmp_path / "net.onnx", model_of(network))
         x = inputs(network, 1)
         assert_close(run_onnx(tmp_path / "net.onnx", x), network.forward(x))
 
@@ -88,7 +88,7 @@ def test_matches_forward_for_the_recorded_feed_forward_cases(shared, tmp_path):
 @pytest.mark.parametrize("name", DETECTORS)
 def test_decode_gives_every_box_in_darknets_order(tmp_path, name, dialect):
     network = load_network(write_cfg(tmp_path, DETECTORS[name]), seed=1, dialect=dialect, backend="reference")
-    write_onnx(tmp_path / "net.onnx", model_of(network), decode=True, dynamic=True)
+    save_onnx(tmp_path / "net.onnx", model_of(network), decode=True, dynamic=True)
     x = inputs(network)
     decoded = zip(*run_onnx(tmp_path / "net.onnx", x), find_candidates(network, x, -np.inf), strict=True)
     for boxes, scores, expected in decoded:
@@ -128,7 +128,7 @@ def test_size_dialect_and_batch_are_declared(tmp_path):
 
 def test_batch_norm_is_folded_and_shared_weights_are_written_once(tmp_path):
     network = load_network(write_cfg(tmp_path, FEED_FORWARD["conv-shared"]), seed=1, backend="reference")
-    write_onnx(tmp_path / "net.onnx", model_of(network))
+    save_onnx(tmp_path / "net.onnx", model_of(network))
     graph = onnx.load(str(tmp_path / "net.onnx")).graph
     assert [node.op_type for node in graph.node] == ["Conv", "LeakyRelu", "Conv", "LeakyRelu", "Identity"]
     assert [list(tensor.dims) for tensor in graph.initializer] == [[4, 4, 3, 3], [4]]
@@ -185,7 +185,7 @@ def test_every_layer_runs_in_opencv_4(tmp_path, opencv4):
         network = load_network(write_cfg(tmp_path, layers), seed=1, dialect="alexeyab", backend="reference")
         for decode in (False, True) if name in DETECTORS else (False,):
             path = tmp_path / f"{name}-{decode}.onnx"
-            write_onnx(path, model_of(network), decode=decode)
+            save_onnx(path, model_of(network), decode=decode)
             outputs = [value.name for value in onnx.load(str(path)).graph.output]
             cases[path.name] = str(path), (x := inputs(network, 1)), outputs
             expected[path.name] = run_onnx(path, x)

@@ -5,7 +5,7 @@ import pytest
 from support.every_layer import assert_close, conv, inputs, write_cfg
 
 from darknet_py import load_network
-from darknet_py.export.onnx import write_onnx
+from darknet_py.export.conversion import save_onnx
 from darknet_py.layers.base import Layer
 from darknet_py.layers.registry import SECTIONS
 from darknet_py.network import model_of
@@ -51,7 +51,7 @@ def test_it_runs_on_every_backend(cfg, backend):
 def test_it_runs_in_onnx(cfg, tmp_path):
     pytest.importorskip("onnx")
     network = load_network(cfg, seed=1, backend="reference")
-    write_onnx(tmp_path / "net.onnx", model_of(network))
+    save_onnx(tmp_path / "net.onnx", model_of(network))
     session = pytest.importorskip("onnxruntime").InferenceSession(str(tmp_path / "net.onnx"))
     assert_close(session.run(None, {"input": (x := inputs(network, 1))}), expected(cfg, x))
 

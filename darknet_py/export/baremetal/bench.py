@@ -5,12 +5,13 @@ since building the simulator takes many minutes.
 """
 
 from .images import LANES
-from .layout import IMAGES, Layout
+from .layout import IMAGES, BundleLayout
 
-LOADER, IMAGE_LIST = "load_images.vh", "images.txt"
+LOADER = "load_images.vh"
+IMAGE_LIST = "images.txt"
 
 
-def image_list(layout: Layout) -> str:
+def image_list(layout: BundleLayout) -> str:
     return "".join(f"{layout.regions[name].address:08x} {name}.bin\n" for name in IMAGES)
 
 

@@ -1,188 +1,153 @@
-"""The generated text: network.c, which fills in target/layers.h's structures, and the memory map."""
+"""The generated text: network.c, which fills in the structures of target/layers.h, and the memory map."""
 
 import json
 from collections.abc import Iterator, Mapping
 
-from ...errors import DarknetError
-from ...layers.base import Layer
-from ...layers.convolutional import Convolutional
-from ...layers.pointwise import Identity
-from ...layers.pooling import MaxPool
-from ...layers.reshaping import Upsample
-from ...layers.routing import Joining, Route, Shortcut
-from ...layers.yolo import Yolo
-from ...ops import Shape, as_image
-from ...window import Window
-from .int8 import is_exact, is_integer
-from .layout import IMAGES, Key, Layout
+from ...ops import as_image
+from .layout import IMAGES, BundleLayout, PlacedTensor
+from .memory_map import round_up
+from .translation import CLayer, FeatureMap, Fields
 
-_ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "tanh", "swish", "mish")
-_PARAMETER_FIELDS = {"rolling_mean": "means", "rolling_variance": "variances"}
-
-Fields = dict[str, object]
+_MIB = 1 << 20
+_PARAMETER_FIELDS = {"rolling_mean": "means", "rolling_variance": "variances"}  # where the C's name differs
 
 
-def c_options(layer: Layer) -> tuple[str, Fields]:
-    """The kind of C layer that computes `layer`, and its options. Raises if there is none."""
-
-    def refuse(feature: str, present: object = True) -> None:
-        if present:
-            raise DarknetError(
-                f"{layer.section.place()}: layer {layer.index} [{layer.type}] cannot be exported, "
-                f"as the C has no {feature}; choose layers before or after it"
-            )
-
-    def activation(name: str) -> str:
-        refuse(f"{name} activation", name not in _ACTIVATIONS)
-        return name.upper()
-
-    options: Fields = {}
-    match layer:
-        case Convolutional():
-            refuse("binary weights, antialiasing or coordconv", layer.binary or not layer.is_plain)
-            options = {
-                "window": _window(layer.window),
-                "dilation": layer.window.rows.dilation,
-                "groups": layer.groups,
-                "inner_epsilon": layer.dialect.variance_epsilon,
-                "outer_epsilon": layer.dialect.deviation_epsilon,
-                "activation": activation(layer.activation),
-            }
-        case MaxPool():
-            refuse("antialiasing or maxpool_depth", layer.blur or layer.across_channels)
-            options = {"window": _window(layer.window)}
-        case Upsample():
-            refuse("negative stride", layer.reverse)
-            options = {"stride": layer.stride, "scale": layer.scale}
-        case Shortcut():
-            refuse("weighted sum", layer.weights_type or (layer.alpha != 1 and len(layer.sources) > 2))
-            refuse("sum of maps of unequal size", len({shape[1:] for shape in layer.source_shapes}) > 1)
-            options = {"alpha": layer.alpha, "beta": layer.beta, "activation": activation(layer.activation)}
-        case Route():
-            options = {"groups": layer.groups, "group_id": layer.group_id}
-        case Yolo(type="yolo"):
-            options = {
-                "classes": layer.classes,
-                "new_coords": int(layer.new_coords),
-                "scale_x_y": layer.scale_x_y,
-            }
-        case Identity():
-            return "route", {"groups": 1, "group_id": 0}  # a copy
-        case _:
-            refuse("layers but convolutional, maxpool, upsample, shortcut, route, dropout and yolo")
-    return layer.type, options
+def network_c(
+    layout: BundleLayout, reference_rms: Mapping[int, float], tolerance: float, is_int8: bool
+) -> str:
+    lines = [
+        "/* The layers under test, written by darknet export-layer. */",
+        '#include "layers.h"',
+        '#include "memory_map.h"',
+        "",
+        f"const float tolerance = {_literal(tolerance)};",
+        f"const int layer_count = {len(layout.layers)};",
+        "",
+        "const Layer layers[] = {",
+    ]
+    for layer in layout.layers:
+        fields = _layer_fields(layout, layer, reference_rms[layer.origin.index], is_int8)
+        lines += ["    {", *_initializers(fields, indent=8), "    },"]
+    lines.append("};")
+    return _as_text(lines)
 
 
-def _window(window: Window) -> Fields:
-    down, across = window.strides
-    return {"size": window.size, "stride_y": down, "stride_x": across, "padding": window.rows.before}
+def _layer_fields(layout: BundleLayout, layer: CLayer, reference_rms: float, is_int8: bool) -> Fields:
+    index = layer.origin.index
+    function = layer.function
+    fields: Fields = {"name": f'"layer {index} [{layer.origin.type}]"'}
+    if layer.converted_maps:
+        fields["forward"] = "forward_between_bytes"
+        fields["forward_floats"] = f"forward_{function.kind}"
+        fields["floats"] = _address("workspace", function.workspace_bytes)
+    else:
+        fields["forward"] = f"forward_{function.kind}"
+    if is_int8:
+        fields["is_exact"] = function.is_exact
 
+    inputs = ", ".join(_tensor_literal(layout, source) for source in layer.inputs)
+    fields["inputs"] = f"(const Tensor[]){{{inputs}}}"
+    fields["input_count"] = len(layer.inputs)
+    fields["output"] = _tensor_literal(layout, layer.output)
+    fields["reference"] = _address("reference", layout.tensors[index, "output"].offset)
+    fields["reference_rms"] = reference_rms
 
-def network_c(layout: Layout, reference_rms: Mapping[int, float], tolerance: float) -> str:
-    entries = (
-        "\n".join(_assignments(_entry(layout, layer, reference_rms[layer.index]), 8))
-        for layer in layout.layers
-    )
-    return (
-        "/* The layers under test, written by darknet export-layer. */\n"
-        '#include "layers.h"\n#include "memory_map.h"\n\n'
-        f"const float tolerance = {_literal(tolerance)};\n"
-        f"const int layer_count = {len(layout.layers)};\n\n"
-        "const Layer layers[] = {\n" + "".join(f"    {{\n{entry}\n    }},\n" for entry in entries) + "};\n"
-    )
-
-
-def _entry(layout: Layout, layer: Layer, reference_rms: float) -> Fields:
-    def address(key: Key, region: str = "") -> str:
-        placed = layout.tensors[key]
-        return f"{(region or placed.region).upper()}_ADDRESS + {placed.offset:#x}"
-
-    def tensor(index: int, shape: Shape) -> str:
-        fields: Fields = {"address": address((index, "output"))}
-        fields |= zip(("channels", "height", "width"), as_image(shape), strict=True)
-        if units := layout.units((index, "output")):
-            fields |= units._asdict()
-        return f"{{{' '.join(_assignments(fields, 0))[:-1]}}}"
-
-    (kind, options), model = c_options(layer), layout.model
-    if isinstance(layer, Convolutional):
-        keys = [key for key in layout.keys_in("parameters") if key[0] == layer.index]
-        options |= {_PARAMETER_FIELDS.get(key[1], key[1]): address(key) for key in keys}
+    options = dict(function.options)
+    for name in function.parameters:
+        options[_PARAMETER_FIELDS.get(name, name)] = _address(
+            "parameters", layout.tensors[index, name].offset
+        )
+    if function.workspace_bytes:
         options["workspace"] = "WORKSPACE_ADDRESS"
-    running: Fields = {"forward": f"forward_{kind}"}
-    if is_integer(model, layer):
-        kind, running = "int8_convolutional", {"forward": "forward_int8_convolutional"}
-        del options["inner_epsilon"], options["outer_epsilon"]
-    elif model.ranges.keys() & {layer.index, *layer.sources}:
-        floats = f"WORKSPACE_ADDRESS + {layer.workspace_bytes:#x}"
-        running = {"forward": "forward_between_bytes", "forward_floats": running["forward"], "floats": floats}
-    if model.int8_layers:
-        running["is_exact"] = int(is_exact(model, layer))
-    shapes = layer.source_shapes if isinstance(layer, Joining) else [layer.input_shape]
-    return {
-        "name": f'"layer {layer.index} [{layer.type}]"',
-        **running,
-        "inputs": f"(const Tensor[]){{{', '.join(map(tensor, layer.sources, shapes))}}}",
-        "input_count": len(shapes),
-        "output": tensor(layer.index, layer.output_shape),
-        "reference": address((layer.index, "output"), "reference"),
-        "reference_rms": reference_rms,
-        kind: options,
+    fields[function.kind] = options
+    return fields
+
+
+def _tensor_literal(layout: BundleLayout, feature_map: FeatureMap) -> str:
+    placed = layout.tensors[feature_map.layer, "output"]
+    channels, height, width = as_image(placed.shape)
+    fields = {
+        "address": _address(placed.region, placed.offset),
+        "channels": channels,
+        "height": height,
+        "width": width,
+        **_quantization_fields(placed),
     }
+    initializers = ", ".join(f".{name} = {_literal(value)}" for name, value in fields.items())
+    return f"{{{initializers}}}"
 
 
-def _assignments(fields: Fields, indent: int) -> Iterator[str]:
-    """Designated initialisers, one a line."""
+def _quantization_fields(tensor: PlacedTensor) -> Fields:
+    if tensor.quantization is None:
+        return {}
+    return {"scale": tensor.quantization.scale, "zero_point": tensor.quantization.zero_point}
+
+
+def _address(region: str, offset: int) -> str:
+    return f"{region.upper()}_ADDRESS + {offset:#x}"
+
+
+def _initializers(fields: Fields, indent: int) -> Iterator[str]:
+    """Yield C's designated initializers, one on each line."""
+    margin = " " * indent
     for name, value in fields.items():
         if isinstance(value, dict):
-            yield f"{'':{indent}}.{name} = {{"
-            yield from _assignments(value, indent + 4)
-            yield f"{'':{indent}}}},"
+            yield f"{margin}.{name} = {{"
+            yield from _initializers(value, indent + 4)
+            yield f"{margin}}},"
         else:
-            yield f"{'':{indent}}.{name} = {_literal(value)},"
+            yield f"{margin}.{name} = {_literal(value)},"
 
 
 def _literal(value: object) -> str:
-    return f"{value!r}f" if isinstance(value, float) else str(value)
+    if isinstance(value, bool):
+        return "1" if value else "0"
+    if isinstance(value, float):
+        return f"{value!r}f"
+    return str(value)
 
 
-def memory_map_h(layout: Layout) -> str:
+def memory_map_h(layout: BundleLayout, is_int8: bool) -> str:
     lines = ["/* The target's memory, written by darknet export-layer. */", "#pragma once", ""]
     for name, region in layout.regions.items():
         lines.append(f"#define {name.upper() + '_ADDRESS':18} {region.address:#010x}ull")
         lines.append(f"#define {name.upper() + '_BYTES':18} {region.size}")
-    lines += ["", "#define INT8"] * bool(layout.model.int8_layers)
-    return "\n".join([*lines, "", f"#define {'MEMORY_END':18} {layout.end:#010x}ull", ""])
+    if is_int8:
+        lines += ["", "#define INT8"]
+    lines += ["", f"#define {'MEMORY_END':18} {layout.end:#010x}ull"]
+    return _as_text(lines)
 
 
-def memory_map_mk(layout: Layout) -> str:
+def memory_map_mk(layout: BundleLayout, is_int8: bool) -> str:
     lines = [f"{name.upper()}_ADDRESS = {layout.regions[name].address:#010x}" for name in IMAGES]
-    lines += ["INT8 = yes"] * bool(layout.model.int8_layers)
-    return "\n".join([*lines, f"MEMORY_MIB = {-(-layout.end >> 20)}", ""])
+    if is_int8:
+        lines.append("INT8 = yes")
+    lines.append(f"MEMORY_MIB = {round_up(layout.end, _MIB) // _MIB}")
+    return _as_text(lines)
 
 
-def memory_map_json(layout: Layout, tolerance: float) -> str:
-    def tensors(region: str) -> Iterator[Fields]:
-        for index, name in layout.keys_in(region):
-            placed = layout.tensors[index, name]
-            address = layout.regions[region].address + placed.offset
-            fields = {"layer": index, "name": name, "address": address, "shape": placed.shape}
-            units = layout.units((index, name))
-            yield fields | {"dtype": placed.dtype} | (units._asdict() if units else {})
-
-    described = {
-        "dialect": layout.model.dialect.name,
-        "layers": [layer.index for layer in layout.layers],
-        "tolerance": tolerance,
-        "regions": [
+def memory_map_json(layout: BundleLayout, dialect: str, tolerance: float) -> str:
+    regions = []
+    for name, region in layout.regions.items():
+        tensors = [
             {
-                "name": name,
-                "address": region.address,
-                "bytes": region.size,
-                "file": f"{name}.bin" if name in IMAGES else None,
-                "tensors": list(tensors(name)),
+                "layer": tensor.layer,
+                "name": tensor.name,
+                "address": region.address + tensor.offset,
+                "shape": tensor.shape,
+                "dtype": tensor.dtype,
+                **_quantization_fields(tensor),
             }
-            for name, region in layout.regions.items()
-        ],
-    }
-    return json.dumps(described, indent=2) + "\n"
+            for tensor in layout.tensors_in(name)
+        ]
+        file = f"{name}.bin" if name in IMAGES else None
+        regions.append(
+            {"name": name, "address": region.address, "bytes": region.size, "file": file, "tensors": tensors}
+        )
+    indices = [layer.origin.index for layer in layout.layers]
+    memory_map = {"dialect": dialect, "layers": indices, "tolerance": tolerance, "regions": regions}
+    return json.dumps(memory_map, indent=2) + "\n"
+
+
+def _as_text(lines: list[str]) -> str:
+    return "\n".join(lines) + "\n"

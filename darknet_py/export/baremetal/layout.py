@@ -1,93 +1,93 @@
-"""The tensors that a run of layers needs, and the place of each."""
+"""The tensors that a run of layers needs, and the place of each in the target's memory."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from ...formats.weights import VALUE_BYTES
-from ...layers.base import Layer
-from ...layers.convolutional import Convolutional
-from ...layers.model import Model
 from ...low_precision import Quantization
 from ...ops import Shape
-from .int8 import is_integer
-from .memory_map import MemoryRegion, lay_out
+from .memory_map import MemoryRegion, lay_out_regions, round_up
+from .translation import WORD_BYTES, CLayer, FeatureMap
 
 IMAGES = ("input", "parameters", "reference")  # the regions that are loaded from files
 
+TensorKey = tuple[int, str]  # a layer's index, and "output" or the name of a parameter
 
-class Placed(NamedTuple):
+
+@dataclass(frozen=True, kw_only=True)
+class PlacedTensor:
+    layer: int
+    name: str
     region: str
     offset: int  # bytes into the region
     shape: Shape
-    dtype: str  # NumPy's name for it
+    dtype: str  # NumPy's name for the type
+    quantization: Quantization | None
 
     @property
     def size(self) -> int:
-        """In bytes, with enough to keep the next tensor on a word."""
-        return -(-math.prod(self.shape) * np.dtype(self.dtype).itemsize // VALUE_BYTES) * VALUE_BYTES
+        """The size in bytes, with the padding that makes the next tensor start on a word."""
+        return round_up(math.prod(self.shape) * np.dtype(self.dtype).itemsize, WORD_BYTES)
 
 
-Key = tuple[int, str]  # a layer's index, and "output" or the name of a parameter
+@dataclass(frozen=True, kw_only=True)
+class BundleLayout:
+    """The tensors of a region lie end to end. The reference is laid out as the output is."""
 
-
-@dataclass(frozen=True)
-class Layout:
-    """A region's tensors lie end to end. The reference is laid out as the output is."""
-
-    model: Model
-    layers: Sequence[Layer]
-    tensors: dict[Key, Placed]
+    layers: Sequence[CLayer]
+    tensors: dict[TensorKey, PlacedTensor]
     regions: dict[str, MemoryRegion]
 
     @property
     def end(self) -> int:
         return max(region.end for region in self.regions.values())
 
-    def units(self, key: Key) -> Quantization | None:
-        return self.model.ranges[key[0]] if self.tensors[key].dtype == "uint8" else None
+    @property
+    def feature_maps(self) -> list[PlacedTensor]:
+        """All that the layers read or write, apart from their parameters."""
+        return [tensor for tensor in self.tensors.values() if tensor.name == "output"]
 
-    def keys_in(self, region: str) -> list[Key]:
-        region = "output" if region == "reference" else region
-        return [key for key, placed in self.tensors.items() if placed.region == region]
+    def tensors_in(self, region: str) -> list[PlacedTensor]:
+        if region == "reference":
+            region = "output"
+        return [tensor for tensor in self.tensors.values() if tensor.region == region]
 
 
 def lay_out_tensors(
-    model: Model, layers: Sequence[Layer], data_address: int, reference_address: int | None
-) -> Layout:
+    layers: Sequence[CLayer], data_address: int, reference_address: int | None
+) -> BundleLayout:
     """`layers` are consecutive. Whatever they read of earlier layers becomes the input."""
-    tensors: dict[Key, Placed] = {}
-    sizes = dict.fromkeys(("input", "parameters", "output"), 0)
+    tensors: dict[TensorKey, PlacedTensor] = {}
+    sizes = {"input": 0, "parameters": 0, "output": 0}
 
-    def place(region: str, index: int, name: str, shape: Shape, dtype: str = "float32") -> None:
-        tensors[index, name] = Placed(region, sizes[region], shape, dtype)
-        sizes[region] += tensors[index, name].size
+    def place(
+        region: str, layer: int, name: str, shape: Shape, dtype: str, quantization: Quantization | None = None
+    ) -> None:
+        tensor = PlacedTensor(
+            layer=layer,
+            name=name,
+            region=region,
+            offset=sizes[region],
+            shape=shape,
+            dtype=dtype,
+            quantization=quantization,
+        )
+        tensors[layer, name] = tensor
+        sizes[region] += tensor.size
 
-    def place_output(region: str, index: int) -> None:
-        place(region, index, "output", model.shape_of(index), "uint8" if index in model.ranges else "float32")
+    def place_map(region: str, feature_map: FeatureMap) -> None:
+        dtype = "uint8" if feature_map.quantization else "float32"
+        place(region, feature_map.layer, "output", feature_map.shape, dtype, feature_map.quantization)
 
     for layer in layers:
-        for source in layer.sources:
-            if (source, "output") not in tensors:
-                place_output("input", source)
-        if isinstance(layer, Convolutional) and is_integer(model, layer):
-            for name, dtype in {"offsets": "int32", "multipliers": "float32", "biases": "float32"}.items():
-                place("parameters", layer.index, name, (layer.filters,), dtype)
-            place("parameters", layer.index, "weights", layer.weights_shape, "int8")
-        elif isinstance(layer, Convolutional):
-            for spec in (layer.shares or layer).specs:
-                place("parameters", layer.index, spec.name, spec.shape)
-        place_output("output", layer.index)
-    sizes["workspace"] = max(_workspace_bytes(model, layer) for layer in layers)
-    return Layout(model, layers, tensors, lay_out(sizes, sizes["output"], data_address, reference_address))
-
-
-def _workspace_bytes(model: Model, layer: Layer) -> int:
-    if is_integer(model, layer):
-        m, n, k, _ = layer.gemm_shapes[0]
-        return (VALUE_BYTES * m + k) * n
-    as_floats = (model.shape_of(index) for index in (*layer.sources, layer.index) if index in model.ranges)
-    return layer.workspace_bytes + VALUE_BYTES * sum(map(math.prod, as_floats))
+        for source in layer.inputs:
+            if (source.layer, "output") not in tensors:
+                place_map("input", source)
+        for name, constant in layer.function.parameters.items():
+            place("parameters", layer.origin.index, name, constant.shape, np.dtype(constant.dtype).name)
+        place_map("output", layer.output)
+    sizes["workspace"] = max(layer.workspace_bytes for layer in layers)
+    regions = lay_out_regions(sizes, sizes["output"], data_address, reference_address)
+    return BundleLayout(layers=layers, tensors=tensors, regions=regions)

@@ -27,28 +27,28 @@ class MemoryRegion(NamedTuple):
         return f"the {self.name} ({self.address:#010x} to {self.end:#010x})"
 
 
-_FIXED = (
+_FIXED_REGIONS = (
     MemoryRegion("program", 0, 0x10_0000),  # link.ld's code, variables and stack
     MemoryRegion("console", 0x01FF_FFF0, 16),
 )
 
 
-def lay_out(
+def lay_out_regions(
     data_sizes: dict[str, int], reference_size: int, data_address: int, reference_address: int | None
 ) -> dict[str, MemoryRegion]:
-    """Pack the data regions from `data_address`, and place the reference. Returns them in address order.
+    """Pack the data regions from `data_address`, and place the reference. Return all in address order.
 
-    With no `reference_address`, the reference takes the usual one or else the next that is free.
+    With no `reference_address`, the reference goes to REFERENCE_ADDRESS, or after the data if that is taken.
     """
     for what, address in (("data", data_address), ("reference", reference_address or 0)):
         if address < 0 or address % ALIGNMENT:
             raise DarknetError(f"the {what} address {address:#x} must be a multiple of {ALIGNMENT:#x}")
 
-    regions = list(_FIXED)
+    regions = list(_FIXED_REGIONS)
     data_end = data_address
     for name, size in data_sizes.items():
         regions.append(MemoryRegion(name, data_end, size))
-        data_end = _aligned(data_end + size)
+        data_end = round_up(data_end + size, ALIGNMENT)
     reference = MemoryRegion("reference", REFERENCE_ADDRESS, reference_size)
     if reference_address is not None:
         reference = reference._replace(address=reference_address)
@@ -56,15 +56,15 @@ def lay_out(
         reference = reference._replace(address=data_end)
     regions.append(reference)
 
-    _check(regions)
+    _check_regions(regions)
     return {region.name: region for region in sorted(regions, key=lambda region: region.address)}
 
 
-def _aligned(address: int) -> int:
-    return -(-address // ALIGNMENT) * ALIGNMENT
+def round_up(number: int, multiple: int) -> int:
+    return (number + multiple - 1) // multiple * multiple
 
 
-def _check(regions: list[MemoryRegion]) -> None:
+def _check_regions(regions: list[MemoryRegion]) -> None:
     for first, second in combinations(regions, 2):
         if first.overlaps(second):
             raise DarknetError(

@@ -14,40 +14,51 @@ from ...low_precision import Quantization
 from ...ops import Tensor
 from ...ops.pooling import LOWEST
 from ...window import Window
-from .integers import byte_range, fenced_edges, integer_filters
+from .integers import barrier_edges, dequantized_range, integer_filters
 
-# Old enough for every current runtime, and new enough for Softmax along one axis.
-OPSET, IR_VERSION = 13, 7
+# These versions are old enough for every current runtime, and new enough for Softmax along one axis.
+OPSET = 13
+IR_VERSION = 7
 
-_RENAMED = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "logistic": "Sigmoid"}
+_OPERATOR_NAMES = {
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "logistic": "Sigmoid",
+}
 
 
 class Writer:
+    """A writer collects ONNX's nodes and constants. Its methods take and return the names of tensors."""
+
     def __init__(self, onnx: ModuleType, batch: int | str) -> None:
         self.onnx = onnx
         self.batch = batch  # a length, or the name of a free one
         self._nodes: list[Any] = []
         self._initializers: list[Any] = []
-        # So that shared weights are written once.
+        # Weights that several layers share are written only once.
         self._written: dict[tuple[Constant | FilterBank, Quantization | None], list[str]] = {}
         self._prefix = ""
 
     def model(self, graph: Graph, output_names: Sequence[str]) -> Any:
-        helper, graph = self.onnx.helper, decompose(graph)
-        names, fenced = {graph.input: "input"}, fenced_edges(graph)
+        helper = self.onnx.helper
+        graph = decompose(graph)
+        barriers = barrier_edges(graph)
+        names = {graph.input: "input"}
         for node in graph.nodes:
             self._prefix = f"layer{node.layer.index}" if node.layer else "output"
-            sources = [self.fenced(names[x]) if (x, node) in fenced else names[x] for x in node.inputs]
-            names[node] = _spell(self, node, *sources)
+            sources = [self.barrier(names[x]) if (x, node) in barriers else names[x] for x in node.inputs]
+            names[node] = _translate(self, node, *sources)
             if node.stored_quantization:
-                names[node] = self.rounded(names[node], node.stored_quantization)
-        outputs = list(zip(output_names, graph.outputs, strict=True))
-        self._nodes += [helper.make_node("Identity", [names[node]], [name], name) for name, node in outputs]
-        source, *results = (
-            helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, [self.batch, *node.shape])
-            for name, node in [("input", graph.input), *outputs]
-        )
-        whole = helper.make_graph(self._nodes, "darknet", [source], results, self._initializers)
+                names[node] = self.fake_quantize(names[node], node.stored_quantization)
+
+        inputs = [self._value_info("input", graph.input)]
+        outputs = []
+        for name, node in zip(output_names, graph.outputs, strict=True):
+            self._nodes.append(helper.make_node("Identity", [names[node]], [name], name))
+            outputs.append(self._value_info(name, node))
+        whole = helper.make_graph(self._nodes, "darknet", inputs, outputs, self._initializers)
         return helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
@@ -70,8 +81,9 @@ class Writer:
     def parameters(
         self, constant: Constant | FilterBank, source: Quantization | None = None, groups: int = 1
     ) -> list[str]:
-        """A bank is its weights and its biases. They are integers only if `source` says that its input is."""
-        if (key := (constant, source)) not in self._written:
+        """A bank gives its weights and biases. They are integers only if `source` quantizes its input."""
+        key = (constant, source)
+        if key not in self._written:
             if not isinstance(constant, FilterBank):
                 self._written[key] = [*map(self.constant, read(constant))]
             elif source and constant.weights.dtype == "i1":
@@ -80,28 +92,35 @@ class Writer:
                 self._written[key] = [*map(self.constant, constant.folded())]
         return self._written[key]
 
-    def rounded(self, x: str, units: Quantization) -> str:
+    def fake_quantize(self, x: str, quantization: Quantization) -> str:
         """In the QDQ form, operations stay in floats, and a runtime finds the integers from these pairs."""
-        pair = self.constant(units.scale), self.constant(units.zero_point, np.uint8)
-        return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *pair), *pair)
+        scale = self.constant(quantization.scale)
+        zero_point = self.constant(quantization.zero_point, np.uint8)
+        quantized = self.node("QuantizeLinear", x, scale, zero_point)
+        return self.node("DequantizeLinear", quantized, scale, zero_point)
 
-    def fenced(self, x: str) -> str:
-        """The same values, through an operation that runtimes neither remove nor merge with another."""
+    def barrier(self, x: str) -> str:
+        """Pass the values unchanged through an operation that runtimes neither remove nor fuse."""
         return self.node("Max", x, self.constant(LOWEST))
+
+    def _value_info(self, name: str, node: Node) -> Any:
+        shape = [self.batch, *node.shape]
+        return self.onnx.helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, shape)
 
     def _integer_filters(self, bank: FilterBank, groups: int, source: Quantization) -> list[str]:
         weights, scales, biases = integer_filters(bank, groups, source)
         sum_scales = scales * np.float32(source.scale)
         steps = np.rint(biases / sum_scales)
-        return [self._dequantized(weights, scales, np.int8), self._dequantized(steps, sum_scales, np.int32)]
+        return [self._dequantize(weights, scales, np.int8), self._dequantize(steps, sum_scales, np.int32)]
 
-    def _dequantized(self, integers: ArrayLike, scales: Tensor, dtype: Any) -> str:
-        pair = self.constant(scales), self.constant(np.zeros(len(scales)), dtype)
-        return self.node("DequantizeLinear", self.constant(integers, dtype), *pair, axis=0)
+    def _dequantize(self, integers: ArrayLike, scales: Tensor, dtype: Any) -> str:
+        scale = self.constant(scales)
+        zero_point = self.constant(np.zeros(len(scales)), dtype)
+        return self.node("DequantizeLinear", self.constant(integers, dtype), scale, zero_point, axis=0)
 
 
-def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
-    """ONNX counts the batch among the axes."""
+def _translate(out: Writer, node: Node, x: str, *others: str) -> str:
+    """Add the ONNX nodes for one operation. ONNX counts the batch among the axes, and the graph does not."""
     match node.op:
         case op.QuantizeOp() | op.DequantizeOp():
             return x
@@ -110,9 +129,10 @@ def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
             shape = out.node("Concat", batch, out.integers(*node.shape), axis=0)
             return out.node("Expand", *out.parameters(values), shape)
         case op.ConvOp(bank, window):
-            groups, geometry = len(node.inputs[0]) // bank.weights.shape[1], _geometry(window)
+            groups = len(node.inputs[0]) // bank.weights.shape[1]
+            geometry = _geometry(window)
             geometry["dilations"] = [window.rows.dilation] * 2
-            filters = out.parameters(bank, byte_range(node.inputs[0]), groups)
+            filters = out.parameters(bank, dequantized_range(node.inputs[0]), groups)
             return out.node("Conv", x, *filters, group=groups, **geometry)
         case op.ConvTransposeOp(bank, window):
             weights, biases = bank.folded()
@@ -142,9 +162,9 @@ def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
             passed = out.node("Greater", x, out.constant(bound))
             return out.node("Cast", passed, to=out.onnx.TensorProto.FLOAT)
         case op.MapOp(name, arguments):
-            return out.node(_RENAMED.get(name, name.title()), x, *map(out.constant, arguments))
+            return out.node(_OPERATOR_NAMES.get(name, name.title()), x, *map(out.constant, arguments))
         case op.ArithmeticOp(name):
-            return out.node(_RENAMED.get(name, name.title()), x, *others)
+            return out.node(_OPERATOR_NAMES.get(name, name.title()), x, *others)
         case op.AffineOp(gain, offset):
             y = x if gain is ONE else out.node("Mul", x, *out.parameters(gain))
             return y if offset is ZERO else out.node("Add", y, *out.parameters(offset))
@@ -165,7 +185,8 @@ def _spell(out: Writer, node: Node, x: str, *others: str) -> str:
 
 
 def _pads(widths: Sequence[tuple[int, int]]) -> list[int]:
-    return [pair[side] for side in (0, 1) for pair in widths]
+    """ONNX lists the padding before every axis, and then the padding after every axis."""
+    return [before for before, _ in widths] + [after for _, after in widths]
 
 
 def _geometry(window: Window) -> dict[str, Any]:
@@ -173,9 +194,11 @@ def _geometry(window: Window) -> dict[str, Any]:
 
 
 def _group_norm(out: Writer, node: Node, norm: op.GroupNormOp, x: str) -> str:
-    neutral = out.constant(np.ones(norm.groups)), out.constant(np.zeros(norm.groups))
+    ones = out.constant(np.ones(norm.groups))
+    zeros = out.constant(np.zeros(norm.groups))
     grouped = out.reshape(x, norm.groups, len(node) // norm.groups * node.shape[1], node.shape[2])
-    y = out.reshape(out.node("InstanceNormalization", grouped, *neutral, epsilon=norm.epsilon), *node.shape)
+    normalized = out.node("InstanceNormalization", grouped, ones, zeros, epsilon=norm.epsilon)
+    y = out.reshape(normalized, *node.shape)
     scales, biases = (out.constant(values[:, None, None]) for values in read(norm.scales, norm.biases))
     return out.node("Add", out.node("Mul", y, scales), biases)
 
@@ -206,4 +229,4 @@ def _activation(out: Writer, name: str, x: str) -> str:
             cubic = out.node("Mul", out.node("Mul", x, x), out.constant(2 * 0.035677))
             twice_u = out.node("Mul", x, out.node("Add", cubic, out.constant(2 * 0.797885)))
             return out.node("Mul", x, out.node("Sigmoid", twice_u))
-    return out.node(_RENAMED.get(name, name.title()), x)
+    return out.node(_OPERATOR_NAMES.get(name, name.title()), x)
