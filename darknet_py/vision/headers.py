@@ -34,13 +34,15 @@ _MOST_TIFF_SAMPLES, _MOST_TIFF_BITS = 4, 64  # that OpenCV reads
 _MOST_TILE_PIXELS = 1 << 29  # OpenCV takes 2 bytes or more for each, and refuses a tile of 1 GiB
 
 _EXIF_PREFIX = b"Exif\0\0"
+# An AVIF's EXIF item has the offset of its TIFF header, then perhaps the prefix, and then that header.
+_AVIF_EXIF = re.compile(rb"(?:\0\0\0\0|\0\0\0\x06Exif\0\0)(?=II\*\0|MM\0\*)")
 
 _DAMAGED = struct.error, LookupError, OverflowError  # the last, at a BigTIFF's offset
 
 Data = bytes | mmap.mmap
 
 
-class Header(NamedTuple):
+class PictureHeader(NamedTuple):
     """All but the size are upper bounds, for OpenCV's decoders."""
 
     width: int
@@ -60,7 +62,7 @@ def declared_size(data: Data) -> tuple[int, int] | None:
     return None if header is None else (header.width, header.height)
 
 
-def read_header(data: Data) -> Header | None:
+def read_header(data: Data) -> PictureHeader | None:
     """None for a damaged header or a rarer format."""
     start = data[:32]
     try:
@@ -70,10 +72,10 @@ def read_header(data: Data) -> Header | None:
             return _png(data)
         if start.startswith((b"GIF87a", b"GIF89a")):
             width, height = struct.unpack_from("<HH", data, 6)
-            return Header(width, height, 4, scratch_bytes=6 * width * height)
+            return PictureHeader(width, height, 4, scratch_bytes=6 * width * height)
         if start.startswith(b"BM"):
             width, height, _, bits = struct.unpack_from("<HHHH" if data[14] == 12 else "<iiHH", data, 18)
-            return Header(abs(width), abs(height), 4 if bits == 32 else 3)  # rows may run top down
+            return PictureHeader(abs(width), abs(height), 4 if bits == 32 else 3)  # rows may run top down
         if start.startswith(b"RIFF") and start.startswith(b"WEBP", 8):
             return _webp(start)
         if start.startswith((b"II*\0", b"MM\0*", *_BIG_TIFF)):
@@ -97,7 +99,7 @@ def without_excess_text(data: bytes) -> bytes:
 
 
 def exif_orientation(data: bytes) -> int:
-    """From 1, for upright, to 8. It is 1 for a TIFF, which decoders turn whether they are asked to or not."""
+    """The orientation tag, from 1 (upright) to 8. A TIFF gives 1, since its decoders always turn it."""
     try:
         orientation = _tiff_tags(_exif(data).removeprefix(_EXIF_PREFIX))[_ORIENTATION]
     except _DAMAGED:
@@ -106,6 +108,7 @@ def exif_orientation(data: bytes) -> int:
 
 
 def _exif(data: bytes) -> bytes:
+    """The EXIF block of a JPEG, PNG, WebP or AVIF, which is laid out as a TIFF file."""
     if data.startswith(b"\xff\xd8"):
         for marker, at in _jpeg_segments(data):
             if marker == _JPEG_APP1 and data.startswith(_EXIF_PREFIX, at + 2):
@@ -115,6 +118,8 @@ def _exif(data: bytes) -> bytes:
         for kind, at, length in islice(chunks, _MOST_CHUNKS):
             if kind in (b"eXIf", b"EXIF"):
                 return data[at : at + length]
+    elif data.startswith(b"ftyp", 4) and (found := _AVIF_EXIF.search(data)):
+        return data[found.end() :]
     return b""
 
 
@@ -132,7 +137,7 @@ def _jpeg_segments(data: Data) -> Iterator[tuple[int, int]]:
             at += struct.unpack_from(">H", data, at)[0]
 
 
-def _jpeg(data: Data) -> Header | None:
+def _jpeg(data: Data) -> PictureHeader | None:
     segments = _jpeg_segments(data)
     if not (frame := next((each for each in segments if each[0] in _JPEG_FRAMES), None)):
         return None
@@ -140,12 +145,12 @@ def _jpeg(data: Data) -> Header | None:
     height, width, components = struct.unpack_from(">HHB", data, at + 3)
     in_first_scan = next((data[scan + 2] for marker, scan in segments if marker == _JPEG_SCAN), 0)
     if kind not in _JPEG_PROGRESSIVE_FRAMES and in_first_scan >= components:
-        return Header(width, height, 3)
+        return PictureHeader(width, height, 3)
     # With several scans, libjpeg keeps two bytes for each sample until the last.
     sampling = [divmod(data[at + 9 + 3 * number], 16) for number in range(components)]
     finest = max(across for across, _ in sampling) * max(down for _, down in sampling)
     samples = width * height * sum(across * down for across, down in sampling) // max(finest, 1)
-    return Header(width, height, 3, scratch_bytes=2 * samples)
+    return PictureHeader(width, height, 3, scratch_bytes=2 * samples)
 
 
 def _png_chunks(data: Data) -> Iterator[tuple[bytes, int, int]]:
@@ -164,7 +169,7 @@ def _inflated_bytes(kind: bytes, length: int) -> int:
     return min(_DEFLATE_RATIO * length, _LIBPNG_CHUNK_BYTES) if kind in _PNG_COMPRESSED_CHUNKS else 0
 
 
-def _png(data: Data) -> Header:
+def _png(data: Data) -> PictureHeader:
     width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
     chunks = list(islice(_png_chunks(data), _MOST_CHUNKS))
     kinds = {kind for kind, _, _ in chunks}
@@ -176,7 +181,7 @@ def _png(data: Data) -> Header:
     scratch = 2 * min(inflated, _MOST_INFLATED_BYTES)  # libpng copies each
     if b"acTL" in kinds:  # an animation's first frame is composed from several canvases
         scratch += 4 * width * height * channels * sample_bytes
-    return Header(width, height, channels, sample_bytes, scratch)
+    return PictureHeader(width, height, channels, sample_bytes, scratch)
 
 
 def _webp_chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
@@ -188,18 +193,18 @@ def _webp_chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
         at += 8 + length + length % 2
 
 
-def _webp(start: bytes) -> Header | None:
+def _webp(start: bytes) -> PictureHeader | None:
     if start.startswith(b"VP8X", 12):
         width, height = (int.from_bytes(start[at : at + 3], "little") + 1 for at in (24, 27))
         is_animated = start[20] & 2
-        return Header(width, height, 4, scratch_bytes=(13 if is_animated else 5) * width * height)
+        return PictureHeader(width, height, 4, scratch_bytes=(13 if is_animated else 5) * width * height)
     if start.startswith(b"VP8L", 12):
         (bits,) = struct.unpack_from("<I", start, 21)
         width, height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
-        return Header(width, height, 4, scratch_bytes=4 * width * height)
+        return PictureHeader(width, height, 4, scratch_bytes=4 * width * height)
     if start.startswith(b"VP8 ", 12):
         width, height = struct.unpack_from("<HH", start, 26)
-        return Header(width & 0x3FFF, height & 0x3FFF, 3)
+        return PictureHeader(width & 0x3FFF, height & 0x3FFF, 3)
     return None
 
 
@@ -223,7 +228,7 @@ def _tiff_tags(data: Data) -> dict[int, int]:
     return tags
 
 
-def _tiff(data: Data) -> Header | None:
+def _tiff(data: Data) -> PictureHeader | None:
     tags = _tiff_tags(data)
     width, height = tags[_WIDTH], tags[_HEIGHT]
     channels = max(tags.get(_SAMPLES, 1), 3)  # one sample may be a place in a palette
@@ -235,11 +240,11 @@ def _tiff(data: Data) -> Header | None:
     is_tile_too_large = _TILE_WIDTH in tags and tile >= _MOST_TILE_PIXELS
     if channels > _MOST_TIFF_SAMPLES or bits > _MOST_TIFF_BITS or is_tile_too_large:
         return None
-    return Header(width, height, channels, sample_bytes, tile * (2 * channels * sample_bytes + 4))
+    return PictureHeader(width, height, channels, sample_bytes, tile * (2 * channels * sample_bytes + 4))
 
 
-def _pnm(data: Data) -> Header | None:
+def _pnm(data: Data) -> PictureHeader | None:
     if not (match := _PNM.match(data, 0, 4096)):
         return None
     kind, width, height = map(int, match.groups())
-    return Header(width, height, 3 if kind in (3, 6) else 1, 1 if kind in (1, 4) else 2)
+    return PictureHeader(width, height, 3 if kind in (3, 6) else 1, 1 if kind in (1, 4) else 2)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..errors import DarknetError, is_whole
 from ..formats.files import PathLike, checked_path, locate, protect_inputs, wrap_os_errors, write_bytes
 from ..timing import span
-from .headers import Header, declared_size, without_excess_text
+from .headers import PictureHeader, declared_size, exif_orientation, without_excess_text
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,11 @@ Source: TypeAlias = PathLike | Encoded | NDArray[Any] | PILImage
 _DIM = 64  # 14 bits of 16 stay below this
 _EXIF_TAGS = (b"eXIf", b"exif", b"Exif", b"EXIF")  # a file with none of these has no rotation to obey
 _BLENDED_AT_ONCE = 1 << 16  # pixels
+
+# The EXIF orientations that need each step to become upright. The transposition comes before the flips.
+TRANSPOSED = (5, 6, 7, 8)
+FLIPPED_HORIZONTALLY = (2, 3, 6, 7)
+FLIPPED_VERTICALLY = (3, 4, 7, 8)
 
 _CONVERSIONS = {
     (1, 3): cv2.COLOR_GRAY2BGR,
@@ -64,8 +69,20 @@ def as_picture(source: Source, channels: int = 3) -> Picture:
 
 def as_stored(data: bytes, channels: int = 3) -> Picture:
     """The picture in a file's bytes, without its EXIF rotation."""
-    with _wrap_opencv_errors(name := "the picture"):
-        return _with_channels(_decoded(name, data, channels, cv2.IMREAD_IGNORE_ORIENTATION), channels)
+    name = "the picture"
+    with _wrap_opencv_errors(name):
+        return _with_channels(_decoded(name, data, channels, obey_exif=False), channels)
+
+
+def turn_upright(picture: Picture, orientation: int) -> Picture:
+    """Apply an EXIF orientation. This may overwrite `picture`."""
+    if orientation in TRANSPOSED:
+        picture = cv2.transpose(picture)
+    if orientation in FLIPPED_HORIZONTALLY:
+        cv2.flip(picture, 1, picture)
+    if orientation in FLIPPED_VERTICALLY:
+        cv2.flip(picture, 0, picture)
+    return np.atleast_3d(picture)
 
 
 @contextmanager
@@ -91,7 +108,7 @@ def bytes_to_read(path: PathLike) -> int | None:
         return None
 
 
-def bytes_to_decode(data: bytes, header: Header) -> int:
+def bytes_to_decode(data: bytes, header: PictureHeader) -> int:
     """The most memory that `as_picture` takes for this file, apart from a few rows.
 
     It follows the steps of `_decoded`. In each, OpenCV holds first its scratch and then a copy of its result.
@@ -100,7 +117,7 @@ def bytes_to_decode(data: bytes, header: Header) -> int:
     steps = [max(header.scratch_bytes, stored), colour]
     if not _is_jpeg(data) and _needs_second_pass(data, header.sample_bytes):
         steps.append(colour + max(header.scratch_bytes, colour))
-        if header.channels == 4:  # `_with_alpha` has the stored picture in 8 bits, and its result
+        if header.channels == 4:  # `_decode_with_alpha` holds the stored picture in 8 bits, and its result.
             steps.append(colour + 2 * 4 * header.pixels)
     return len(data) + stored + max(steps)
 
@@ -154,7 +171,8 @@ def _needs_second_pass(data: bytes, sample_bytes: int) -> bool:
     return sample_bytes > 1 or any(tag in data for tag in _EXIF_TAGS)
 
 
-def _decoded(name: str, data: bytes, channels: int, flags: int = 0) -> Picture:
+def _decoded(name: str, data: bytes, channels: int, obey_exif: bool = True) -> Picture:
+    flags = 0 if obey_exif else cv2.IMREAD_IGNORE_ORIENTATION
     _check_size(name, *declared_size(data) or (0, 0))
     if _is_jpeg(data):
         mode = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR
@@ -166,7 +184,11 @@ def _decoded(name: str, data: bytes, channels: int, flags: int = 0) -> Picture:
     if stored.dtype not in (np.uint8, np.uint16):
         raise _sample_type_error(name, stored.dtype)
     if _needs_second_pass(data, stored.itemsize):
-        picture = _with_alpha(_decode(name, data, cv2.IMREAD_COLOR | flags), stored)
+        if stored.shape[2] == 4:
+            orientation = _obeyed_orientation(name, data) if obey_exif else 1
+            picture = turn_upright(_decode_with_alpha(name, data, stored), orientation)
+        else:
+            picture = _decode(name, data, cv2.IMREAD_COLOR | flags)
     if channels != 4:
         picture = _over_white(picture, premultiplied=data.startswith((b"II", b"MM")))  # as libtiff gives it
     if stored.dtype != np.uint8 or data.startswith(b"P"):  # a PNM file may have any depth
@@ -186,16 +208,25 @@ def _decode(name: str, data: bytes, mode: int) -> NDArray[Any]:
     return np.atleast_3d(decoded)
 
 
-def _with_alpha(upright: Picture, stored: NDArray[Any]) -> Picture:
-    """OpenCV gives either the alpha channel or the EXIF rotation, so find the turn that joins the two."""
-    if stored.shape[2] != 4:
-        return upright
+def _decode_with_alpha(name: str, data: bytes, stored: NDArray[Any]) -> Picture:
+    """Return the picture in 8 bits and without its EXIF rotation. OpenCV drops alpha when it converts."""
+    colour = _decode(name, data, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
     if stored.dtype != np.uint8:
         stored = cv2.convertScaleAbs(stored, alpha=255 / max(int(stored.max()), 1))
-    turns = [np.rot90(side, quarters) for side in (stored, stored[::-1]) for quarters in range(4)]
-    fitting = [turn for turn in turns if turn.shape[:2] == upright.shape[:2]]
-    best = min(fitting, key=lambda turn: cv2.norm(np.ascontiguousarray(turn[..., :3]), upright, cv2.NORM_L1))
-    return np.dstack([upright, best[..., 3]])
+    return np.dstack([colour, stored[..., 3]])
+
+
+def _obeyed_orientation(name: str, data: bytes) -> int:
+    """The EXIF orientation, or 1 if OpenCV ignores the tag, as it then does for opaque pictures too.
+
+    OpenCV 5 ignores the tag of an animation, and OpenCV 4.10 that of any WebP. It does not report this.
+    """
+    orientation = exif_orientation(data)
+    if orientation == 1:
+        return 1
+    unturned = _decode(name, data, cv2.IMREAD_GRAYSCALE | cv2.IMREAD_IGNORE_ORIENTATION)
+    is_obeyed = np.array_equal(turn_upright(unturned, orientation), _decode(name, data, cv2.IMREAD_GRAYSCALE))
+    return orientation if is_obeyed else 1
 
 
 def _over_white(picture: Picture, premultiplied: bool = False) -> Picture:

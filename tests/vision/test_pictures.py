@@ -1,5 +1,6 @@
 import contextlib
 import io
+import itertools
 import struct
 from unittest import mock
 
@@ -66,8 +67,7 @@ def test_sixteen_bits_are_scaled(tmp_path, suffix, grey):
 def test_exif_rotation_is_obeyed(tmp_path, orientation, kind, channels):
     from PIL import ImageOps
 
-    exif = Image.Exif()
-    exif[0x0112] = orientation
+    exif = exif_with(orientation)
     stored = np.dstack([RGB, 255 - RGB[:, :, 0] // 2])[:, :, :channels]
     quality = {"quality": 98} if kind in ("JPEG", "WEBP") else {}
     (path := tmp_path / "turned").write_bytes(encoded(Image.fromarray(stored), kind, exif=exif, **quality))
@@ -75,6 +75,52 @@ def test_exif_rotation_is_obeyed(tmp_path, orientation, kind, channels):
         expected = np.asarray(ImageOps.exif_transpose(image))[:, :, [2, 1, 0, 3][:channels]]
         assert_looks_like(as_picture(image, channels), expected)
     assert_looks_like(as_picture(path, channels), expected)
+
+
+def exif_with(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+def transparent_file(kind, orientation):
+    """Its alpha channel is a copy of its green one, so that any difference in their rotation shows."""
+    stored = np.dstack([RGB, RGB[:, :, 1]])
+    exif = exif_with(orientation)
+    if kind == "AVIF":  # Pillow would move the orientation from the EXIF block to a box of AVIF's own.
+        if not (hasattr(cv2, "imencodeWithMetadata") and cv2.haveImageWriter("a.avif")):
+            pytest.skip("this OpenCV cannot write an AVIF with EXIF")
+        block = np.frombuffer(exif.tobytes().removeprefix(b"Exif\0\0"), np.uint8)
+        return cv2.imencodeWithMetadata(".avif", stored, [cv2.IMAGE_METADATA_EXIF], [block])[1].tobytes()
+    later_frames = [Image.fromarray(stored[::-1])] if kind.startswith("animated") else []
+    settings = {"exif": exif, "lossless": True, "save_all": bool(later_frames), "append_images": later_frames}
+    return encoded(Image.fromarray(stored), kind.split()[-1], **settings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "orientation"),
+    [
+        *itertools.product(["PNG", "WEBP", "animated PNG", "animated WEBP"], range(1, 9)),
+        *itertools.product(["AVIF"], [1, 2, 3, 4, 6, 8]),  # OpenCV cannot read what it writes for 5 and 7.
+    ],
+)
+def test_a_transparent_picture_is_turned_as_opencv_turns_its_colours(kind, orientation):
+    data = transparent_file(kind, orientation)
+    colours = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+    if colours is None:
+        pytest.skip("this OpenCV cannot read the file")
+    picture = as_picture(data, 4)
+    np.testing.assert_array_equal(picture[:, :, :3], colours)
+    assert_looks_like(picture[:, :, 3], colours[:, :, 1])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_black_ink_on_a_transparent_page_is_turned_too(orientation):
+    from PIL import ImageOps
+
+    stored = np.dstack([np.zeros_like(RGB), RGB[:, :, 1]])
+    data = encoded(Image.fromarray(stored), "PNG", exif=exif_with(orientation))
+    np.testing.assert_array_equal(as_picture(data, 4), ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
 
 
 @pytest.mark.parametrize("suffix", [".png", ".bmp", ".tif"])
