@@ -2,10 +2,10 @@
 
 import logging
 import math
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from threading import Condition, Event, Thread
+from queue import Empty, Full, Queue
+from threading import Event, Thread
 from time import monotonic
 from typing import NamedTuple
 
@@ -20,11 +20,14 @@ log = logging.getLogger(__name__)
 
 _FRAMES_AHEAD = 4
 _MOST_BYTES_WAITING = 256 << 20  # from a stream that cannot be kept waiting
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0  # seconds before a try at a source that has dropped
+_STOP_CHECK_SECONDS = 0.05  # A decoder that waits for room in the queue checks this often for a stop.
+# These are the seconds before each attempt to open a source that has dropped.
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 4.0
 _LEAST_GAP = 1e-3  # seconds, since a coarse clock can give two frames one time
 
 
-class Frame(NamedTuple):
+class VideoFrame(NamedTuple):
     picture: Picture
     number: int  # from 1, counting those that could not be decoded or were dropped
     time: float  # seconds from the start
@@ -48,75 +51,83 @@ class Video:
         # may state a length or none, so unless the server vouches for a file, the frames have to tell.
         self._starts_again = capture.probed.is_file if is_http(source) else not capture.live
         self._seen = Footage() if is_http(source) and not self._starts_again else None
-        self._waiting: deque[Frame] = deque()
-        self._changed, self._stop = Condition(), Event()
-        self._fault: Exception | None = None
+        self._waiting: Queue[VideoFrame | None] = Queue()  # None only wakes the reader, at a stop.
+        self._stop = Event()
+        self._error: Exception | None = None
 
-    def frames(self, newest_only: bool = False) -> Generator[Frame, None, None]:
+    def frames(self, newest_only: bool = False) -> Generator[VideoFrame, None, None]:
         """Decode on another thread. With `newest_only`, frames that the caller is too slow for are lost."""
         decoder = Thread(target=self._decode, args=(newest_only,), daemon=True)
         decoder.start()
         try:
-            while True:
-                with self._changed:
-                    self._changed.wait_for(lambda: self._waiting or self._stop.is_set())
-                    if not self._waiting:
-                        break
-                    frame = self._waiting.popleft()
-                    self._changed.notify_all()
-                yield frame
+            while not (self._stop.is_set() and self._waiting.empty()):
+                frame = self._waiting.get()
+                if frame is not None:
+                    yield frame
         finally:
             self.stop()
-            decoder.join(1)  # a silent stream must not hold up the closing of the outputs
-        if self._fault:
-            raise self._fault
+            decoder.join(1)  # A silent stream must not delay the closing of the outputs.
+        if self._error:
+            raise self._error
 
     def stop(self) -> None:
-        """End `frames` after those already decoded, even while the source is away. Any thread may call it."""
-        with self._changed:
-            self._stop.set()
-            self._changed.notify_all()
+        """End `frames` after those in the queue, even while disconnected. Any thread may call this."""
+        self._stop.set()
+        with suppress(Full):  # Then the reader is not waiting, and needs no waking.
+            self._waiting.put_nowait(None)
 
     def _decode(self, newest_only: bool) -> None:
         has_warned = False
         try:
             with closing(self._all_frames()) as frames:
                 for frame in frames:
-                    has_dropped_one = self._hand_over(frame, newest_only)
-                    if has_dropped_one and not (newest_only or has_warned):
+                    has_dropped = self._make_room(frame, newest_only)
+                    self._put(frame)
+                    if has_dropped and not (newest_only or has_warned):
                         log.warning("%s is faster than the network, so some frames are left out", self.name)
                         has_warned = True
         except Exception as error:
-            self._fault = error
+            self._error = error
         finally:
             self._capture.close()
             self.stop()
 
-    def _hand_over(self, frame: Frame, newest_only: bool) -> bool:
-        """Returns whether an older frame was dropped to make room."""
-        with self._changed:
-            self._waiting.append(frame)
-            self._changed.notify_all()
-            if self._capture.has_times and not newest_only:
-                self._changed.wait_for(lambda: len(self._waiting) < _FRAMES_AHEAD or self._stop.is_set())
-                return False
-            # These frames are timed as they arrive, so to wait here would make the next one's time late.
-            if len(self._waiting) <= self._room(frame, newest_only):
-                return False
-            self._waiting.popleft()
-            return True
+    def _make_room(self, frame: VideoFrame, newest_only: bool) -> bool:
+        """Set the queue's size, and return whether old frames were dropped to make room for `frame`.
 
-    def _room(self, frame: Frame, newest_only: bool) -> int:
-        """How many frames may wait."""
+        The size may change at any frame, because a source that reconnects may have other settings.
+        """
+        if self._capture.has_times and not newest_only:
+            # Such a source can wait for the reader. The decoder holds one more frame while it waits.
+            self._waiting.maxsize = _FRAMES_AHEAD - 1
+            return False
+        # The other frames are timed as they arrive, so waiting would make the next one's time late.
         if newest_only:
-            return 1
-        if is_camera(self._source):
-            return _FRAMES_AHEAD
-        return max(_MOST_BYTES_WAITING // frame.picture.nbytes, 1)
+            self._waiting.maxsize = 1
+        elif is_camera(self._source):
+            self._waiting.maxsize = _FRAMES_AHEAD
+        else:
+            self._waiting.maxsize = max(_MOST_BYTES_WAITING // frame.picture.nbytes, 1)
+        has_dropped = False
+        with suppress(Empty):  # The reader may take the last frame first.
+            while self._waiting.full():
+                if self._waiting.get_nowait() is not None:
+                    has_dropped = True
+        return has_dropped
 
-    def _all_frames(self) -> Generator[Frame, None, None]:
+    def _put(self, frame: VideoFrame) -> None:
+        """Wait for room in the queue, but give up at a stop."""
+        while True:
+            try:
+                self._waiting.put(frame, timeout=_STOP_CHECK_SECONDS)
+                return
+            except Full:
+                if self._stop.is_set():
+                    return
+
+    def _all_frames(self) -> Generator[VideoFrame, None, None]:
         """Through every reconnection, to the true end."""
-        last: Frame | None = None
+        last: VideoFrame | None = None
         pauses: Iterator[float] | None = None  # what is left of them, while the source is away
         is_checking = False  # whether this connection is only to see if the one before reached the end
         while True:
@@ -170,7 +181,7 @@ class Video:
         log.warning("%s has dropped; trying again %s", self.name, limit)
         return _pauses(self._reconnect)
 
-    def _report_if_short(self, last: Frame) -> None:
+    def _report_if_short(self, last: VideoFrame) -> None:
         if self._is_short(last):
             short = f"{self.name} ended after {last.number} of its {self.length} frames"
         elif self.length is None and self._capture.probed.is_cut_short:
@@ -206,7 +217,7 @@ class Video:
                 return True
         return False
 
-    def _connected_frames(self, after: Frame | None) -> Iterator[Frame]:
+    def _connected_frames(self, after: VideoFrame | None) -> Iterator[VideoFrame]:
         """Those of one connection. Their times rise, whatever the source's do."""
         capture = self._capture
         number, time = (after.number, after.time) if after else (0, -math.inf)
@@ -226,27 +237,27 @@ class Video:
             else:
                 time = max(monotonic() - self._origin, time + _LEAST_GAP)
             number += skipped + 1
-            yield Frame(picture, number, round(time, 6))
+            yield VideoFrame(picture, number, round(time, 6))
 
-    def _has_stated_length(self, last: Frame) -> bool:
+    def _has_stated_length(self, last: VideoFrame) -> bool:
         if self.length is None or self._is_short(last):
             return False
         return self._starts_again or last.number <= self.length  # a camera runs past what it has stated
 
-    def _is_short(self, last: Frame) -> bool:
+    def _is_short(self, last: VideoFrame) -> bool:
         """By time too, as a variable rate makes the count wrong. The sound may last a little longer."""
         if self.length is None or last.number >= self.length:
             return False
         duration, gap = self.length / self.fps, max(last.time / max(last.number - 1, 1), 1 / self.fps)
         return duration - last.time > 2 * gap + min(duration / 10, 1)
 
-    def _may_have_ended(self, last: Frame) -> bool:
+    def _may_have_ended(self, last: VideoFrame) -> bool:
         """OpenCV reports a broken connection just as it does the end of a file."""
         if not is_http(self._source) or self._is_short(last):
             return False
         return self._capture.probed.has_end or self._capture.came_without_waiting
 
-    def _came_again(self, reached: int, last: Frame) -> bool:
+    def _came_again(self, reached: int, last: VideoFrame) -> bool:
         """Whether the latest connection gave the same frames as before, and ended at the same one."""
         if self._seen:
             return self._seen.came_again and self._repeats_mean_a_file(self._seen)

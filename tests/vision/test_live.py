@@ -197,3 +197,16 @@ def test_recordings_at_addresses_are_read_in_turn(monkeypatch):
     ScriptedCamera(monkeypatch, (0, [0] * 2), (0, [0] * 2), length=2)
     paths = [found.path for found in Detector(*MODEL).stream([ADDRESS, f"{ADDRESS}2"])]
     assert paths == [ADDRESS] * 2 + [f"{ADDRESS}2"] * 2
+
+
+def test_a_stop_ends_a_recording_whose_reader_is_slow_with_no_frame_skipped(monkeypatch):
+    ScriptedCamera(monkeypatch, (0, [0] * 50), length=50)
+    threads = set(threading.enumerate())
+    recording = Video(ADDRESS)
+    frames = recording.frames()
+    numbers = [next(frames).number]
+    recording.stop()
+    numbers += [frame.number for frame in frames]
+    assert numbers == list(range(1, len(numbers) + 1))
+    assert len(numbers) <= 5
+    assert set(threading.enumerate()) <= threads
