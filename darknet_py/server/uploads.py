@@ -80,8 +80,7 @@ class Uploads:
                     upload.has_key = True
 
         parser = MultiPartParser(upload.request.headers, chunks(), max_files=8, max_fields=32)
-        # So that nothing goes to disk. Older Starlettes know this limit by the second name.
-        parser.spool_max_size = parser.max_file_size = self._limits.body_bytes  # type: ignore[attr-defined]
+        parser.spool_max_size = self._limits.body_bytes  # Then nothing is written to disk.
         try:
             form = await parser.parse()
             upload.fields |= {name: value for name, value in form.items() if isinstance(value, str)}
