@@ -1,1 +1,1 @@
-"""Looking inside a model: its costs, its stored arrays, its tensors and its time."""
+"""Looking inside a model: its costs, its stored arrays, its tensors, its time, and tests of its layers."""

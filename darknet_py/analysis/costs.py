@@ -1,9 +1,11 @@
 """What a model costs. No weights are read."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ..formats.files import wrap_os_errors
 from ..importers import is_archive
+from ..layers.base import Layer
 from ..layers.convolutional import Convolutional
 from ..layers.model import Model
 
@@ -20,19 +22,19 @@ def totals(model: Model) -> dict[str, Any]:
 
 
 def _archive_bytes(model: Model) -> int | None:
-    """The size of its .gguf or .pth file, which the cfg does not decide."""
+    """Return the size of the model's .gguf or .pth file, or None if it has no such file."""
     if model.weights_path is None or not is_archive(model.weights_path):
         return None
     with wrap_os_errors(model.weights_path):
         return model.weights_path.stat().st_size
 
 
-def operations(model: Model) -> int:
-    """As the C programs count them."""
+def count_operations(layers: Iterable[Layer]) -> int:
+    """Count floating-point operations as the C programs do. They leave out most kinds of layer."""
     count = 0
-    for layer in model.layers:
-        if isinstance(layer, Convolutional):
-            count += layer.flops * (1 if model.dialect.ops_counts_groups else layer.groups)
-        elif layer.type in ("connected", "rnn", "gru", "lstm"):
+    for layer in layers:
+        if isinstance(layer, Convolutional) and not layer.dialect.ops_counts_groups:
+            count += layer.flops * layer.groups  # as if every filter read every channel
+        elif layer.type in ("convolutional", "connected", "rnn", "gru", "lstm"):
             count += layer.flops
     return count

@@ -15,10 +15,11 @@ def command(cfg: str, **options: Any) -> None:
     Examples:
       darknet ops cfg/yolov3.cfg -size 320x320
     """
-    from ..analysis.costs import operations
+    from ..analysis.costs import count_operations
     from ..importers.loading import describe_model
 
     model, _ = describe_model(cfg, **options)
     click.echo("\n".join(model.table()), err=True)
-    count = operations(model)
-    print(f"Floating Point Operations: {count}\nFloating Point Operations: {count / 1e9:.2f} Bn")
+    count = count_operations(model.layers)
+    print(f"Floating Point Operations: {count}")
+    print(f"Floating Point Operations: {count / 1e9:.2f} Bn")

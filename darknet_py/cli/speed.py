@@ -1,5 +1,3 @@
-from time import perf_counter
-
 import click
 
 from . import declare
@@ -17,31 +15,29 @@ def command(files: Files, options: Keywords) -> None:
     Examples:
       darknet speed cfg/yolov3-tiny.cfg 100 -threads 1
     """
-    import numpy as np
-
-    from ..analysis.costs import operations
-    from ..network import model_of
+    from ..analysis.costs import count_operations
+    from ..analysis.speed import ForwardTimer
 
     cfg, weights, rest = split_model(files, needs_weights=False)
-    if len(rest) > 1 or not all(word.isdecimal() and len(word) < 10 for word in rest):
-        raise click.UsageError(f"expected a number of passes, not {' '.join(rest)}")
-    passes = (int(rest[0]) if rest else 0) or _DEFAULT_PASSES
+    passes = _parse_passes(rest)
     network = load_and_report(cfg, weights, seed=0, **options)
-    black = np.zeros((1, *network.input_shape), np.float32)
-    network.forward(black)
-    with progress(passes, "pass") as count:
-        started = perf_counter()
-        for _ in range(passes):
-            network.forward(black)
-            count()
-        seconds = perf_counter() - started
+    timer = ForwardTimer(network)
+    with progress(passes, "pass") as advance:
+        seconds = timer.seconds_for(passes, advance)
 
-    billions = operations(model_of(network)) / 1e9
-    rates = [f"Floating Point Operations: {billions:.2f} Bn", f"FLOPS: {billions * passes / seconds:.2f} Bn"]
-    print(
-        f"\n{passes} evals, {seconds:f} Seconds",
-        *model_of(network).dialect.pick(pjreddie=rates, alexeyab=[]),
-        f"Speed: {seconds / passes:f} sec/eval",
-        f"Speed: {passes / seconds:f} Hz",
-        sep="\n",
-    )
+    print(f"\n{passes} evals, {seconds:f} Seconds")
+    if network.dialect == "pjreddie":  # AlexeyAB's program does not print these two lines
+        billions = count_operations(network.layers) / 1e9
+        print(f"Floating Point Operations: {billions:.2f} Bn")
+        print(f"FLOPS: {billions * passes / seconds:.2f} Bn")
+    print(f"Speed: {seconds / passes:f} sec/eval")
+    print(f"Speed: {passes / seconds:f} Hz")
+
+
+def _parse_passes(words: list[str]) -> int:
+    """As in C Darknet, 0 means the default."""
+    if not words:
+        return _DEFAULT_PASSES
+    if len(words) > 1 or not (words[0].isdecimal() and len(words[0]) < 10):
+        raise click.UsageError(f"expected a number of passes, not {' '.join(words)}")
+    return int(words[0]) or _DEFAULT_PASSES

@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -7,10 +7,6 @@ from ..errors import DarknetError
 from . import declare
 from .arguments import Files
 from .console import aligned, in_bytes, print_json
-
-if TYPE_CHECKING:
-    from ..analysis.inventory import Array, Inventory
-    from ..layers.base import Layer
 
 _STATISTICS = ("min", "max", "mean", "zeros", "nan", "inf")
 
@@ -39,51 +35,21 @@ def command(files: Files, stats: bool, as_json: bool, **options: Any) -> None:
     inventory = take_inventory(*files, **options)
     if stats and not inventory.layers and len(files) == 1:
         raise click.UsageError("-stats needs the cfg, before the weights")
-    report = _report(inventory, stats)
+    report = inventory.report(with_statistics=stats)
     if as_json:
         print_json(report)
     else:
-        print("\n\n".join(_text(report, stats)), flush=True)
+        print("\n\n".join(_paragraphs(report, stats)), flush=True)
     if inventory.problem:
         raise DarknetError(inventory.problem)
 
 
-def _report(inventory: "Inventory", stats: bool) -> dict[str, Any]:
-    header = inventory.header
-    return {
-        "file": str(inventory.path),
-        "size": inventory.size,
-        "needed": inventory.needed,
-        "problem": inventory.problem,
-        "header": header
-        and {"version": "{}.{}.{}".format(*header.version), "seen": header.seen, "size": header.size},
-        "layers": [_layer_fields(*pair, inventory.size, stats) for pair in inventory.layers.items()],
-    }
-
-
-def _layer_fields(layer: "Layer", arrays: list["Array"], size: int, stats: bool) -> dict[str, Any]:
-    start = min((array.start for array in arrays if array.start is not None), default=None)
-    end = max((array.end for array in arrays if array.end is not None), default=None)
-    return {
-        "index": layer.index,
-        "type": layer.type,
-        "start": start,
-        "end": end,
-        "bytes_present": None if start is None or end is None else max(min(end, size) - start, 0),
-        "arrays": [
-            {"name": array.name, "offset": array.start, "count": array.count}
-            | ({"tensor": array.tensor, "dtype": array.dtype} if array.tensor else {})
-            | (array.statistics()._asdict() if stats else {})
-            for array in arrays
-        ],
-    }
-
-
-def _text(report: dict[str, Any], stats: bool) -> Iterator[str]:
+def _paragraphs(report: dict[str, Any], stats: bool) -> Iterator[str]:
     summary = [("file", report["file"]), ("size", in_bytes(report["size"]))]
     if report["needed"]:
         summary.append(("the cfg needs", in_bytes(report["needed"])))
-    if header := report["header"]:
+    header = report["header"]
+    if header:
         summary.append(("header", "version {version}, {size} bytes".format(**header)))
         summary.append(("images seen", header["seen"]))
     yield aligned(summary, "<<")
@@ -93,33 +59,48 @@ def _text(report: dict[str, Any], stats: bool) -> Iterator[str]:
 
 def _table(report: dict[str, Any], stats: bool) -> str:
     layers = report["layers"]
-    named = any("tensor" in array for layer in layers for array in layer["arrays"])
-    placed = any(layer["start"] is not None for layer in layers)
-    of_layer = ["index", "type", *["start", "end"] * placed]
-    of_array = ["name", *["tensor", "dtype"] * named, *["offset"] * placed, "count", *_STATISTICS * stats]
-    headings = [{"index": "layer", "name": "array"}.get(key, key) for key in of_layer + of_array]
+    has_tensor_names = any("tensor" in array for layer in layers for array in layer["arrays"])
+    has_offsets = any(layer["start"] is not None for layer in layers)
+    layer_keys = ["index", "type"]
+    array_keys = ["name"]
+    if has_tensor_names:
+        array_keys += ["tensor", "dtype"]
+    if has_offsets:
+        layer_keys += ["start", "end"]
+        array_keys.append("offset")
+    array_keys.append("count")
+    if stats:
+        array_keys += _STATISTICS
+
+    headings = [{"index": "layer", "name": "array"}.get(key, key) for key in layer_keys + array_keys]
     rows: list[list[str]] = [headings]
     for layer in layers:
-        cells = [_cell(layer[key]) for key in of_layer]
+        cells = [_cell(layer[key]) for key in layer_keys]
         for array in layer["arrays"]:
-            rows.append([*cells, *(_cell(array.get(key)) for key in of_array), _mark(report, array)])
+            rows.append(
+                [*cells, *(_cell(array.get(key)) for key in array_keys), _mismatch_note(report, array)]
+            )
             cells = [""] * len(cells)
-    words = ("type", "array", "tensor", "dtype")
-    return aligned(rows, "".join("<" if heading in words else ">" for heading in headings) + "<")
+    left_aligned = ("type", "array", "tensor", "dtype")
+    return aligned(rows, "".join("<" if heading in left_aligned else ">" for heading in headings) + "<")
 
 
 def _cell(value: object) -> str:
-    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _mark(report: dict[str, Any], array: dict[str, Any]) -> str:
-    """Where a .weights file and its cfg part."""
-    size, needed = report["size"], report["needed"]
+def _mismatch_note(report: dict[str, Any], array: dict[str, Any]) -> str:
+    """Mark the array at which a .weights file stops matching its cfg, and the arrays that the file lacks."""
+    size = report["size"]
+    needed = report["needed"]
     if needed in (None, size):
         return ""
-    start, end = array["offset"], array["offset"] + 4 * array["count"]
+    start = array["offset"]
+    end = start + 4 * array["count"]  # float32 values
     if start < size <= end:
         return f"<- the file ends here, at {size}"
     if end == needed < size:
         return f"<- {size - needed} surplus bytes follow, from {needed}"
-    return "missing" * (start >= size)
+    return "missing" if start >= size else ""
