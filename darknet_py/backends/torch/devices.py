@@ -16,11 +16,12 @@ _settings_lock = threading.RLock()
 
 
 def find_device(name: object) -> torch.device:
-    """The named device or, for None, the best that there is. It is never swapped for another."""
+    """Return the named device or, for None, the best one. A device that is missing is an error."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name is None:
-        name = "cuda" if gpus else "mps" if torch.backends.mps.is_available() else "cpu"
-    if not (match := re.fullmatch(r"cpu|mps|cuda(?::(\d{1,9}))?", str(name).lower())):
+        name = _best_device_name(gpus)
+    match = re.fullmatch(r"cpu|mps|cuda(?::(\d{1,9}))?", str(name).lower())
+    if not match:
         raise DarknetError(f"unknown device '{name}'; choose from cuda, cuda:N, mps, cpu")
     if match[0] == "mps" and not torch.backends.mps.is_available():
         raise DarknetError("there is no device mps, which needs a Mac with Metal; use another, such as cpu")
@@ -30,17 +31,25 @@ def find_device(name: object) -> torch.device:
     if not gpus:
         remedy = "check the driver with nvidia-smi" if torch.version.cuda else "install a CUDA build of torch"
         raise DarknetError(f"there is no device {name}: torch {torch.__version__} finds no GPU; {remedy}")
-    if (index := int(match[1]) if match[1] else torch.cuda.current_device()) >= gpus:
+    index = int(match[1]) if match[1] else torch.cuda.current_device()
+    if index >= gpus:
         raise DarknetError(f"there is no device {name}; the last is cuda:{gpus - 1}")
     log.info("device: cuda:%d (%s)", index, torch.cuda.get_device_name(index))
     return torch.device("cuda", index)
 
 
+def _best_device_name(gpus: int) -> str:
+    if gpus:
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
 @contextmanager
 def reporting_exhaustion(device: torch.device, task: str, smaller: str = "-batch") -> Iterator[None]:
+    """Report a lack of memory in the block as a DarknetError. `smaller` names the setting to lower."""
     try:
         yield
-    except RuntimeError as error:  # only CUDA's allocator has a class of its own for this
+    except RuntimeError as error:  # Only CUDA's allocator raises a more specific class.
         if re.search("INT_MAX|32.?bit.?index", str(error), re.IGNORECASE):
             raise DarknetError(
                 f"tensors are too large {task} on {device}; use a smaller {smaller}"
@@ -54,24 +63,26 @@ def reporting_exhaustion(device: torch.device, task: str, smaller: str = "-batch
 
 @contextmanager
 def our_settings(device: torch.device, threads: int | None) -> Iterator[None]:
-    """Full float32 and tuned convolutions, whatever the rest of the program has chosen for itself."""
+    """Use full float32 and tuned convolutions in the block, and then restore the program's own settings."""
     backends = torch.backends
     with _settings_lock, torch.autocast(device.type, enabled=False), ExitStack() as undo:
 
         def change(owner: object, name: str, value: object) -> None:
-            if (found := getattr(owner, name)) != value:
+            previous = getattr(owner, name)
+            if previous != value:
                 setattr(owner, name, value)
-                undo.callback(setattr, owner, name, found)
+                undo.callback(setattr, owner, name, previous)
 
-        # A precision that was inherited reads like one that was set, and putting it back would pin it.
-        # From the top down, one that still differs from those above it must be its own.
+        # torch's precision settings form a tree, and a child that was never set reads as its parent does.
+        # Restoring such a child would stop it from following its parent. So the parents change first, and
+        # a child changes only if it still differs, which shows that it has a value of its own.
         change(backends, "fp32_precision", "ieee")
         if device.type == "cuda":
             for owner in (backends.cudnn, backends.cudnn.conv, backends.cuda.matmul):
                 change(owner, "fp32_precision", "ieee")
             change(backends.cudnn, "benchmark", True)
         elif device.type == "cpu":
-            if backends.mkldnn.fp32_precision != "ieee":  # assigning to this would set the top one
+            if backends.mkldnn.fp32_precision != "ieee":  # An assignment here would set the root.
                 undo.enter_context(backends.mkldnn.flags(None, None, None, fp32_precision="ieee"))
             for owner in (backends.mkldnn.conv, backends.mkldnn.matmul):
                 change(owner, "fp32_precision", "ieee")

@@ -11,7 +11,8 @@ from ...graph import ONE, ZERO, Constant, FilterBank, Node, op
 from ...window import Window
 
 Function = Callable[..., Tensor]
-Send = Callable[[Constant | FilterBank], Sequence[Tensor]]  # to the device; a bank as (weights, biases)
+# Gives a constant as one tensor on the device, and a filter bank as two: its weights and its biases.
+LoadConstant = Callable[[Constant | FilterBank], Sequence[Tensor]]
 
 _FUNCTIONS: dict[str, Function] = {
     "relu": torch.relu,
@@ -29,8 +30,8 @@ _FUNCTIONS: dict[str, Function] = {
 }
 
 
-def _named(name: str) -> Function:
-    """The others have NumPy's names in torch too."""
+def _function_named(name: str) -> Function:
+    """A function that is not in the table has the same name in torch as in NumPy."""
     return _FUNCTIONS.get(name) or getattr(torch, name)
 
 
@@ -39,66 +40,73 @@ def channels_last(x: Tensor) -> Tensor:
 
 
 def torch_function(
-    node: Node, send: Send, device: torch.device, lay_out: Function = channels_last
+    node: Node, load: LoadConstant, device: torch.device, lay_out: Function = channels_last
 ) -> Function:
-    function = _translated(node, send, device)
+    """Return the function that computes a node. Its tensors have a batch axis, which the graph's lack."""
+    function = _translate(node, load, device)
     if isinstance(node.op, op.ConvOp | op.ConvTransposeOp | op.PoolOp):
         # On MPS, some versions read a slice of the channels as if it were dense (pytorch#180984).
         return lambda x: function(lay_out(x))
     return function
 
 
-def _translated(node: Node, send: Send, device: torch.device) -> Function:
+def _translate(node: Node, load: LoadConstant, device: torch.device) -> Function:
     shape = node.shape
     match node.op:
         case op.FillOp(constant):
-            (values,) = send(constant)
+            (values,) = load(constant)
             return lambda like: values.expand(len(like), *shape)
         case op.ConvOp(bank, window):
-            (weights, biases), groups = send(bank), len(node.inputs[0]) // bank.weights.shape[1]
+            weights, biases = load(bank)
+            groups = node.inputs[0].shape[0] // bank.weights.shape[1]
             geometry = {"stride": window.strides, "dilation": window.rows.dilation, "groups": groups}
-            return _padded(partial(functional.conv2d, weight=weights, bias=biases, **geometry), window, 0.0)
+            convolve = partial(functional.conv2d, weight=weights, bias=biases, **geometry)
+            return _with_padding(convolve, window, 0.0)
         case op.PoolOp("max", window):
             pool = partial(functional.max_pool2d, kernel_size=window.size, stride=window.strides)
-            return _padded(pool, window, -torch.inf)
+            return _with_padding(pool, window, -torch.inf)
         case op.PoolOp("mean", window):
             return lambda x: functional.avg_pool2d(x, window.size, window.strides)
         case op.ConvTransposeOp(bank, window):
-            weights, biases = send(bank)
-            strides, padding = window.strides, window.rows.before
-            return lambda x: functional.conv_transpose2d(x, weights.transpose(0, 1), biases, strides, padding)
+            weights, biases = load(bank)
+            return lambda x: functional.conv_transpose2d(
+                x, weights.transpose(0, 1), biases, stride=window.strides, padding=window.rows.before
+            )
         case op.DenseOp(bank):
-            filters = send(bank)
+            filters = load(bank)
             return lambda x: functional.linear(x, *filters)
         case op.RowwiseMatMulOp(constant):
-            (weights,) = send(constant)
+            (weights,) = load(constant)
             return lambda x: torch.bmm(x.transpose(0, 1), weights.mT).transpose(0, 1)
         case op.GroupNormOp(scales, shifts, groups, epsilon):
-            affine = *send(scales), *send(shifts)
+            affine = *load(scales), *load(shifts)
             return lambda x: torch.group_norm(x, groups, *affine, epsilon)
         case op.SoftmaxOp(axis):
             return lambda x: x.softmax(axis + 1)
         case op.ReduceOp(function, axes):
-            return partial(_named(function), dim=[axis + 1 for axis in axes], keepdim=True)
+            return partial(_function_named(function), dim=[axis + 1 for axis in axes], keepdim=True)
         case op.ResizeOp(mode):
-            spelling = {"linear": "bilinear", "nearest": "nearest-exact"}[mode]
-            return lambda x: functional.interpolate(x, shape[1:], mode=spelling)
+            torch_mode = {"linear": "bilinear", "nearest": "nearest-exact"}[mode]
+            return lambda x: functional.interpolate(x, shape[1:], mode=torch_mode)
         case op.ActivateOp(name) | op.ArithmeticOp(name):
-            return _named(name)
+            return _function_named(name)
         case op.MapOp(name, arguments):
-            return lambda x: _named(name)(x, *arguments)
+            return lambda x: _function_named(name)(x, *arguments)
         case op.AffineOp(gain, offset):
-            (gains,), (offsets,) = send(gain), send(offset)
+            (gains,) = load(gain)
+            (offsets,) = load(offset)
             if offset is ZERO:
                 return lambda x: x * gains
-            return lambda x: x + offsets if gain is ONE else torch.addcmul(offsets, x, gains)
+            if gain is ONE:
+                return lambda x: x + offsets
+            return lambda x: torch.addcmul(offsets, x, gains)
         case op.ConcatOp(axis):
             return lambda *parts: torch.cat(parts, axis + 1)
         case op.SliceOp(ranges):
             return lambda x: x[(slice(None), *op.as_slices(ranges))]
         case op.GatherOp(indices, axis):
-            picks = torch.tensor(indices, device=device)
-            return lambda x: x.index_select(axis + 1, picks)
+            index_tensor = torch.tensor(indices, device=device)
+            return lambda x: x.index_select(axis + 1, index_tensor)
         case op.PadOp(widths, fill):
             return lambda x: _pad(x, widths, fill)
         case op.ReshapeOp():
@@ -113,9 +121,9 @@ def _pad(x: Tensor, widths: Sequence[tuple[int, int]], fill: float) -> Tensor:
     return functional.pad(x, sides, value=max(fill, torch.finfo(x.dtype).min))
 
 
-def _padded(slide: Function, window: Window, fill: float) -> Function:
-    """PyTorch's windows pad both sides alike."""
+def _with_padding(function: Function, window: Window, fill: float) -> Function:
+    """PyTorch's convolution and pooling pad both sides alike, so uneven padding is a step of its own."""
     margins = window.margins
     if all(before == after for before, after in margins):
-        return partial(slide, padding=[before for before, _ in margins])
-    return lambda x: slide(_pad(x, margins, fill))
+        return partial(function, padding=[before for before, _ in margins])
+    return lambda x: function(_pad(x, margins, fill))

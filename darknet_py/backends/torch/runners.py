@@ -4,6 +4,7 @@ import functools
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import pairwise
 from time import perf_counter
 
 import torch
@@ -14,72 +15,85 @@ from .. import layer_span_name
 from .devices import our_settings
 from .program import TorchProgram
 
-_MOST_GRAPHS = 2  # a run has full batches and one short one; each graph keeps the memory that it works in
+# A run has full batches and one short batch. Each CUDA graph holds on to its working memory.
+_MAX_CUDA_GRAPHS = 2
 
 
 class Eager:
+    """Runs a program call by call."""
+
     def __init__(self, program: TorchProgram, device: torch.device, threads: int | None) -> None:
-        self._program, self._device, self._threads = program, device, threads
+        self._program = program
+        self._device = device
+        self._threads = threads
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         with our_settings(self._device, self._threads):
             inputs = [x.to(self._device) for x in inputs]
-            return self._program(inputs, self._timed if current_span() else nullcontext)
+            return self._program(inputs, self._time_layer if current_span() else nullcontext)
 
     @contextmanager
-    def _timed(self, layer: Origin) -> Iterator[None]:
+    def _time_layer(self, layer: Origin) -> Iterator[None]:
         with span(layer_span_name(layer), layer.index):
             yield
             torch.get_device_module(self._device).synchronize()
 
 
 class Replayed:
-    """At small batches, launching the kernels one by one takes longer than running them.
+    """Captures a program as a CUDA graph, and replays that.
 
-    The results are the graph's own buffers, which the next call overwrites.
+    At small batches, launching the kernels one by one takes longer than running them. The results are the
+    graph's own buffers, which the next call overwrites.
     """
 
     def __init__(self, program: TorchProgram, device: torch.device) -> None:
-        self._program, self._device = program, device
-        self._graphs: dict[tuple[int, bool], _Graph] = {}  # the most recently used is last
+        self._program = program
+        self._device = device
+        # The key is the batch size and whether layers are timed. The most recently used graph is last.
+        self._graphs: dict[tuple[int, bool], _CudaGraph] = {}
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        key = len(inputs[0]), (timed := current_span() is not None)
+        timed = current_span() is not None
+        key = len(inputs[0]), timed
         with torch.cuda.device(self._device):
-            if (graph := self._graphs.pop(key, None)) is None:
-                if len(self._graphs) == _MOST_GRAPHS:
+            graph = self._graphs.pop(key, None)
+            if graph is None:
+                if len(self._graphs) == _MAX_CUDA_GRAPHS:
                     del self._graphs[next(iter(self._graphs))]
                 with span("capture_graph"), our_settings(self._device, None):
-                    graph = _Graph(self._program, [x.to(self._device, copy=True) for x in inputs], timed)
+                    buffers = [x.to(self._device, copy=True) for x in inputs]
+                    graph = _CudaGraph(self._program, buffers, timed)
             self._graphs[key] = graph
             return graph.replay(inputs)
 
 
-class _Graph:
+class _CudaGraph:
     def __init__(self, program: TorchProgram, buffers: list[torch.Tensor], timed: bool) -> None:
         self._buffers = buffers
-        self._marks: list[tuple[Origin | None, torch.cuda.Event]] = []  # the start, then each layer's end
+        # The first event is the start, which has no layer. Each later event is the end of a layer.
+        self._events: list[tuple[Origin | None, torch.cuda.Event]] = []
         self._graph = torch.cuda.CUDAGraph()
         stream = _capture_stream(buffers[0].device)
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            program(buffers)  # algorithms are chosen on first use, which cannot be captured
+            program(buffers)  # The first call chooses the algorithms, which a capture does not allow.
         with (
-            _collector_paused(),
+            _pause_garbage_collection(),
             torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
         ):
             if timed:
-                self._mark(None)
-            self._results = program(buffers, self._marked if timed else nullcontext)
+                self._record_event(None)
+            self._results = program(buffers, self._time_layer if timed else nullcontext)
 
-    def _mark(self, layer: Origin | None) -> None:
-        self._marks.append((layer, event := torch.cuda.Event(enable_timing=True, external=True)))
+    def _record_event(self, layer: Origin | None) -> None:
+        event = torch.cuda.Event(enable_timing=True, external=True)
+        self._events.append((layer, event))
         event.record()
 
     @contextmanager
-    def _marked(self, layer: Origin) -> Iterator[None]:
+    def _time_layer(self, layer: Origin) -> Iterator[None]:
         yield
-        self._mark(layer)
+        self._record_event(layer)
 
     def replay(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         with span("cuda_push_array"):
@@ -93,8 +107,8 @@ class _Graph:
         return self._results
 
     def _spans(self, start: float) -> Iterator[Span]:
-        """By the device's own clock."""
-        for (_, before), (layer, after) in zip(self._marks, self._marks[1:], strict=False):
+        """Yield each layer's time, as the device's own clock measured it."""
+        for (_, before), (layer, after) in pairwise(self._events):
             assert layer is not None
             seconds = before.elapsed_time(after) / 1000
             yield Span(layer_span_name(layer), start, seconds, layer.index)
@@ -102,7 +116,7 @@ class _Graph:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _pause_garbage_collection() -> Iterator[None]:
     """Destroying a forgotten graph during a capture would spoil the capture (pytorch#161037)."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -115,5 +129,5 @@ def _collector_paused() -> Iterator[None]:
 
 @functools.cache
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """Just one, because cuBLAS keeps a workspace for every stream that it has seen."""
+    """All captures on a device share one stream, because cuBLAS keeps a workspace for every stream."""
     return torch.cuda.Stream(device)
