@@ -9,11 +9,11 @@ from torch.nn.parallel import DistributedDataParallel
 from ..formats.cfg import Section
 from ..layers.model import Model
 from .batches import Batch
-from .deltas import Teacher
 from .processes import Team
 from .schedule import Schedule, unsigned
 from .trainable import Trainable
 from .transfer import yolo_heads
+from .yolo_loss import YoloLoss
 
 _HIGHEST_RATE = 1e30  # torch refuses what float32 cannot hold, and this diverges as surely
 
@@ -22,7 +22,7 @@ class Learner:
     def __init__(self, model: Model, schedule: Schedule, team: Team, half: bool) -> None:
         self._schedule, self._team, self._half = schedule, team, half
         for head in yolo_heads(model):
-            Teacher(head)  # so that a fault in its keys is reported now
+            YoloLoss(head)  # so that a fault in its keys is reported now
         # stopbackward=1 holds for good, and a larger number until that iteration.
         stops = {layer.index: layer.section.integer("stopbackward", 0, low=0) for layer in model.layers}
         self._stops = {index: math.inf if until == 1 else until for index, until in stops.items() if until}
@@ -59,7 +59,7 @@ class Learner:
             inputs, outputs = zip(*(self._shared or self.network)(x), strict=True)
         heads = yolo_heads(self.network.model_at(width, height))
         deltas = [
-            Teacher(head).deltas(output.detach().cpu().numpy(), batch.truths)
+            YoloLoss(head).deltas(output.detach().cpu().numpy(), batch.truths)
             for head, output in zip(heads, outputs, strict=True)
         ]
         taught = [(x, each.values) for x, each in zip(inputs, deltas, strict=True) if x.requires_grad]

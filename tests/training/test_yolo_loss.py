@@ -13,7 +13,7 @@ from darknet_py.formats.cfg import parse_cfg
 from darknet_py.formats.labels import Truths
 from darknet_py.layers.base import ForwardContext
 from darknet_py.layers.model import build_model
-from darknet_py.training.deltas import Teacher
+from darknet_py.training.yolo_loss import YoloLoss
 
 RECORDED = dict(np.load(ROOT / "tests/data/recorded/yolo-deltas.npz"))
 
@@ -23,7 +23,7 @@ def deltas(keys):
     inputs = 1 / (1 + np.exp(-RECORDED["input"])) if head.new_coords else RECORDED["input"]
     rows = [RECORDED["truths"][RECORDED["truths"][:, 0] == picture] for picture in range(len(inputs))]
     truths = [Truths(own[:, 1].astype(np.intp), own[:, 2:]) for own in rows]
-    return Teacher(head).deltas(np.stack([head.forward(ForwardContext(), x) for x in inputs]), truths)
+    return YoloLoss(head).deltas(np.stack([head.forward(ForwardContext(), x) for x in inputs]), truths)
 
 
 @pytest.mark.parametrize("case", range(len(RECORDED["keys"])), ids=list(RECORDED["keys"]))
