@@ -9,8 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 from ..formats.cfg import Section
 from ..layers.model import Model
 from .batches import Batch
+from .cfg_keys import non_negative
 from .processes import Team
-from .schedule import Schedule, unsigned
+from .schedule import Schedule
 from .trainable import Trainable
 from .transfer import yolo_heads
 from .yolo_loss import YoloLoss
@@ -71,13 +72,13 @@ class Learner:
 
 def _optimizer(network: Trainable, net: Section, batch: int) -> torch.optim.Optimizer:
     """Darknet's two updates are torch's, once the gradient is a mean over the batch and not a sum."""
-    is_adam, decay = net.flag("adam"), unsigned(net, "decay", 0.0001)
+    is_adam, decay = net.flag("adam"), non_negative(net, "decay", 0.0001)
     groups = [
         {
             "params": [tensor],
             "weight_decay": decay if is_adam or name == "weights" else 0,
             "layer": layer.index,
-            "share": unsigned(layer.section, "learning_rate", 1),
+            "share": non_negative(layer.section, "learning_rate", 1),
         }
         for layer, tensors in network.arrays.items()
         for name, tensor in tensors.items()
@@ -86,6 +87,6 @@ def _optimizer(network: Trainable, net: Section, batch: int) -> torch.optim.Opti
     if not groups:
         raise net.fault(None, "no layer is left to train; move stopbackward=1 to an earlier one")
     if is_adam:
-        betas = unsigned(net, "b1", 0.9, below=1), unsigned(net, "b2", 0.999, below=1)
-        return torch.optim.Adam(groups, betas=betas, eps=unsigned(net, "eps", 1e-6) / batch)
-    return torch.optim.SGD(groups, momentum=unsigned(net, "momentum", 0.9, below=1))
+        betas = non_negative(net, "b1", 0.9, below=1), non_negative(net, "b2", 0.999, below=1)
+        return torch.optim.Adam(groups, betas=betas, eps=non_negative(net, "eps", 1e-6) / batch)
+    return torch.optim.SGD(groups, momentum=non_negative(net, "momentum", 0.9, below=1))

@@ -25,7 +25,8 @@ from ..layers.model import Model
 from ..layers.storage import file_reader
 from ..network import start_network
 from .backup import Backup, backup_folder
-from .batches import Batches
+from .batches import BatchLoader
+from .cfg_keys import warn_of_unapplied_keys
 from .chart import draw_chart
 from .history import History, write_history
 from .learner import Learner
@@ -35,7 +36,6 @@ from .resuming import make_way_for_new_run, make_way_for_resuming, run_to_resume
 from .schedule import Schedule
 from .start import open_start
 from .training_set import listed_pictures, read_training_set
-from .unapplied import warn_of_unapplied
 
 log = logging.getLogger(__name__)
 
@@ -117,20 +117,22 @@ class Run:
                 f"max_batches is {schedule.max_batches}; raise that to go on, or give -clear to count from 0"
             )
 
-        warn_of_unapplied(self.model)
+        warn_of_unapplied_keys(self.model)
         self._save_every = self._data.integer("saveweights") or (
             1000 if schedule.max_batches < 10_000 else 10_000
         )
         self._save_last_every = self._data.integer("savelast") or 100
         self._first_map, self._map_every = self._map_iterations(len(pictures))
-        batches = Batches(pictures, truths, self.model, schedule, seed)
+        batches = BatchLoader(pictures, truths, self.model, schedule, seed)
         self._learner = Learner(self.model, schedule, team, settings.half)
         self.average_loss = self.history.losses[-1][1] if self.history.losses else math.nan
         self._saved, self._saved_at = self.iteration, monotonic()
         if team.leads:
             self._take_over_folder(resumed is not None)
         share = schedule.batch // team.size
-        self._batches = batches.after(self.iteration, slice(team.rank * share, (team.rank + 1) * share))
+        self._batches = batches.batches_after(
+            self.iteration, slice(team.rank * share, (team.rank + 1) * share)
+        )
         cleanup.callback(self._batches.close)
 
     def _new_history(self, seed: int, data: str) -> History:

@@ -5,8 +5,9 @@ import random
 from collections.abc import Callable
 
 from ..formats.cfg import Section
+from .cfg_keys import non_negative
 
-Policy = Callable[[int], float]  # from an iteration to its share of `learning_rate`
+Policy = Callable[[int], float]  # gives the factor on `learning_rate` at an iteration
 
 
 class Schedule:
@@ -21,10 +22,11 @@ class Schedule:
         subdivisions = net.integer("subdivisions", 1, high=batch)
         self.mini_batch = batch // subdivisions  # pictures in one forward pass
         self.batch = self.mini_batch * subdivisions
-        self.learning_rate = unsigned(net, "learning_rate", 0.001)
+        self.learning_rate = non_negative(net, "learning_rate", 0.001)
         self.burn_in = net.integer("burn_in", 0, low=0)
-        self.power = unsigned(net, "power", 4)
-        self._policy = _POLICIES[net.choice("policy", "constant", _POLICIES)](net, self)
+        self.power = non_negative(net, "power", 4)
+        make_policy = _POLICIES[net.choice("policy", "constant", _POLICIES)]
+        self._policy = make_policy(net, self)
 
     def rate(self, iteration: int) -> float:
         """Iterations count from 1."""
@@ -36,61 +38,71 @@ class Schedule:
             return math.inf
 
 
-def unsigned(section: Section, key: str, default: float, below: float = math.inf) -> float:
-    if not 0 <= (value := section.number(key, default)) < below:
-        bound = "at least 0" if value < 0 else f"below {below:g}"
-        raise section.fault(key, f"{key}={value:g} in [{section.name}] must be {bound}")
-    return value
+def _constant(_net: Section, _: Schedule) -> Policy:
+    return lambda iteration: 1
+
+
+def _poly(_net: Section, schedule: Schedule) -> Policy:
+    return lambda iteration: (1 - iteration / schedule.max_batches) ** schedule.power
+
+
+def _random(_net: Section, schedule: Schedule) -> Policy:
+    return lambda iteration: random.Random(iteration).random() ** schedule.power
 
 
 def _step(net: Section, _: Schedule) -> Policy:
-    step, scale = net.integer("step", 1), unsigned(net, "scale", 1)
+    step = net.integer("step", 1)
+    scale = non_negative(net, "scale", 1)
     return lambda iteration: scale ** (iteration // step)
 
 
 def _steps(net: Section, _: Schedule) -> Policy:
-    steps, scales = net.integers("steps"), net.numbers("scales")
+    steps = net.integers("steps")
+    scales = net.numbers("scales")
     if not steps or len(scales) < len(steps):
         raise net.fault(
             "policy", "policy=steps needs a line of `steps`, and one of `scales` with as many numbers"
         )
-    # As in C, a step waits for those before it in the list.
+    # As in C, a step applies only once the steps before it in the list have been reached.
     return lambda iteration: math.prod(
-        scales[at] for at in range(len(steps)) if max(steps[: at + 1]) <= iteration
+        scales[index] for index in range(len(steps)) if max(steps[: index + 1]) <= iteration
     )
 
 
 def _exp(net: Section, _: Schedule) -> Policy:
-    gamma = unsigned(net, "gamma", 1)
+    gamma = non_negative(net, "gamma", 1)
     return lambda iteration: gamma**iteration
 
 
 def _sigmoid(net: Section, _: Schedule) -> Policy:
-    gamma, step = net.number("gamma", 1), net.integer("step", 1, low=0)
+    gamma = net.number("gamma", 1)
+    step = net.integer("step", 1, low=0)
     return lambda iteration: (1 - math.tanh(gamma * (iteration - step) / 2)) / 2
 
 
 def _sgdr(net: Section, schedule: Schedule) -> Policy:
-    """Half a cosine, again and again, each `sgdr_mult` times as long as the last."""
-    first_cycle, growth = net.integer("sgdr_cycle", schedule.max_batches), net.integer("sgdr_mult", 2)
-    least = unsigned(net, "learning_rate_min", 1e-5) / (schedule.learning_rate or 1)
+    """The rate falls along half a cosine and restarts. Each cycle is `sgdr_mult` times the one before."""
+    first_cycle = net.integer("sgdr_cycle", schedule.max_batches)
+    growth = net.integer("sgdr_mult", 2)
+    minimum = non_negative(net, "learning_rate_min", 1e-5) / (schedule.learning_rate or 1)
 
     def policy(iteration: int) -> float:
         cycle = first_cycle
         while iteration > cycle:
-            iteration, cycle = iteration - cycle, cycle * growth
-        return least + (1 - least) * (1 + math.cos(math.pi * iteration / cycle)) / 2
+            iteration -= cycle
+            cycle *= growth
+        return minimum + (1 - minimum) * (1 + math.cos(math.pi * iteration / cycle)) / 2
 
     return policy
 
 
 _POLICIES: dict[str, Callable[[Section, Schedule], Policy]] = {
-    "constant": lambda net, schedule: lambda iteration: 1,
+    "constant": _constant,
     "step": _step,
     "steps": _steps,
     "exp": _exp,
-    "poly": lambda net, schedule: lambda iteration: (1 - iteration / schedule.max_batches) ** schedule.power,
-    "random": lambda net, schedule: lambda iteration: random.Random(iteration).random() ** schedule.power,
+    "poly": _poly,
+    "random": _random,
     "sigmoid": _sigmoid,
     "sgdr": _sgdr,
 }

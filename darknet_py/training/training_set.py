@@ -15,10 +15,12 @@ log = logging.getLogger(__name__)
 
 def read_training_set(data: DataFile, classes: int) -> tuple[list[str], list[Truths]]:
     pictures = listed_pictures(data, "train")
-    if (declared := data.integer("classes", classes)) != classes:
+    declared = data.integer("classes", classes)
+    if declared != classes:
         log.warning("%s: classes=%s, but the cfg has %d", data.place("classes"), declared, classes)
     truths = true_boxes(pictures, classes)
-    if faulty := [picture for picture, each in zip(pictures, truths, strict=True) if not _are_visible(each)]:
+    faulty = [picture for picture, each in zip(pictures, truths, strict=True) if not _are_visible(each)]
+    if faulty:
         log.warning(
             "label files with a box that covers none of its picture, which is left out: %d, such as %s",
             len(faulty),
@@ -28,8 +30,9 @@ def read_training_set(data: DataFile, classes: int) -> tuple[list[str], list[Tru
 
 
 def listed_pictures(data: DataFile, key: str) -> list[str]:
-    """A run goes on without the odd picture that is missing, but not without most of them."""
-    if not (pictures := data.pictures(key)):
+    """A run goes on if a few of the pictures are missing, but not if most of them are."""
+    pictures = data.pictures(key)
+    if not pictures:
         raise DarknetError(f"{data.file(key)} lists no pictures")
     missing = [picture for picture in pictures if not os.path.exists(picture)]
     if 2 * len(missing) > len(pictures):

@@ -13,8 +13,8 @@ from darknet_py.dialects import ALEXEYAB
 from darknet_py.formats.cfg import parse_cfg
 from darknet_py.formats.labels import NO_TRUTHS, Truths
 from darknet_py.layers.model import build_model
-from darknet_py.training.augmentation import Augmentation, Example, Window, cropped, recoloured
-from darknet_py.training.batches import Batches
+from darknet_py.training.augmentation import Augmentation, Rectangle, Sample, adjust_colours, crop_and_resize
+from darknet_py.training.batches import BatchLoader
 from darknet_py.training.schedule import Schedule
 
 SIZE = 192, 128
@@ -30,12 +30,12 @@ def source():
     for channel, (left, top, right, bottom) in enumerate(RECTANGLES):
         picture[top:bottom, left:right, channel] = 255
     low, high = np.hsplit(np.float32(RECTANGLES) / np.float32([300, 150] * 2), 2)
-    return Example(picture, Truths(np.arange(3), np.hstack([(low + high) / 2, high - low])))
+    return Sample(picture, Truths(np.arange(3), np.hstack([(low + high) / 2, high - low])))
 
 
 def examples(count=40, **keys):
     augmentation = Augmentation(model(**keys))
-    return [augmentation.example(source, SIZE, np.random.default_rng(seed)) for seed in range(count)]
+    return [augmentation.make_sample(source, SIZE, np.random.default_rng(seed)) for seed in range(count)]
 
 
 def edges(example, class_id):
@@ -100,7 +100,7 @@ def test_how_far_objects_grow_and_shrink(head, least, most):
 
 
 def test_a_window_cuts_boxes_and_pads_with_the_mean_colour():
-    picture, truths = cropped(source(), Window(60, -50, 260, 150), (200, 200))
+    picture, truths = crop_and_resize(source(), Rectangle(60, -50, 260, 150), (200, 200))
     np.testing.assert_allclose(truths.boxes[0] * 200, [20, 110, 40, 60], atol=1e-4)
     np.testing.assert_allclose(picture[0, 0], source().picture.mean(axis=(0, 1)), atol=0.5)
 
@@ -108,8 +108,8 @@ def test_a_window_cuts_boxes_and_pads_with_the_mean_colour():
 def test_half_are_mosaics_of_four_pictures():
     augmentation, shades = Augmentation(model(mosaic=1)), []
     for seed in range(40):
-        greys = (Example(np.full((9, 9, 3), shade, np.uint8), NO_TRUTHS) for shade in (10, 20, 30, 40))
-        picture = augmentation.example(greys.__next__, SIZE, np.random.default_rng(seed)).picture
+        greys = (Sample(np.full((9, 9, 3), shade, np.uint8), NO_TRUTHS) for shade in (10, 20, 30, 40))
+        picture = augmentation.make_sample(greys.__next__, SIZE, np.random.default_rng(seed)).picture
         shades.append(
             tuple(picture[[24, 24, -25, -25], [37, -38, 37, -38], 0])
         )  # a fifth in from each corner
@@ -125,7 +125,7 @@ def test_max_limits_the_boxes():
 @pytest.mark.parametrize("change", [(0.1, 1, 1), (-0.1, 1, 1), (0, 1.5, 1), (0, 0.7, 0.7), (0.05, 1.2, 1.5)])
 def test_colours_change_as_colorsys_says(change):
     colours = np.uint8([[[40, 60, 200], [200, 120, 90], [90, 160, 80], [70, 50, 180]]])
-    for before, after in zip(colours[0], recoloured(colours, *change)[0], strict=True):
+    for before, after in zip(colours[0], adjust_colours(colours, *change)[0], strict=True):
         hue, saturation, value = colorsys.rgb_to_hsv(*before[::-1] / 255)
         rgb = colorsys.hsv_to_rgb(
             (hue + change[0]) % 1, min(saturation * change[1], 1), min(value * change[2], 1)
@@ -137,10 +137,10 @@ def test_colours_change_as_colorsys_says(change):
     ("key", "at", "least", "most"), [("hue", 0, 42, 78), ("saturation", 1, 85, 191), ("exposure", 2, 80, 180)]
 )
 def test_each_colour_key_spans_its_range(key, at, least, most):
-    green = Example(np.full((2, 2, 3), (60, 120, 60), np.uint8), NO_TRUTHS)  # in HSV, (60, 128, 120)
+    green = Sample(np.full((2, 2, 3), (60, 120, 60), np.uint8), NO_TRUTHS)  # in HSV, (60, 128, 120)
     augmentation = Augmentation(model(**{key: 0.1 if key == "hue" else 1.5}))
     pictures = [
-        augmentation.example(lambda: green, (1, 1), np.random.default_rng(n)).picture for n in range(300)
+        augmentation.make_sample(lambda: green, (1, 1), np.random.default_rng(n)).picture for n in range(300)
     ]
     values = cv2.cvtColor(np.vstack(pictures), cv2.COLOR_BGR2HSV)[:, 0, at]
     assert (values.min(), values.max()) == pytest.approx((least, most), abs=3)
@@ -150,7 +150,9 @@ def batches(done=0, share=slice(None), count=6, **keys):
     """Each picture's class is its number."""
     paths, built = [f"{number}.png" for number in range(count)], model(**keys)
     truths = [Truths(np.array([number]), np.float32([[0.5, 0.5, 1, 1]])) for number in range(count)]
-    with closing(Batches(paths, truths, built, Schedule(built.sections[0]), 7).after(done, share)) as made:
+    with closing(
+        BatchLoader(paths, truths, built, Schedule(built.sections[0]), 7).batches_after(done, share)
+    ) as made:
         return list(made)
 
 
