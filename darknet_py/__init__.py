@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .tasks.detector import Detector as Detector
     from .tasks.instances import Instances as Instances
     from .tasks.segmenter import Segmenter as Segmenter
+    from .training.initialization import init as init
 
 __version__ = "0.1.0"
 
@@ -30,6 +31,7 @@ _HOMES = {
     "Segmenter": "tasks.segmenter",
     "convert": "export.conversion",
     "evaluate": "evaluation.validation",
+    "init": "training.initialization",
     "load_network": "network",
 }
 __all__ = list(_HOMES)

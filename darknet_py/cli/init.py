@@ -3,17 +3,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..formats.files import protect_inputs
 from . import declare
 from .arguments import Files
-from .console import aligned, log, progress, shell_line
+from .console import aligned, progress, shell_line
 
 if TYPE_CHECKING:
-    from ..datasets import Dataset
-    from ..training.initialization import Initialized
+    from ..training.initialization import InitResult
 
 _PATH = click.Path(readable=False, path_type=Path)
-_MOST_NAMED = 8
 
 
 @declare.command("DATASET CFG [WEIGHTS]")
@@ -34,7 +31,7 @@ _MOST_NAMED = 8
     "-seed N", click.IntRange(min=0), "For the split and the new layers. Default: 0, or the last init's."
 )
 @declare.flag("-overwrite", "Replace the files of an earlier `init`.")
-def command(files: Files, outdir: Path, **flags: Any) -> None:
+def command(files: Files, **flags: Any) -> None:
     """Prepare to train the detector in CFG on a set of labelled pictures.
 
     DATASET is a folder, or a file that describes the set: data.yaml, a .data file, a list, or COCO's or
@@ -45,61 +42,41 @@ def command(files: Files, outdir: Path, **flags: Any) -> None:
       darknet init cells/ cfg/yolov4-tiny.cfg yolov4-tiny.weights -outdir run
       darknet init cells/data.yaml cfg/yolov4-tiny.cfg yolov4-tiny.weights -outdir run -batch 64 -steps 6000
     """
-    from ..training.initialization import initialize
+    from ..training.initialization import init
 
     if len(files) not in (2, 3) or files[0].lower().endswith(".cfg"):
         raise click.UsageError("give the folder of labelled pictures, then CFG, and WEIGHTS if there are any")
-    protect_inputs(*files)
-    weights = files[2] if len(files) == 3 else None
     with progress(None, " pictures", desc="checking", leave=False) as advance:
-        result = initialize(Path(files[0]), files[1], weights, outdir, advance=advance, **flags)
+        result = init(*files, **flags, on_progress=lambda _checked: advance())
 
-    project = result.project
-    print(_account(result.dataset, project.notes), _counts(result.dataset), _what_is_kept(result), sep="\n\n")
-    if not result.kept_layers and flags["steps"] is None:
-        log.warning("from nothing, a network needs many thousands of iterations; give WEIGHTS, or -steps")
-    print(f"Next:\n  {shell_line('detector train', project.data, project.cfg, project.weights, '-map')}")
+    print(_summary_table(result), _class_table(result), _what_is_kept(result), sep="\n\n")
+    print(f"Next:\n  {shell_line('detector train', result.data, result.cfg, result.weights, '-map')}")
 
 
-def _account(dataset: "Dataset", notes: Path) -> str:
-    """A table of what became of every picture and label."""
-    from ..datasets.account import USED
+def _summary_table(result: "InitResult") -> str:
+    """Show what became of every picture, label and box."""
+    rows = [(row.count, row.kind, row.outcome, row.example or "") for row in result.summary]
+    if all(row.example is None for row in result.summary):
+        return aligned(rows, "><<<")
+    return aligned([("", "", "", "such as"), *rows], "><<<") + f"\n{result.notes} names them all."
 
-    rows = list(dataset.account.rows())
-    cells = [
-        (len(items), kind, outcome, "" if outcome == USED else items[0]) for kind, outcome, items in rows
+
+def _class_table(result: "InitResult") -> str:
+    """Show the boxes of each class, and the pictures, with a column for each split."""
+    heading = ("", "class", *result.box_counts)
+    rows = [
+        (class_id, name, *(counts[class_id] for counts in result.box_counts.values()))
+        for class_id, name in enumerate(result.class_names)
     ]
-    if all(row.outcome == USED for row in rows):
-        return aligned(cells, "><<<")
-    return aligned([("", "", "", "such as"), *cells], "><<<") + f"\n{notes} names them all."
+    pictures = ("", "(pictures)", *result.picture_counts.values())
+    return aligned([heading, *rows, pictures], "><" + ">" * len(result.box_counts))
 
 
-def _counts(dataset: "Dataset") -> str:
-    """A table of each split's pictures and boxes. It warns of classes that training or mAP will not see."""
-    import numpy as np
+def _what_is_kept(result: "InitResult") -> str:
+    from ..training.initialization import abbreviate
 
-    counts = {
-        split: np.bincount(
-            np.concatenate([each.truths.class_id for each in part]), minlength=len(dataset.names)
-        )
-        for split, part in dataset.splits.items()
-    }
-    for split, outcome in (("train", "cannot be learned"), ("valid", "score 0 in mAP")):
-        if absent := [name for name, boxes in zip(dataset.names, counts[split], strict=True) if not boxes]:
-            log.warning("classes with no box in %s, which %s: %s", split, outcome, _some_of(absent))
-    rows = [(at, name, *(column[at] for column in counts.values())) for at, name in enumerate(dataset.names)]
-    heading, pictures = ("", "class", *counts), ("", "(pictures)", *map(len, dataset.splits.values()))
-    return aligned([heading, *rows, pictures], "><" + ">" * len(counts))
-
-
-def _what_is_kept(result: "Initialized") -> str:
     share = f"{result.kept_layers} of the {result.layers}"
-    layers = f"{result.project.weights} keeps the weights of {share} layers that have any."
+    layers = f"{result.weights} keeps the weights of {share} layers that have any."
     if not result.known_classes:
         return f"{layers}\nIts heads are new, with anchors from the set."
-    return f"{layers}\nIts heads keep their anchors, and already know: {_some_of(result.known_classes)}."
-
-
-def _some_of(names: list[str]) -> str:
-    named = ", ".join(names[:_MOST_NAMED])
-    return f"{named} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else named
+    return f"{layers}\nIts heads keep their anchors, and already know: {abbreviate(result.known_classes)}."

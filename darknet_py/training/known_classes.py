@@ -16,13 +16,14 @@ from .transfer import ClassMap
 log = logging.getLogger(__name__)
 
 # Darknet's coco.names has VOC's words for these.
-_SAME = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
+_SYNONYMS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
 
 
-def names_of_model(model: Model, classes: int, given: Path | None) -> list[str] | None:
-    """Those that are given, or else in the model's file, beside its weights or its cfg, or COCO's."""
+def pretrained_names(model: Model, classes: int, given: Path | None) -> list[str] | None:
+    """Look in `given`, then in the model's file, then beside its weights or its cfg, and then in COCO."""
     if given:
-        if len(names := read_names(given)) != classes:
+        names = read_names(given)
+        if len(names) != classes:
             raise DarknetError(
                 f"{given} has {len(names)} names, but {model.weights_path} has {classes} classes; "
                 "give the names that it was trained with"
@@ -31,27 +32,34 @@ def names_of_model(model: Model, classes: int, given: Path | None) -> list[str] 
     if model.names:
         return model.names
     files = [default_names_file(model.cfg_path, classes)]
-    if weights := model.weights_path:
-        files = [weights.with_suffix(".names"), trained_with(weights, ".names"), *files]
+    if model.weights_path:
+        files = [model.weights_path.with_suffix(".names"), trained_with(model.weights_path, ".names"), *files]
     lists = (read_names(file) for file in files if file and os.path.isfile(file))
     return next((names for names in lists if len(names) == classes), None)
 
 
-def class_map(names: Sequence[str], known: Sequence[str] | None, classes: int) -> ClassMap | None:
-    """None if the model has none of them. Without names, an equal number of classes are taken as the same."""
-    if known is None or _are_numbers(known) or _are_numbers(names):
-        if len(names) == classes:
-            return range(classes)
-        if known is None or _are_numbers(known):
-            log.info("hint: if the weights already know some of these classes, give -weights_names FILE")
-        if known is None:
-            return None
-    exact = {name: number for number, name in reversed(list(enumerate(known)))}
-    loose = {_plain(name): number for name, number in exact.items()}
-    numbers = [
-        at if known[at : at + 1] == [name] else exact.get(name, loose.get(_plain(name)))
-        for at, name in enumerate(names)
-    ]
+def match_classes(names: Sequence[str], old_names: Sequence[str] | None, old_classes: int) -> ClassMap | None:
+    """Find each class in the pretrained model. Return None if that model has none of them.
+
+    Where names are lacking, two equal numbers of classes are taken to be the same classes.
+    """
+    lacks_old_names = old_names is None or _are_numbers(old_names)
+    if (lacks_old_names or _are_numbers(names)) and len(names) == old_classes:
+        return range(old_classes)
+    if lacks_old_names:
+        log.info("hint: if the weights already know some of these classes, give -weights_names FILE")
+    if old_names is None:
+        return None
+
+    # Of two old classes with one name, the first is used, unless the second is in the same position.
+    by_name = {name: number for number, name in reversed(list(enumerate(old_names)))}
+    by_normalized_name = {_normalize(name): number for name, number in by_name.items()}
+    numbers: list[int | None] = []
+    for position, name in enumerate(names):
+        if position < len(old_names) and old_names[position] == name:
+            numbers.append(position)
+        else:
+            numbers.append(by_name.get(name, by_normalized_name.get(_normalize(name))))
     return numbers if any(number is not None for number in numbers) else None
 
 
@@ -59,7 +67,7 @@ def _are_numbers(names: Sequence[str]) -> bool:
     return all(name == str(number) for number, name in enumerate(names))
 
 
-def _plain(name: str) -> str:
-    """`Potted_Plant` is `pottedplant`."""
+def _normalize(name: str) -> str:
+    """For example, `Potted_Plant` becomes `pottedplant`."""
     word = re.sub(r"[\s_-]", "", name.casefold())
-    return _SAME.get(word, word)
+    return _SYNONYMS.get(word, word)

@@ -10,10 +10,10 @@ from ..formats.cfg import Section
 from ..layers.model import Model
 from .batches import Batch
 from .cfg_keys import non_negative
+from .heads import yolo_heads
 from .processes import Team
 from .schedule import Schedule
 from .trainable import Trainable
-from .transfer import yolo_heads
 from .yolo_loss import YoloLoss
 
 _HIGHEST_RATE = 1e30  # torch refuses what float32 cannot hold, and this diverges as surely

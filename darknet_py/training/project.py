@@ -1,4 +1,4 @@
-"""The folder that `darknet init` writes: all that `detector train` needs, and that the C programs would."""
+"""The folder that `darknet init` writes: every file that training needs, here or in the C programs."""
 
 import logging
 import os
@@ -35,10 +35,15 @@ log = logging.getLogger(__name__)
 
 class Project:
     def __init__(self, folder: Path, overwrite: bool) -> None:
-        """Refuses a folder in which anything that `init` did not write would be replaced."""
+        """Refuse a folder in which a file that `init` did not write would be replaced."""
         self.folder = folder
-        self.data, self.cfg, self.weights = folder / "obj.data", folder / "obj.cfg", folder / WEIGHTS
-        self.notes, self._names, self._pictures = folder / NOTES, folder / "obj.names", folder / PICTURES
+        self.data = folder / "obj.data"
+        self.test_data = folder / "test.data"
+        self.cfg = folder / "obj.cfg"
+        self.weights = folder / WEIGHTS
+        self.names = folder / "obj.names"
+        self.notes = folder / NOTES
+        self._pictures = folder / PICTURES
         earlier = read_manifest(folder)
         self.earlier = earlier or Manifest()
         foreign = [
@@ -56,12 +61,15 @@ class Project:
                 f"{folder} has the files of an earlier `init`; choose another -outdir, or give -overwrite"
             )
 
+    def picture_list(self, split: str) -> Path:
+        return self.folder / f"{split}.txt"
+
     def write(self, dataset: Dataset, cfg_text: str, start: Model, seed: int) -> None:
-        """obj.data goes first and comes last, so that a folder that is half written cannot be trained on."""
+        """obj.data is removed first and written last, so that a half-written folder cannot be trained on."""
         examples = list({each.picture: each for each in chain(*dataset.splits.values())}.values())
         self._refuse_to_replace_inputs(examples)
-        make_folder(self.folder / "backup")  # which the C programs do not make
-        with self._without_training():
+        make_folder(self.folder / "backup")  # The C programs do not make this folder themselves.
+        with self._guard_backups():
             self.earlier.save(self.folder)
             make_folder(self._pictures)
             remove_temporaries(self._pictures)
@@ -73,14 +81,14 @@ class Project:
             save_weights(self.weights, start, {self.cfg: cfg_text.encode()})
             manifest.files[WEIGHTS] = file_digest(self.weights)
             manifest.save(self.folder)
-            _write_lines(self._names, dataset.names)
+            _write_lines(self.names, dataset.names)
             write_bytes(self.notes, dataset.account.text().encode(errors="surrogateescape"))
             for example in examples:
                 _write_example(example, links[example.picture])
             for name, part in dataset.splits.items():
-                _write_lines(self.folder / f"{name}.txt", (links[each.picture] for each in part))
+                _write_lines(self.picture_list(name), (links[each.picture] for each in part))
             if "test" in dataset.splits:
-                self._write_data(self.folder / "test.data", len(dataset.names), "test")
+                self._write_data(self.test_data, len(dataset.names), "test")
             self._write_data(self.data, len(dataset.names), "valid")
 
     def _refuse_to_replace_inputs(self, examples: Iterable[Example]) -> None:
@@ -94,49 +102,51 @@ class Project:
             refuse_to_replace(self.folder / name)
 
     @contextmanager
-    def _without_training(self) -> Iterator[None]:
-        """No run may be going on, and an earlier run's weights keep the cfg and names that they need."""
+    def _guard_backups(self) -> Iterator[None]:
+        """Lock out training runs, and copy the cfg and names that an earlier run's weights still need."""
         with ExitStack() as locks:
             for backup in self._backups():
                 if backup.lock.exists():
                     locks.enter_context(backup.locked("choose another -outdir"))
                 if backup.all_weights() and not backup.cfg.exists():
-                    for own, kept in ((self._names, backup.names), (self.cfg, backup.cfg)):
-                        if own.exists():
-                            copy_file(own, kept)
+                    for original, copy in ((self.names, backup.names), (self.cfg, backup.cfg)):
+                        if original.exists():
+                            copy_file(original, copy)
             yield
 
     def _backups(self) -> list[Backup]:
-        """Runs side by side each have a .data file, and a backup folder, of their own."""
+        """Find every backup folder. Runs that train side by side each have their own, and a .data file."""
         folders = [self.folder / "backup", *(path.parent for path in self.folder.glob("*/obj_last.weights"))]
         folders += [lock.parent for lock in self.folder.glob(f"*/{LOCK}")]
         for file in self.folder.glob("*.data"):
             if file.name not in OUTPUTS:
-                with suppress(DarknetError):  # a file that cannot be read has trained nothing
+                with suppress(DarknetError):  # No run can have used a file that cannot be read.
                     folders.append(backup_folder(read_data(file)))
         return [
             Backup(folder, self.cfg) for folder in {each.resolve() for each in folders} if folder.is_dir()
         ]
 
     def _remove_earlier(self, examples: Iterable[Example]) -> None:
-        """All but the cfg, the names and the weights, which are replaced whole."""
-        last_copies = self._last_copies({each.digest for each in examples})
-        if last_copies:
+        """Remove the last `init`'s files. The cfg, names and weights stay until new ones replace them."""
+        only_copies = self._only_copies({each.digest for each in examples})
+        if only_copies:
             log.warning(
                 "%d pictures that have left the set stay in %s, since they may be the only copies; one is %s",
-                len(last_copies),
+                len(only_copies),
                 self._pictures,
-                last_copies[0].name,
+                only_copies[0].name,
             )
-        kept = {self.cfg, self._names, self.weights, *last_copies}
-        kept.update(picture.with_suffix(".txt") for picture in last_copies)
-        for name in sorted(self.earlier.files, key=lambda name: name != self.data.name):
-            if (path := self.folder / name) not in kept and self.earlier.owns(self.folder, name):
+        kept = {self.cfg, self.names, self.weights, *only_copies}
+        kept.update(picture.with_suffix(".txt") for picture in only_copies)
+        data_first = sorted(self.earlier.files, key=lambda name: name != self.data.name)
+        for name in data_first:
+            path = self.folder / name
+            if path not in kept and self.earlier.owns(self.folder, name):
                 with wrap_os_errors(path, "remove"):
                     path.unlink()
 
-    def _last_copies(self, digests: set[str]) -> list[Path]:
-        """The pictures here that are no links, and whose originals have gone."""
+    def _only_copies(self, digests: set[str]) -> list[Path]:
+        """Find the copied pictures that have left the set, and whose originals are gone."""
         originals = {each.digest: each.path for each in self.earlier.placed}
         found = []
         for name, digest in self.earlier.files.items():
@@ -150,12 +160,16 @@ class Project:
         return found
 
     def _link_names(self, examples: Iterable[Example]) -> Iterator[tuple[Path, Path]]:
-        """Darknet looks for labels beside a picture, and nothing may be written beside the user's."""
+        """Yield each picture with an unused name for a link to it.
+
+        Darknet looks for labels beside a picture, and nothing may be written beside the user's own pictures.
+        """
         with wrap_os_errors(self._pictures):
             taken = {folded(path.stem) for path in self._pictures.iterdir()}
         repeats: Counter[str] = Counter()
         for picture, *_ in examples:
-            stem = wanted = re.sub(r"[\r\n\\]", "_", picture.stem)  # which no list could hold
+            wanted = re.sub(r"[\r\n\\]", "_", picture.stem)  # A list of paths cannot hold these characters.
+            stem = wanted
             while folded(stem) in taken:
                 repeats[folded(wanted)] += 1
                 stem = f"{wanted}-{repeats[folded(wanted)] + 1}"
@@ -176,8 +190,13 @@ class Project:
         return Manifest(files, list(placed.values()), seed)
 
     def _write_data(self, path: Path, classes: int, valid: str) -> None:
-        files = {"train": "train.txt", "valid": f"{valid}.txt", "names": self._names.name, "backup": "backup"}
-        lines = (f"{key} = {self.folder.absolute() / name}" for key, name in files.items())
+        files = {
+            "train": self.picture_list("train"),
+            "valid": self.picture_list(valid),
+            "names": self.names,
+            "backup": self.folder / "backup",
+        }
+        lines = (f"{key} = {file.absolute()}" for key, file in files.items())
         _write_lines(path, [f"classes = {classes}", *lines])
 
 
@@ -186,7 +205,7 @@ def _write_example(example: Example, link: Path) -> None:
     write_bytes(link.with_suffix(".txt"), labels_text(class_id.tolist(), corners(boxes)).encode())
     with suppress(OSError):
         link.symlink_to(example.picture.resolve())
-    if not os.path.lexists(link):  # Windows and cloud drives refuse links, and wine ignores them
+    if not os.path.lexists(link):  # Windows and cloud drives refuse links, and Wine ignores them.
         copy_file(example.picture, link)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..datasets import Example
 from ..datasets.manifest import CFG_HEADING
@@ -14,94 +15,97 @@ from ..layers.yolo import Yolo
 from ..ops import Tensor
 from ..vision.resize import letterboxed_size
 from .anchors import find_anchors, nearest_anchors
-from .transfer import class_edits, yolo_heads
+from .heads import class_edits, yolo_heads
 
-_EPOCHS, _LEAST_STEPS = 10, 400  # enough to fine-tune published weights
+# These are enough to fine-tune published weights.
+_EPOCHS = 10
+_MIN_STEPS = 400
 
-# The published cfgs are for long runs of large batches on COCO. Darknet sums its deltas, so a rate of theirs
-# suits only pictures with as many objects; Adam's does not depend on that. The IoU losses pull as hard at
-# a good box as at a poor one, and need a long run to settle.
+# The published cfgs are for long runs of large batches on COCO. Darknet sums its deltas, so their learning
+# rates suit only pictures with as many objects as COCO's; Adam's rate does not depend on that. The IoU losses
+# correct a good box as strongly as a poor one, and need a long run to settle.
 _NET: Edits = {"adam": 1, "learning_rate": 0.0005}
 _HEAD: Edits = {"iou_loss": "mse", "iou_normalizer": 3}
-_FEEDER: Edits = {"learning_rate": 3}  # times the network's: the layer before a head has the most to learn
+# The layer before a head has the most to learn. Its rate is a factor on the network's.
+_BEFORE_HEAD: Edits = {"learning_rate": 3}
 
-# For a cfg that does not have them. Anchors from one set are often much alike, and without `iou_thresh`
-# they would divide each object's confidence among them.
+# These go into a cfg that does not have them. Anchors from one set are often much alike, and without
+# `iou_thresh` they would divide each object's confidence among them.
 _NET_DEFAULTS: Edits = {"decay": 0.0005}
 _HEAD_DEFAULTS: Edits = {"ignore_thresh": 0.7, "iou_thresh": 0.4}
 
-# A short run has no time to learn from much variety.
+# A short run has no time to learn from strong augmentation.
 _LONG_RUN = 2000  # iterations
-_GENTLE_NET: Edits = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2, "mosaic": 0}
-_GENTLE_HEAD: Edits = {"jitter": 0.1, "resize": 1, "random": 0}
+_NET_AUGMENTATION: Edits = {"hue": 0.02, "saturation": 1.2, "exposure": 1.2, "mosaic": 0}
+_HEAD_AUGMENTATION: Edits = {"jitter": 0.1, "resize": 1, "random": 0}
 
-# Early, since batch norm's rolling statistics trail the weights by a hundred iterations.
-_SLOWER = {0.5: 0.5, 0.7: 0.4, 0.9: 0.25}  # how far through the run, and by what the rate is then multiplied
+# At each of these fractions of the run, the rate is multiplied by the factor. The drops come early, because
+# batch norm's rolling statistics are a hundred iterations behind the weights.
+_RATE_DROPS = {0.5: 0.5, 0.7: 0.4, 0.9: 0.25}
 
-_MOST_REPEATS = 10  # of a rare class's boxes
-_PASS_BYTES = 6 << 30
-_COPIES = 3  # of each layer's output that training keeps: before batch norm, after it, and a gradient
+_MAX_REPEATS = 10  # of a rare class's boxes, when anchors are chosen
+_MAX_PASS_BYTES = 6 << 30
+_OUTPUT_COPIES = 3  # Training keeps each layer's output before batch norm and after it, and its gradient.
 
 
-def fitted_cfg(
+def fit_cfg(
     model: Model, train: Sequence[Example], classes: int, batch: int, steps: int | None, keeps_heads: bool
 ) -> str:
-    """Heads that are kept keep their anchors, which their boxes' sizes are multiples of."""
-    steps = steps or max(100 * math.ceil(_EPOCHS * len(train) / batch / 100), _LEAST_STEPS)
-    net, heads = model.sections[0], yolo_heads(model)
+    """Return the new cfg's text. Kept heads keep their anchors, since they predict multiples of those."""
+    if steps is None:
+        steps = max(100 * math.ceil(_EPOCHS * len(train) / batch / 100), _MIN_STEPS)
+    net = model.sections[0]
+    heads = yolo_heads(model)
+    counts = count_boxes(train, classes)
+    most_boxes = max(len(example.truths.boxes) for example in train)
+
+    net_edits = _NET | _missing(net, _NET_DEFAULTS) | _limit_augmentation(net, _NET_AUGMENTATION, steps)
+    edits = [(net, net_edits | _schedule(model, batch, steps)), *class_edits(model, classes)]
     sizes = np.concatenate([each.truths.boxes[:, 2:] * _fitted_size(model, each) for each in train])
-    class_id = np.concatenate([each.truths.class_id for each in train])
-    counts = np.bincount(class_id, minlength=classes)
     if keeps_heads:
-        anchor_edits = _without_idle_anchors(heads, sizes)
+        edits += _remove_unused_anchors(heads, sizes)
     else:
-        # Every class counts alike in mAP, so the commonest must not take all the anchors.
-        anchor_edits = _new_anchors(
-            heads, sizes.repeat(np.minimum(counts.max() // counts[class_id], _MOST_REPEATS), 0)
-        )
-    most_boxes = max(len(each.truths.boxes) for each in train)
-    edits = [
-        (
-            net,
-            _NET
-            | _missing(net, _NET_DEFAULTS)
-            | _gentler(net, _GENTLE_NET, steps)
-            | _schedule(model, batch, steps),
-        ),
-        *class_edits(model, classes),
-        *anchor_edits,
-        *(
-            (head.section, _training_edits(head.section, counts.tolist(), most_boxes, steps))
-            for head in heads
-        ),
-        *((model.layers[head.sources[0]].section, _FEEDER) for head in heads),
-    ]
+        # Every class counts alike in mAP, so the commonest class must not decide all the anchors.
+        class_id = np.concatenate([example.truths.class_id for example in train])
+        repeats = np.minimum(counts.max() // counts[class_id], _MAX_REPEATS)
+        edits += _new_anchors(heads, sizes.repeat(repeats, axis=0))
+    for head in heads:
+        edits.append((head.section, _training_edits(head.section, counts.tolist(), most_boxes, steps)))
+        edits.append((model.layers[head.sources[0]].section, _BEFORE_HEAD))
     return CFG_HEADING.format(classes) + edited(model.cfg_text, edits)
+
+
+def count_boxes(examples: Sequence[Example], classes: int) -> NDArray[np.intp]:
+    """Return the number of boxes in each class."""
+    return np.bincount(np.concatenate([example.truths.class_id for example in examples]), minlength=classes)
 
 
 def _schedule(model: Model, batch: int, steps: int) -> Edits:
     _, height, width = model.input_shape
-    picture_bytes = _COPIES * VALUE_BYTES * sum(layer.outputs for layer in model.layers if layer.specs)
-    passes = (
-        count
-        for count in range(1, batch)
-        if batch % count == 0 and batch // count * picture_bytes <= _PASS_BYTES
-    )
     return {
         "batch": batch,
-        "subdivisions": next(passes, batch),
+        "subdivisions": _subdivisions(model, batch),
         "width": width,
         "height": height,
         "max_batches": steps,
         "burn_in": min(steps // 10, 1000),
         "policy": "steps",
-        "steps": _listed(math.ceil(share * steps) for share in _SLOWER),
-        "scales": _listed(_SLOWER.values()),
+        "steps": _comma_list(math.ceil(fraction * steps) for fraction in _RATE_DROPS),
+        "scales": _comma_list(_RATE_DROPS.values()),
     }
 
 
+def _subdivisions(model: Model, batch: int) -> int:
+    """Return the fewest equal parts of a batch for which one pass fits in `_MAX_PASS_BYTES`."""
+    picture_bytes = _OUTPUT_COPIES * VALUE_BYTES * sum(layer.outputs for layer in model.layers if layer.specs)
+    for parts in range(1, batch):
+        if batch % parts == 0 and batch // parts * picture_bytes <= _MAX_PASS_BYTES:
+            return parts
+    return batch
+
+
 def _new_anchors(heads: Sequence[Yolo], sizes: Tensor) -> Iterator[tuple[Section, Edits]]:
-    """The finest grid gets the smallest. Each goes to one head, so that no box goes unlearned."""
+    """The finest grid gets the smallest anchors. Every anchor has a head, so every box is learned."""
     anchors = find_anchors(sizes, sum(len(head.mask) for head in heads)).round().clip(1).astype(int)
     first = 0
     for head in sorted(heads, key=lambda head: -math.prod(head.input_shape[1:])):
@@ -109,27 +113,26 @@ def _new_anchors(heads: Sequence[Yolo], sizes: Tensor) -> Iterator[tuple[Section
         first += len(head.mask)
 
 
-def _without_idle_anchors(heads: Sequence[Yolo], sizes: Tensor) -> Iterator[tuple[Section, Edits]]:
-    """A box whose best anchor is in no mask, as yolov4-tiny's smallest is, would be taught as background."""
+def _remove_unused_anchors(heads: Sequence[Yolo], sizes: Tensor) -> Iterator[tuple[Section, Edits]]:
+    """A box whose best anchor is in no mask, as yolov4-tiny's smallest is, would be learned as background."""
     used = sorted({index for head in heads for index in head.mask})
     for head in heads:
-        anchors = np.array(head.section.numbers("anchors"), np.float32)[: 2 * len(head.all_anchors)].reshape(
-            -1, 2
-        )
+        sides = head.section.numbers("anchors")[: 2 * len(head.all_anchors)]
+        anchors = np.array(sides, np.float32).reshape(-1, 2)
         if len(anchors) > max(used) and not set(nearest_anchors(sizes, anchors).tolist()) <= set(used):
             yield head.section, _anchor_edits(anchors[used].tolist(), map(used.index, head.mask))
 
 
 def _anchor_edits(anchors: Sequence[Sequence[float]], mask: Iterable[int]) -> Edits:
     pairs = (f"{width:g},{height:g}" for width, height in anchors)
-    return {"mask": _listed(mask), "anchors": ", ".join(pairs), "num": len(anchors)}
+    return {"mask": _comma_list(mask), "anchors": ", ".join(pairs), "num": len(anchors)}
 
 
 def _training_edits(head: Section, counts: Sequence[int], most_boxes: int, steps: int) -> Edits:
-    """`counts` are each class's boxes, and `most_boxes` those of the fullest picture."""
-    edits = _missing(head, _HEAD_DEFAULTS) | _HEAD | _gentler(head, _GENTLE_HEAD, steps)
+    """`counts` has the number of boxes in each class, and `most_boxes` is the most in one picture."""
+    edits = _missing(head, _HEAD_DEFAULTS) | _HEAD | _limit_augmentation(head, _HEAD_AUGMENTATION, steps)
     if "counters_per_class" in head:
-        edits["counters_per_class"] = _listed(counts)
+        edits["counters_per_class"] = _comma_list(counts)
     if most_boxes > head.integer("max", 200):
         edits["max"] = most_boxes
     return edits
@@ -144,12 +147,12 @@ def _missing(section: Section, defaults: Edits) -> Edits:
     return {key: value for key, value in defaults.items() if key not in section}
 
 
-def _gentler(section: Section, limits: Edits, steps: int) -> Edits:
-    """No value rises, so a cfg that has turned one off keeps it so."""
+def _limit_augmentation(section: Section, limits: Edits, steps: int) -> Edits:
+    """No value rises, so an augmentation that the cfg has turned off stays off."""
     if steps >= _LONG_RUN:
         return _missing(section, limits)
     return {key: limit for key, limit in limits.items() if section.number(key, math.inf) > limit}
 
 
-def _listed(numbers: Iterable[float]) -> str:
+def _comma_list(numbers: Iterable[float]) -> str:
     return ",".join(map(str, numbers))

@@ -28,10 +28,10 @@ from .backup import Backup, backup_folder
 from .batches import BatchLoader
 from .cfg_keys import warn_of_unapplied_keys
 from .chart import draw_chart
+from .checks import check_new_run
 from .history import History, write_history
 from .learner import Learner
 from .processes import Team, joined
-from .refusals import check_new_run
 from .resuming import make_way_for_new_run, make_way_for_resuming, run_to_resume
 from .schedule import Schedule
 from .start import open_start
@@ -91,7 +91,7 @@ class Run:
         self._data = read_data(data)
         self.backup = Backup(backup_folder(self._data), cfg)
         seed = team.leaders(random.randrange(1 << 31) if settings.seed is None else settings.seed)
-        self.model, _ = open_start(cfg, weights, seed, settings.dialect, settings.size)
+        self.model = open_start(cfg, weights, seed, settings.dialect, settings.size)
         self.schedule = schedule = Schedule(self.model.sections[0])
         if schedule.batch % team.size:
             raise self.model.sections[0].fault(

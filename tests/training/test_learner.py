@@ -27,7 +27,7 @@ def seeded_start(cfg, dialect="alexeyab"):
     """With batch norm's arrays away from their first values."""
 
     save_weights(Path("start.weights"), open_model(cfg, seed=3, dialect=dialect), {})
-    return open_start(cfg, "start.weights", 0, dialect)[0]
+    return open_start(cfg, "start.weights", 0, dialect)
 
 
 @pytest.mark.parametrize("name", ["v3", "schedule", "giou", "v4-tiny", "v4", "scaled-v4"])

@@ -1,11 +1,13 @@
-"""Runs that would end well, and yet leave weights that find nothing."""
+"""Refusing networks that cannot be trained, and runs whose weights would find nothing."""
 
 from collections.abc import Iterator
 
 from ..dialects import ALEXEYAB, PJREDDIE
 from ..layers.base import Layer
+from ..layers.convolutional import Convolutional
 from ..layers.model import Model
 from ..layers.vocabulary import clues
+from .heads import yolo_heads
 from .schedule import Schedule
 
 # AlexeyAB's keys that change what a layer computes, each with the value at which it does not.
@@ -15,6 +17,27 @@ _NEUTRAL_VALUES: dict[str, dict[str, float]] = {
     "route": {"groups": 1},
     "yolo": {"new_coords": 0, "scale_x_y": 1},
 }
+
+
+def check_trainable(model: Model) -> None:
+    net = model.sections[0]
+    heads = yolo_heads(model)
+    for head in model.heads:
+        if head not in heads:
+            raise head.section.fault(None, f"only [yolo] heads can be trained, not [{head.type}]")
+    if not heads:
+        raise net.fault(None, "this network has no [yolo] head, and only detectors with those can be trained")
+    if len(model.input_shape) != 3 or model.input_shape[0] not in (1, 3):
+        raise net.fault("channels", "training takes pictures of 1 or 3 channels")
+    for layer in model.layers:
+        if isinstance(layer, Convolutional) and layer.binary:
+            raise layer.section.fault(
+                None, f"layer {layer.index} has binary weights, which cannot be trained"
+            )
+    for state in model.graph(model.default_outputs).states:
+        origin = state.after.layer
+        if origin:
+            raise origin.section.fault(None, f"layer {origin.index} is recurrent, and cannot be trained")
 
 
 def check_new_run(model: Model, schedule: Schedule) -> None:
@@ -35,10 +58,11 @@ def check_new_run(model: Model, schedule: Schedule) -> None:
 
 
 def _unknown_to_pjreddie(layer: Layer) -> Iterator[tuple[str | None, str]]:
-    """Each one's key, and its wording. Those that matter only in training are left out."""
+    """Yield the key and the wording of each setting that his program lacks and that changes inference."""
     section = layer.section
-    bare = section.derived(section.name, activation=section.text("activation"))
-    if word := clues([bare]).get(ALEXEYAB):
+    type_and_activation = section.derived(section.name, activation=section.text("activation"))
+    word = clues([type_and_activation]).get(ALEXEYAB)
+    if word:
         yield None, word
     neutral = _NEUTRAL_VALUES.get(layer.type, {})
     if layer.type in ("convolutional", "maxpool"):
