@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .tasks.instances import Instances as Instances
     from .tasks.segmenter import Segmenter as Segmenter
     from .training.initialization import init as init
+    from .training.workflow import train as train
 
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ _HOMES = {
     "evaluate": "evaluation.validation",
     "init": "training.initialization",
     "load_network": "network",
+    "train": "training.workflow",
 }
 __all__ = list(_HOMES)
 

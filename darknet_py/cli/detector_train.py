@@ -1,34 +1,30 @@
 import logging
 import os
 import sys
-from time import perf_counter
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import import_extra
+from ..errors import Size
 from . import declare
 from .arguments import Files, starts_with_data
 from .console import echo, log, progress, shell_line
-from .signals import uninterrupted
 
 if TYPE_CHECKING:
-    from ..training.run import Run, Settings
+    from ..training.workflow import TrainingProgress, TrainingResult
 
 _IOU_THRESH = 0.5  # the default of `detector map` too
 
-# AlexeyAB's, which scripts that plot a log look for.
-_LINE = " {}: {:f}, {:f} avg loss, {:f} rate, {:f} seconds, {} images, {:f} hours left"
-_MAP_LINE = " mean_average_precision (mAP@{:0.2f}) = {:f} "
-
 
 @declare.command("DATA CFG [WEIGHTS]")
-@declare.flag("-map", "Measure mAP on `valid` as it goes, and keep the best weights.", "measures_map")
+@declare.flag("-map", "Measure mAP on `valid` as it goes, and keep the best weights.")
 @declare.option(
     "-mAP_epochs N",
     click.IntRange(min=1),
     "Epochs between measurements. Default: 4, and at least 100 iterations.",
-    "map_epochs",
+    "mAP_epochs",
 )
 @declare.option(
     "-iou_thresh", declare.FRACTION, "Overlap that a match exceeds, for -map.", default=_IOU_THRESH
@@ -53,79 +49,78 @@ def command(files: Files, gpu: int | None, nogpu: bool, gpus: str | None, **flag
       darknet detector train run/obj.data run/obj.cfg run/start.weights -map
       torchrun --nproc-per-node 4 -m darknet_py detector train run/obj.data run/obj.cfg run/start.weights
     """
+    from ..training.workflow import train
+
     if len(files) not in (2, 3) or not starts_with_data(files):
         raise click.UsageError("give the .data file, then CFG, and WEIGHTS if there are any")
-    data, cfg, weights = files[0], files[1], files[2] if files[2:] else None
     flags["device"] = flags["device"] or _device(gpu, gpus, nogpu)
-    if os.environ.get("LOCAL_RANK", "0") != "0":  # one process on each machine is enough to say things
+    if os.environ.get("LOCAL_RANK", "0") != "0":  # One process on each machine is enough for the log.
         log.setLevel(logging.ERROR)
-    for module in ("torch", "matplotlib"):
-        import_extra(module, "train")
-    from ..training.run import DivergedError, Settings, training
 
-    settings = Settings(**flags)
-    with training(data, cfg, weights, settings) as run:
-        log.info("seed: %d\nchart: %s", run.history.seed, run.backup.chart)
-        try:
-            _iterate(run, settings.iou_thresh)
-        except DivergedError:
-            raise
-        except BaseException:
-            with uninterrupted():
-                if saved := run.save_last():
-                    outlook = "the run is finished" if run.is_finished else "the same command goes on"
-                    log.info("iteration %d is saved in %s; %s", run.iteration, saved, outlook)
-            raise
-        if run.team.leads:
-            _say_how_to_measure(run, data, cfg, settings)
+    def print_map(_iteration: int, score: float) -> None:
+        echo(f" mean_average_precision (mAP@{flags['iou_thresh']:0.2f}) = {score:f} ")
+
+    with _ProgressPrinter() as printer:
+        result = train(*files, **flags, on_progress=printer.show, on_map=print_map)
+    if result.rank == 0:
+        _say_how_to_measure(result, files[0], files[1], flags["size"], flags["iou_thresh"])
 
 
-def _say_how_to_measure(run: "Run", data: str, cfg: str, settings: "Settings") -> None:
-    """With every flag that the run's own measurements depend on."""
+class _ProgressPrinter(ExitStack):
+    """Shows a bar on a terminal, and prints a line for each iteration into a file or a pipe."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._advance: Callable[..., object] | None = None
+        self._prints_lines = not (sys.stdout.isatty() and sys.stderr.isatty())
+
+    def show(self, state: "TrainingProgress") -> None:
+        if self._advance is None:  # The first report says where the run starts and ends.
+            bar = progress(state.max_batches, "step", initial=state.iteration - 1)
+            self._advance = self.enter_context(bar)
+        self._advance(note=f"loss {state.average_loss:.3f}")
+        if self._prints_lines:
+            # The wording is AlexeyAB's, which scripts that plot a log look for.
+            echo(
+                f" {state.iteration}: {state.loss:f}, {state.average_loss:f} avg loss, "
+                f"{state.learning_rate:f} rate, {state.seconds:f} seconds, {state.pictures_seen} images, "
+                f"{state.seconds_left / 3600:f} hours left"
+            )
+
+
+def _say_how_to_measure(
+    result: "TrainingResult", data: str, cfg: str, size: Size | None, iou_thresh: float
+) -> None:
+    """The command that is shown has every flag that the run's own measurements depend on."""
     flags: list[object] = []
-    if settings.size:
-        flags += ["-size", "{}x{}".format(*settings.size)]
-    if not run.model.dialect_inferred:
-        flags += ["-dialect", run.model.dialect]
-    if settings.iou_thresh != _IOU_THRESH:
-        flags += ["-iou_thresh", settings.iou_thresh]
-    if run.team.device.type != "cpu":
-        flags += ["-device", run.team.device]
-    weights = run.backup.best if settings.measures_map else run.backup.final
-    line = shell_line("detector map", data, cfg, weights, *flags, "-report", run.backup.folder / "report")
-    if settings.measures_map:
-        log.info("Trained. mAP was best at iteration %d: %f. To see more:\n  %s", *run.history.best, line)
-    else:
+    if size:
+        flags += ["-size", "{}x{}".format(*size)]
+    if not result.dialect_inferred:
+        flags += ["-dialect", result.dialect]
+    if iou_thresh != _IOU_THRESH:
+        flags += ["-iou_thresh", iou_thresh]
+    if result.device != "cpu":
+        flags += ["-device", result.device]
+    line = shell_line("detector map", data, cfg, result.weights, *flags, "-report", result.backup / "report")
+    if result.best_map is None:
         log.info("Trained. To see how well:\n  %s", line)
+    else:
+        best = f"at iteration {result.best_iteration}: {result.best_map:f}"
+        log.info("Trained. mAP was best %s. To see more:\n  %s", best, line)
 
 
 def _device(gpu: int | None, gpus: str | None, nogpu: bool) -> str | None:
-    """What the C programs' flags ask for."""
+    """Return the device that the C programs' flags ask for."""
     if gpus and not gpus.isdecimal():
         raise click.UsageError(
             "for several GPUs, leave out -gpus: torchrun --nproc-per-node N -m darknet_py ..."
         )
-    gpu = int(gpus) if gpus else gpu
-    if gpu is None or nogpu:
-        return "cpu" if nogpu else None
-    return (gpu >= 0 and declare.gpu_device(gpu)) or "cpu"
-
-
-def _iterate(run: "Run", iou_thresh: float) -> None:
-    schedule, first, started = run.schedule, run.iteration, perf_counter()
-    has_lines = run.team.leads and not (
-        sys.stdout.isatty() and sys.stderr.isatty()
-    )  # or else the bar will do
-    with progress(schedule.max_batches, "step", run.team.leads, initial=first) as advance:
-        while not run.is_finished:
-            before, loss = perf_counter(), run.backpropagate()
-            with uninterrupted():
-                run.update()
-            now, done = perf_counter(), run.iteration
-            advance(note=f"loss {run.average_loss:.3f}")
-            if has_lines:
-                hours = (now - started) / (done - first) * (schedule.max_batches - done) / 3600
-                rate, seen = schedule.rate(done), done * schedule.batch
-                echo(_LINE.format(done, loss, run.average_loss, rate, now - before, seen, hours))
-            if (measured := run.record()) is not None:
-                echo(_MAP_LINE.format(iou_thresh, measured))
+    if gpus:
+        gpu = int(gpus)
+    if nogpu:
+        return "cpu"
+    if gpu is None:
+        return None
+    if gpu < 0:
+        return "cpu"
+    return declare.gpu_device(gpu) or "cpu"

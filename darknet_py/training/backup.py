@@ -1,4 +1,4 @@
-"""The backup folder: the C program's weights files, and numbered folders for those that must be kept."""
+"""The backup folder: the C program's weights files, and numbered folders for earlier runs' files."""
 
 import filecmp
 import os
@@ -21,15 +21,16 @@ LOCK = ".lock"
 def backup_folder(data: DataFile) -> Path:
     """A copy of a run's folder still has the original's paths, and must not train in the original."""
     folder = Path(resolve(data.get("backup") or "backup", data.path))
-    own, twin = data.path.parent / folder.name, folder.parent / data.path.name
+    folder_beside_data = data.path.parent / folder.name
+    original = folder.parent / data.path.name
     if (
-        own.is_dir()
-        and twin.is_file()
-        and not twin.samefile(data.path)
-        and filecmp.cmp(twin, data.path, shallow=False)
+        folder_beside_data.is_dir()
+        and original.is_file()
+        and not original.samefile(data.path)
+        and filecmp.cmp(original, data.path, shallow=False)
     ):
         raise DarknetError(
-            f"{data.path} is a copy of {twin}, and its paths still lead there; "
+            f"{data.path} is a copy of {original}, and its paths still lead there; "
             f"correct them, or run `darknet init` with -outdir {data.path.parent} and -overwrite"
         )
     return folder
@@ -38,18 +39,22 @@ def backup_folder(data: DataFile) -> Path:
 class Backup:
     def __init__(self, folder: Path, cfg: PathLike) -> None:
         self.folder = folder
-        self.stem = stem = Path(cfg).stem
-        self.last, self.best, self.final = map(self.weights, ("last", "best", "final"))
-        self.history, self.chart = self.folder / f"{stem}_history.json", self.folder / f"chart_{stem}.png"
+        self.stem = Path(cfg).stem
+        self.last = self.weights("last")
+        self.best = self.weights("best")
+        self.final = self.weights("final")
+        self.history = folder / f"{self.stem}_history.json"
+        self.chart = folder / f"chart_{self.stem}.png"
         # Weights are of no use without these two, and the originals get edited for the next run.
-        self.cfg, self.names = self.folder / f"{stem}_trained.cfg", self.folder / f"{stem}_trained.names"
-        self.lock = self.folder / LOCK
+        self.cfg = folder / f"{self.stem}_trained.cfg"
+        self.names = folder / f"{self.stem}_trained.names"
+        self.lock = folder / LOCK
 
     def weights(self, label: str | int) -> Path:
         return self.folder / f"{self.stem}_{label}.weights"
 
     def checkpoints(self) -> dict[int, Path]:
-        """The numbered weights that are here, by iteration."""
+        """Return the numbered weights that are here, by iteration."""
         with wrap_os_errors(self.folder):
             matches = [re.search(r"_([0-9]+)\.weights\Z", name, re.I) for name in os.listdir(self.folder)]
         numbers = sorted(int(match[1]) for match in matches if match)
@@ -59,13 +64,13 @@ class Backup:
         return _existing([self.last, self.best, self.final, *self.checkpoints().values()])
 
     def aliases(self, path: PathLike | None) -> list[Path]:
-        """The weights here that are that file, by whatever link or spelling it is reached."""
+        """Return the weights in this folder that are the same file as `path`, under any link or spelling."""
         if path is None:
             return []
         return [each for each in self.all_weights() if each.samefile(path)]
 
     @contextmanager
-    def locked(self, remedy: str) -> Iterator[None]:
+    def hold_lock(self, remedy: str) -> Iterator[None]:
         """The operating system holds the lock, so a run that is killed leaves none behind."""
         filelock = import_extra("filelock", "train")
         make_folder(self.folder)
@@ -80,23 +85,25 @@ class Backup:
             remove_temporaries(self.folder, ".weights")
             yield
 
-    def set_aside(self, given: Iterable[Path], inherited: str | None) -> Path | None:
-        """Move the files of the run that is here to a new folder, and return that.
+    def move_run_aside(self, given: Iterable[Path], inherited: str | None) -> Path | None:
+        """Move the files of the run that is here to a new folder, and return that folder.
 
-        A copy of the `given` weights stays, so that the command that names them can be repeated. `inherited`
-        is the digest of such a copy from the run before, which is kept already, with the cfg that suits it.
+        A copy of the `given` weights stays, so that the command that names them can be repeated. The run
+        that is here may have started from such a copy itself, and `inherited` is then its digest. That copy
+        is not kept again, since an older folder has it together with the right cfg.
         """
         companions = _existing([self.cfg, self.names])
-        if not (files := self.all_weights() + _existing([self.history]) + companions):
+        files = self.all_weights() + _existing([self.history]) + companions
+        if not files:
             return None
         folder = self._new_folder()
-        for path in companions:  # first, so that no stop parts the weights from them
+        for path in companions:  # These go first, so that a stop cannot leave weights without them.
             copy_file(path, folder / path.name)
         for path in files + _existing([self.chart]):
             with wrap_os_errors(path, "move"):
                 if path in given:
                     copy_file(path, folder / path.name)
-                    if path.is_symlink():  # the new run would write through it
+                    if path.is_symlink():  # The new run would write through the link.
                         path.unlink()
                         copy_file(folder / path.name, path)
                 elif path.suffix == ".weights" and file_digest(path) == inherited and kept_copy(path):
@@ -105,9 +112,10 @@ class Backup:
                     path.replace(folder / path.name)
         return folder
 
-    def keep(self, weights: Iterable[Path]) -> Path | None:
-        """Copy those that have no copy yet to a new folder, and return that."""
-        if not (files := [path for path in _existing(weights) if not kept_copy(path)]):
+    def keep_copies(self, weights: Iterable[Path]) -> Path | None:
+        """Copy the weights that have no kept copy yet to a new folder, and return that folder."""
+        files = [path for path in _existing(weights) if not kept_copy(path)]
+        if not files:
             return None
         folder = self._new_folder()
         for path in files + _existing([self.cfg, self.names]):
@@ -116,7 +124,8 @@ class Backup:
 
     def _new_folder(self) -> Path:
         folders = (self.folder / f"kept_{number}" for number in count(1))
-        make_folder(folder := next(each for each in folders if not os.path.lexists(each)))
+        folder = next(each for each in folders if not os.path.lexists(each))
+        make_folder(folder)
         return folder
 
 

@@ -1,8 +1,8 @@
-"""Under torchrun, the processes that share each batch. Otherwise there is just one."""
+"""Under torchrun, the processes that share each batch. Otherwise there is just one process."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import NamedTuple, TypeVar
 
@@ -13,47 +13,54 @@ from ..backends.torch.devices import find_device
 
 _T = TypeVar("_T")
 
-_PATIENCE = timedelta(hours=2)  # the others wait while the first measures mAP
+_TIMEOUT = timedelta(hours=2)  # The other processes wait while rank 0 measures mAP.
 
 
-class Team(NamedTuple):
+class ProcessGroup(NamedTuple):
+    """This process's device and its place in the group."""
+
     device: torch.device
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
 
     @property
-    def leads(self) -> bool:
-        """Only the first process writes files, or needs to see the backup folder."""
+    def is_main(self) -> bool:
+        """Only the process of rank 0 writes files, or needs to see the backup folder."""
         return self.rank == 0
 
-    def leaders(self, value: _T) -> _T:
-        """The value that the first process has."""
+    def broadcast(self, value: _T) -> _T:
+        """Return, in every process, the value that rank 0 passed."""
         values = [value]
-        if self.size > 1:
-            distributed.broadcast_object_list(values)
+        if self.world_size > 1:
+            distributed.broadcast_object_list(values, src=0)
         return values[0]
 
-    def total(self, value: float) -> float:
-        if self.size > 1:
-            distributed.all_reduce(shared := torch.tensor(value, device=self.device))
-            return shared.item()
-        return value
+    def all_reduce_sum(self, value: float) -> float:
+        if self.world_size == 1:
+            return value
+        total = torch.tensor(value, device=self.device)
+        distributed.all_reduce(total)
+        return total.item()
 
 
 @contextmanager
-def joined(device_name: str | None) -> Iterator[Team]:
+def join_process_group(device_name: str | None) -> Iterator[ProcessGroup]:
+    """If the program has already set up torch's process group, use that one and leave it open."""
     if device_name is None and not torch.cuda.is_available():
-        device_name = "cpu"  # training on MPS is untried, and its faults can be silent
+        device_name = "cpu"  # Training on MPS is untried, and its faults can be silent.
     if "LOCAL_RANK" not in os.environ:
-        yield Team(find_device(device_name))
+        yield ProcessGroup(device=find_device(device_name))
         return
     if device_name in (None, "cuda") and torch.cuda.is_available():
         device_name = f"cuda:{os.environ['LOCAL_RANK']}"
-    if (device := find_device(device_name)).type == "cuda":
-        torch.cuda.set_device(device)
-    has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has none
-    distributed.init_process_group("nccl" if has_nccl else "gloo", timeout=_PATIENCE)
-    try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+    device = find_device(device_name)
+    with ExitStack() as cleanup:
+        if device.type == "cuda":
+            cleanup.enter_context(torch.cuda.device(device))
+        if not distributed.is_initialized():
+            has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has no NCCL.
+            distributed.init_process_group("nccl" if has_nccl else "gloo", timeout=_TIMEOUT)
+            cleanup.callback(distributed.destroy_process_group)
+        yield ProcessGroup(
+            device=device, rank=distributed.get_rank(), world_size=distributed.get_world_size()
+        )

@@ -107,7 +107,7 @@ class Project:
         with ExitStack() as locks:
             for backup in self._backups():
                 if backup.lock.exists():
-                    locks.enter_context(backup.locked("choose another -outdir"))
+                    locks.enter_context(backup.hold_lock("choose another -outdir"))
                 if backup.all_weights() and not backup.cfg.exists():
                     for original, copy in ((self.names, backup.names), (self.cfg, backup.cfg)):
                         if original.exists():

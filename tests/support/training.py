@@ -75,16 +75,16 @@ def header(path):
 
 def stopped(*command, at=3, how=signal.SIGINT, inside="update"):
     """Run a command, and send a signal as it begins a part of its iteration number `at`."""
-    from darknet_py.training.learner import Learner
+    from darknet_py.training.trainer import Trainer
 
-    original, calls = getattr(Learner, inside), count(1)
+    original, calls = getattr(Trainer, inside), count(1)
 
     def signalling(*arguments):
         if next(calls) == at:
             signal.raise_signal(how)
         return original(*arguments)
 
-    with mock.patch.object(Learner, inside, signalling):
+    with mock.patch.object(Trainer, inside, signalling):
         return darknet(*command)
 
 

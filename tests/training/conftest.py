@@ -5,4 +5,4 @@ import pytest
 def no_chart(monkeypatch):
     """Drawing one takes longer than these runs do."""
     pytest.importorskip("torch")
-    monkeypatch.setattr("darknet_py.training.run.draw_chart", lambda *_: None)
+    monkeypatch.setattr("darknet_py.training.checkpoints.draw_chart", lambda *_: None)

@@ -1,5 +1,6 @@
 """What training does differently on a GPU, as far as a CPU can show it."""
 
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -76,17 +77,16 @@ def test_gradients_are_those_of_plain_pytorch(device):
 def test_a_mac_trains_on_mps_only_when_asked(monkeypatch, asked, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    with processes.joined(asked) as team:
-        assert team.device.type == expected
+    with processes.join_process_group(asked) as group:
+        assert group.device.type == expected
 
 
 @pytest.mark.parametrize(("has_nccl", "expected"), [(True, "nccl"), (False, "gloo")])
 def test_gpus_share_a_batch_by_gloo_where_there_is_no_nccl(monkeypatch, has_nccl, expected):
     monkeypatch.setenv("LOCAL_RANK", "0")
     monkeypatch.setattr(processes, "find_device", torch.device)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
-    monkeypatch.setattr(
-        processes, "distributed", distributed := mock.Mock(is_nccl_available=lambda: has_nccl)
-    )
-    with processes.joined("cuda:0"):
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    distributed = mock.Mock(is_nccl_available=lambda: has_nccl, is_initialized=lambda: False)
+    monkeypatch.setattr(processes, "distributed", distributed)
+    with processes.join_process_group("cuda:0"):
         assert distributed.init_process_group.call_args.args == (expected,)

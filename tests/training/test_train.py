@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("no_chart")
 
 
 def test_it_learns_and_leaves_the_c_programs_files(monkeypatch):
-    monkeypatch.setattr("darknet_py.training.run.draw_chart", draw_chart)
+    monkeypatch.setattr("darknet_py.training.checkpoints.draw_chart", draw_chart)
     command = write_job(24, max_batches=250, batch=8, burn_in=10, policy="poly", power=1, learning_rate=0.03)
     Path("job.data").write_text(Path("job.data").read_text() + "saveweights=200\n")
     run = darknet(*command, "-map", "-seed", 0, "-dont_show")
@@ -83,9 +83,9 @@ def test_a_stopped_run_is_saved_and_the_same_command_ends_as_if_it_never_was(how
 
 def test_the_best_weights_and_the_chart_outlast_a_restart(monkeypatch):
     scores = iter([0.8, 0.3])
-    monkeypatch.setattr("darknet_py.training.run.evaluate", lambda *_, **__: {"map": next(scores)})
+    monkeypatch.setattr("darknet_py.training.validator.evaluate", lambda *_, **__: {"map": next(scores)})
     darknet(*write_job(max_batches=1), "-map")
-    monkeypatch.setattr("darknet_py.training.run.draw_chart", draw_chart)
+    monkeypatch.setattr("darknet_py.training.checkpoints.draw_chart", draw_chart)
     assert darknet(*write_job(max_batches=2), "-map").status == 0
     assert (header("backup/job_best.weights")[3], header(FINAL)[3]) == (4, 8)
 

@@ -1,0 +1,54 @@
+"""When a run measures mAP on its validation set, and how."""
+
+import logging
+from dataclasses import replace
+
+from ..datasets.digests import data_digest, value_digest
+from ..evaluation.validation import evaluate, true_boxes
+from ..formats.data import DataFile
+from ..layers.model import Model
+from ..network import start_network
+from .history import Point
+from .schedule import Schedule
+from .settings import TrainingSettings
+from .training_set import listed_pictures
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_EPOCHS = 4  # between measurements
+_MIN_DEFAULT_ITERATIONS = 100  # between measurements
+
+
+class Validator:
+    def __init__(
+        self, data: DataFile, settings: TrainingSettings, schedule: Schedule, train_pictures: int, device: str
+    ) -> None:
+        self._data = data
+        self._settings = settings
+        self._last_iteration = schedule.max_batches
+        self._device = None if device == "cpu" else device  # On a CPU, the native backend is the faster.
+        if settings.map_epochs:
+            self._first_iteration = 0
+            self._interval = max(settings.map_epochs * train_pictures // schedule.batch, 1)
+        else:
+            self._first_iteration = schedule.burn_in
+            self._interval = max(_DEFAULT_EPOCHS * train_pictures // schedule.batch, _MIN_DEFAULT_ITERATIONS)
+
+    def digest(self, model: Model, classes: int) -> str:
+        """Two scores compare only if their digests are equal. This also finds a fault in `valid` early."""
+        pictures = listed_pictures(self._data, "valid")
+        labelled = data_digest(pictures, true_boxes(pictures, classes))
+        return value_digest((labelled, self._settings.iou_thresh, model.input_shape))
+
+    def is_due(self, iteration: int, earlier: list[Point]) -> bool:
+        previous = earlier[-1][0] if earlier else 0
+        next_iteration = max(previous + self._interval, self._first_iteration)
+        return iteration >= min(next_iteration, self._last_iteration)
+
+    def measure(self, model: Model) -> float:
+        model = replace(model, weights_path=None)  # Otherwise the start weights' class names would apply.
+        network = start_network(model, threads=self._settings.threads, device=self._device)
+        report = evaluate(
+            self._data.path, network, iou_thresh=self._settings.iou_thresh, on_error=log.warning
+        )
+        return report["map"]
