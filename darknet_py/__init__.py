@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from .export.conversion import convert as convert
     from .network import Network as Network
     from .network import load_network as load_network
+    from .quantization.workflow import quantize as quantize
+    from .task import Task as Task
     from .tasks.classifier import Classification as Classification
     from .tasks.classifier import Classifier as Classifier
     from .tasks.detections import Detections as Detections
@@ -30,10 +32,12 @@ _HOMES = {
     "Instances": "tasks.instances",
     "Network": "network",
     "Segmenter": "tasks.segmenter",
+    "Task": "task",
     "convert": "export.conversion",
     "evaluate": "evaluation.validation",
     "init": "training.initialization",
     "load_network": "network",
+    "quantize": "quantization.workflow",
     "train": "training.workflow",
 }
 __all__ = list(_HOMES)
