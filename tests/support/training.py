@@ -73,18 +73,24 @@ def header(path):
     return struct.unpack("<3iQ", Path(path).read_bytes()[:20])
 
 
-def stopped(*command, at=3, how=signal.SIGINT, inside="update"):
-    """Run a command, and send a signal as it begins a part of its iteration number `at`."""
+def signal_inside(method, at, how=signal.SIGINT):
+    """In the block, a signal comes as training begins that method for the iteration number `at`."""
     from darknet_py.training.trainer import Trainer
 
-    original, calls = getattr(Trainer, inside), count(1)
+    original = getattr(Trainer, method)
+    calls = count(1)
 
     def signalling(*arguments):
         if next(calls) == at:
             signal.raise_signal(how)
         return original(*arguments)
 
-    with mock.patch.object(Trainer, inside, signalling):
+    return mock.patch.object(Trainer, method, signalling)
+
+
+def stopped(*command, at=3, how=signal.SIGINT, inside="update"):
+    """Run a command that a signal stops."""
+    with signal_inside(inside, at, how):
         return darknet(*command)
 
 
