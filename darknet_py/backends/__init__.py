@@ -1,61 +1,67 @@
 """A backend runs a whole network. Every one is tested against `reference`."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
-from ..graph.operations import Origin
-from ..layers.base import ForwardContext
-from ..layers.heads import Candidates, Head
-from ..layers.model import Model
-from ..ops import Tensor
+from ..heads import BoxHead, Candidates
+from ..ops import Shape, Tensor
 from ..ops.gemm import Gemm, blas
 from ..timing import span
 
 
-def layer_span_name(layer: Origin) -> str:
+class HasType(Protocol):
+    @property
+    def type(self) -> str: ...
+
+
+def layer_span_name(layer: HasType) -> str:
     return f"forward_{layer.type}_layer"
 
 
 class Backend:
-    """Its callers take turns, and give it C-contiguous float32 batches of the model's input shape."""
+    """Its callers take turns, and give it C-contiguous float32 batches of the model's input shape.
+
+    Each place in the batch, called a slot, has a recurrent state of its own.
+    """
 
     name: ClassVar[str]
 
-    def __init__(self, model: Model, outputs: Sequence[int], gemm: Gemm = blas) -> None:
-        self.model = model
+    def __init__(
+        self, outputs: Sequence[int], shapes: Sequence[Shape], heads: Sequence[BoxHead], gemm: Gemm = blas
+    ) -> None:
+        """`outputs` are layer indices, each with its shape. `heads` are all of the model's."""
         self.outputs = list(outputs)
+        self.heads = heads_among(outputs, heads)
         self.gemm = gemm
-        self._contexts: list[ForwardContext] = []  # each place in the batch has its own recurrent state
+        self._shapes = list(shapes)
 
     def forward(self, batch: Tensor) -> list[Tensor]:
-        """A new [batch, ...] array for each output."""
-        results = [np.empty((len(batch), *self.model.shape_of(index)), np.float32) for index in self.outputs]
+        """Return a new [batch, ...] array for each output."""
+        results = [np.empty((len(batch), *shape), np.float32) for shape in self._shapes]
         for slot, image in enumerate(batch):
-            self.forward_image(image, self.context(slot), [result[slot] for result in results])
+            self.forward_image(image, slot, [result[slot] for result in results])
         return results
 
-    def forward_image(self, image: Tensor, context: ForwardContext, results: list[Tensor]) -> None:
+    def forward_image(self, image: Tensor, slot: int, results: list[Tensor]) -> None:
         """Fill `results` with one image's outputs."""
         raise NotImplementedError
 
     def candidates(self, batch: Tensor, thresh: float, hier: float) -> list[Candidates]:
-        """For each image, the boxes of the heads among the outputs."""
+        """Return, for each image, the boxes of the heads among the outputs."""
         with span("forward_network"):
             outputs = dict(zip(self.outputs, self.forward(batch), strict=True))
         with span("get_network_boxes"):
             by_head = [[head.decode(y, thresh, hier) for y in outputs[head.index]] for head in self.heads]
             return [Candidates.concatenate(parts) for parts in zip(*by_head, strict=True)]
 
-    @property
-    def heads(self) -> list[Head]:
-        return [layer for index in self.outputs if isinstance(layer := self.model.layers[index], Head)]
-
-    def context(self, slot: int) -> ForwardContext:
-        while len(self._contexts) <= slot:
-            self._contexts.append(ForwardContext(self.gemm))
-        return self._contexts[slot]
-
     def reset(self) -> None:
-        self._contexts.clear()
+        """Clear the recurrent state of every slot."""
+        raise NotImplementedError
+
+
+def heads_among(outputs: Sequence[int], heads: Sequence[BoxHead]) -> list[BoxHead]:
+    """The heads whose layers are among the outputs, in the outputs' order."""
+    by_layer = {head.index: head for head in heads}
+    return [by_layer[index] for index in outputs if index in by_layer]

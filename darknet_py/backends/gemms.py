@@ -20,10 +20,14 @@ def resolve_gemm(gemm: str | Gemm | None, threads: int | None = None) -> Gemm:
         raise DarknetError(f"gemm must be a name or a function, not {gemm!r}")
     if gemm is None or gemm == "blas":
         return blas
-    if gemm in ("naive", "native"):
-        from ..kernels import gemms
+    if gemm == "naive":
+        from ..kernels.naive_gemm import NaiveGemm
 
-        return gemms.NaiveGemm() if gemm == "naive" else gemms.NativeGemm(threads)
+        return NaiveGemm()
+    if gemm == "native":
+        from .native.gemm import NativeGemm
+
+        return NativeGemm(threads)
     return _checked(_imported(gemm) if ":" in gemm else _registered(gemm), gemm)
 
 

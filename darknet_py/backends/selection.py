@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from .. import kernels
-from ..errors import DarknetError, checked_choice, checked_switch, is_whole
+from ..errors import DarknetError, checked_choice, checked_switch, import_extra, is_whole
 from ..graph import Graph
 from ..layers.model import Model
 from ..ops.gemm import Gemm
@@ -37,33 +37,17 @@ def backend_starter(
 
     def start(model: Model, outputs: list[int]) -> Backend:
         model.check_memory(outputs)
+        if precision == "bf16" and name != "native":
+            log.warning("running without bfloat16, which only the native backend has")
         try:
             if name == "native":
-                from .native import NativeBackend, narrowing
-
-                cpu = kernels.host_target(threads)
-                return NativeBackend(model, outputs, cpu, narrow=narrowing(model, cpu, precision))
-            if precision == "bf16":
-                log.warning("running without bfloat16, which only the native backend has")
+                return _start_native(model, outputs, threads, precision)
             if name == "torch":
-                from . import torch
-
-                if model.int8_layers:
-                    log.warning("the torch backend runs an int8 model in floats, on its rounded weights")
-                return torch.start(model, outputs, threads, device, half)
-            if model.int8_layers:
-                from .evaluated import EvaluatedBackend
-
-                if gemm is not None:
-                    raise DarknetError("a gemm multiplies floats, and this model is in int8; leave it out")
-                return EvaluatedBackend(model, outputs)
-            from .reference import ReferenceBackend
-
-            return ReferenceBackend(model, outputs, resolve_gemm(gemm, threads))
+                return _start_torch(model, outputs, threads, device, half)
+            return _start_reference(model, outputs, threads, gemm)
         except MemoryError as error:
-            raise DarknetError(
-                f"there is not enough memory for {model.cfg_path}; use a smaller size"
-            ) from error
+            message = f"there is not enough memory for {model.cfg_path}; use a smaller size"
+            raise DarknetError(message) from error
 
     return start
 
@@ -77,17 +61,65 @@ def start_rewritten(
         from .evaluated import EvaluatedBackend
 
         return EvaluatedBackend(model, outputs, rewrite)
-    from .native import NativeBackend
+    from .planning import start_native
 
-    return NativeBackend(model, outputs, kernels.host_target(threads), narrow=lambda graph, _: rewrite(graph))
+    return start_native(model, outputs, kernels.host_target(threads), lambda graph, _: rewrite(graph))
+
+
+# Each backend is imported only when it is chosen, to keep start-up short.
+
+
+def _start_native(model: Model, outputs: list[int], threads: int | None, precision: str) -> Backend:
+    from .planning import precision_pass, start_native
+
+    cpu = kernels.host_target(threads)
+    return start_native(model, outputs, cpu, precision_pass(model, cpu, precision))
+
+
+def _start_torch(
+    model: Model, outputs: list[int], threads: int | None, device: str | None, half: bool
+) -> Backend:
+    if model.int8_layers:
+        log.warning("the torch backend runs an int8 model in floats, on its rounded weights")
+    import_extra("torch", "gpu")
+    from .torch.backend import TorchBackend
+    from .torch.devices import find_device
+
+    return TorchBackend(
+        model.graph(outputs),
+        outputs,
+        model.task.heads,
+        model_name=str(model.cfg_path),
+        threads=threads,
+        device=find_device(device),
+        half=half,
+    )
+
+
+def _start_reference(
+    model: Model, outputs: list[int], threads: int | None, gemm: str | Gemm | None
+) -> Backend:
+    if model.int8_layers:
+        from .evaluated import EvaluatedBackend
+
+        if gemm is not None:
+            raise DarknetError("a gemm multiplies floats, and this model is in int8; leave it out")
+        return EvaluatedBackend(model, outputs)
+    from .reference import ReferenceBackend
+
+    return ReferenceBackend(model, outputs, resolve_gemm(gemm, threads))
 
 
 def _backend_name(name: str, gemm: object, device: str | None, half: bool) -> str:
     checked_choice("backend", name, _BACKENDS)
     checked_switch("half", half)
-    implied = {"a gemm": "reference"} if gemm is not None else {}
-    if device is not None or half:
-        implied["a device" if device is not None else "half precision"] = "torch"
+    implied = {}  # the backend that each setting needs
+    if gemm is not None:
+        implied["a gemm"] = "reference"
+    if device is not None:
+        implied["a device"] = "torch"
+    elif half:
+        implied["half precision"] = "torch"
     for setting, needed in implied.items():
         if name not in ("auto", needed):
             raise DarknetError(f"{setting} needs the {needed} backend, not {name}")

@@ -46,7 +46,7 @@ def command(
     log_dialect(model)
     steps = None
     if plan:
-        from ..backends.native import describe_plan
+        from ..backends.planning import describe_plan
 
         steps = describe_plan(model, threads, precision)
     if as_json:

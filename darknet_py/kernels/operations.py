@@ -1,16 +1,15 @@
 """Steps for everything but convolution."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from ..low_precision import BYTE
 from ..window import Axis
-from . import Target
 from .steps import LINEAR, Activation, Kernel, Scratch, Step, require, require_vectors
+from .target import Target
 from .views import FLOAT, LINE_BYTES, View, ceil_div, round_up
 
-_TASKS_PER_THREAD = 4  # enough that a thread which falls behind can be helped
-_LEAST_TASK = 4096  # floats: handing out less costs more than it saves
+TASKS_PER_THREAD = 4  # enough that a thread which falls behind can be helped
+_MIN_TASK_VALUES = 4096  # handing out less costs more than it saves
 _TRANSPOSED_PIXELS = 128  # of a wide tensor, these still fit L2 while their channels are swept
 
 _BYTE_KERNELS = {  # the types of the source and the target
@@ -21,21 +20,16 @@ _BYTE_KERNELS = {  # the types of the source and the target
 }
 
 
+class Affine(NamedTuple):
+    """A scale and a bias for each channel."""
+
+    scales: View
+    biases: View
+
+
 def rows_per_task(cpu: Target, view: View) -> int:
-    even_share = ceil_div(view.height, cpu.threads * _TASKS_PER_THREAD)
-    return min(view.height, max(even_share, _LEAST_TASK // (view.width * view.channels)))
-
-
-def _by_rows(kernel: Kernel, cpu: Target, source: View, target: View, swept: View, **fields: Any) -> Step:
-    require(source.channels == target.channels, "the channels must match")
-    affine = [fields[name] for name in ("weights", "biases") if fields.get(name)]
-    require(all(part.size == target.channels for part in affine), "each channel needs a scale and a bias")
-    others = [field for field in fields.values() if isinstance(field, View)]
-    types = source.dtype, target.dtype, *(view.dtype for view in others)
-    require(types == _BYTE_KERNELS.get(kernel, (FLOAT,) * len(types)), "the types must match")
-    require_vectors(source, target, *others)
-    block = rows_per_task(cpu, swept)
-    return Step(kernel, cpu.isa, ceil_div(swept.height, block), target, source, block=block, **fields)
+    even_share = ceil_div(view.height, cpu.threads * TASKS_PER_THREAD)
+    return min(view.height, max(even_share, _MIN_TASK_VALUES // (view.width * view.channels)))
 
 
 def add(
@@ -43,72 +37,85 @@ def add(
     source: View,
     target: View,
     other: View | None = None,
-    affine: Sequence[View] | None = None,
+    affine: Affine | None = None,
     activation: Activation = LINEAR,
     enlarge: int = 1,
 ) -> Step:
     """target = activation(source * scales + biases + other), the source enlarged by repeating pixels."""
     require((source.height * enlarge, source.width * enlarge) == target.shape[1:], "the sizes must match")
     require(other is None or other.shape == target.shape, "the shapes must match")
-    scales, biases = affine or (None, None)
-    axis = Axis(stride=enlarge)
-    fields = {"other": other, "weights": scales, "biases": biases, "rows": axis, "columns": axis}
     kernel = Kernel.COPY_BYTES if source.quantization and activation == LINEAR else Kernel.ADD
-    return _by_rows(kernel, cpu, source, target, target, activation=activation, **fields)
+    step = _step_by_rows(kernel, cpu, source, target, other, affine)
+    return step._replace(activation=activation, rows=Axis(stride=enlarge), columns=Axis(stride=enlarge))
+
+
+def copy(cpu: Target, source: View, target: View) -> Step:
+    return add(cpu, source, target)
 
 
 def multiply(cpu: Target, source: View, other: View, target: View, activation: Activation) -> Step:
     require(source.shape == other.shape == target.shape, "the shapes must match")
-    return _by_rows(Kernel.MULTIPLY, cpu, source, target, target, other=other, activation=activation)
+    return _step_by_rows(Kernel.MULTIPLY, cpu, source, target, other)._replace(activation=activation)
 
 
 def pool(cpu: Target, source: View, target: View, rows: Axis, columns: Axis, mean: bool = False) -> Step:
-    kernel = Kernel.MEAN_POOL if mean else Kernel.MAX_POOL_BYTES if source.quantization else Kernel.MAX_POOL
-    return _by_rows(kernel, cpu, source, target, target, rows=rows, columns=columns)
+    if mean:
+        kernel = Kernel.MEAN_POOL
+    elif source.quantization:
+        kernel = Kernel.MAX_POOL_BYTES
+    else:
+        kernel = Kernel.MAX_POOL
+    return _step_by_rows(kernel, cpu, source, target)._replace(rows=rows, columns=columns)
 
 
 def convert(cpu: Target, source: View, target: View) -> Step:
-    """From floats to bytes, or back."""
+    """Convert floats to bytes, or bytes to floats."""
     require(source.shape == target.shape, "the shapes must match")
-    return _by_rows(
-        Kernel.QUANTIZE if target.quantization else Kernel.DEQUANTIZE, cpu, source, target, target
-    )
+    return _step_by_rows(Kernel.QUANTIZE if target.quantization else Kernel.DEQUANTIZE, cpu, source, target)
 
 
 def resize(cpu: Target, source: View, target: View) -> Step:
-    return _by_rows(Kernel.RESIZE, cpu, source, target, target)
+    return _step_by_rows(Kernel.RESIZE, cpu, source, target)
 
 
 def normalize_groups(
-    cpu: Target, views: Sequence[View], groups: int, epsilon: float, activation: Activation
+    cpu: Target,
+    source: View,
+    target: View,
+    affine: Affine,
+    groups: int,
+    epsilon: float,
+    activation: Activation,
 ) -> list[Step]:
-    source, target, scales, biases = views
+    """One step measures two moments of each row and channel, and the next normalises by their totals."""
     require(source.shape == target.shape and source.channels % groups == 0, "the groups must be equal")
     moments = View.nhwc(source.channels, source.height, 2)
-    measure = _by_rows(Kernel.MEASURE_MOMENTS, cpu, source, moments, source)
-    fields = {"other": moments, "weights": scales, "biases": biases, "activation": activation}
-    normalize = _by_rows(Kernel.NORMALIZE_GROUPS, cpu, source, target, target, **fields)
-    scratch = Scratch(2 * source.channels * source.dtype.itemsize + LINE_BYTES)
-    return [measure, normalize._replace(groups=groups, epsilon=epsilon, scratch=scratch)]
+    measure = _step_by_rows(Kernel.MEASURE_MOMENTS, cpu, source, moments, divided=source)
+    normalize = _step_by_rows(Kernel.NORMALIZE_GROUPS, cpu, source, target, moments, affine)
+    scratch = Scratch(inputs=2 * source.channels * source.dtype.itemsize + LINE_BYTES)
+    return [
+        measure,
+        normalize._replace(activation=activation, groups=groups, epsilon=epsilon, scratch=scratch),
+    ]
 
 
 def from_nchw(cpu: Target, nchw: View, nhwc: View) -> Step:
-    return Step(Kernel.FROM_NCHW, cpu.isa, source=nchw, target=nhwc, **_pixel_blocks(nchw, nhwc))
+    block, tasks = _transposition_blocks(nchw, nhwc)
+    return Step(Kernel.FROM_NCHW, cpu.isa, tasks, target=nhwc, source=nchw, block=block)
 
 
-def to_nchw(cpu: Target, nhwc: View, nchw: View, head: Sequence[View] = ()) -> Step:
-    """`head` gives each channel a flag for taking its logistic, and then a gain and an offset."""
-    require(all(part.size == nhwc.channels for part in head), "each channel needs a gain and an offset")
-    fields = dict(zip(("other", "weights", "biases"), head, strict=bool(head))) | _pixel_blocks(nchw, nhwc)
-    return Step(Kernel.TO_NCHW, cpu.isa, source=nhwc, target=nchw, **fields)  # type: ignore[arg-type]
+def to_nchw(cpu: Target, nhwc: View, nchw: View) -> Step:
+    block, tasks = _transposition_blocks(nchw, nhwc)
+    return Step(Kernel.TO_NCHW, cpu.isa, tasks, target=nchw, source=nhwc, block=block)
 
 
-def _pixel_blocks(nchw: View, nhwc: View) -> dict[str, Any]:
-    require(nchw.shape == nhwc.shape and nchw.is_dense and nhwc.has_even_pixels, "the shapes must match")
-    require(nchw.dtype == nhwc.dtype == FLOAT, "the types must match")
-    require_vectors(nhwc)
-    block = round_up(max(_TRANSPOSED_PIXELS, _LEAST_TASK // nhwc.channels), LINE_BYTES // nhwc.dtype.itemsize)
-    return {"block": block, "tasks": ceil_div(nhwc.height * nhwc.width, block)}
+def head_to_nchw(cpu: Target, nhwc: View, nchw: View, takes_logistic: View, affine: Affine) -> Step:
+    """While copying, take the logistic of the channels that have a flag, and then scale and shift all."""
+    by_channel = takes_logistic, *affine
+    require(all(part.size == nhwc.channels for part in by_channel), "each channel needs a gain and an offset")
+    return to_nchw(cpu, nhwc, nchw)._replace(
+        other=takes_logistic, weights=affine.scales, biases=affine.biases
+    )
 
 
 def can_quantize_planes(cpu: Target, target: View) -> bool:
@@ -118,8 +125,53 @@ def can_quantize_planes(cpu: Target, target: View) -> bool:
 
 
 def quantize_planes(cpu: Target, source: View, target: View) -> Step:
-    """From a picture in NCHW."""
+    """Convert a picture in NCHW floats to pixels of four bytes."""
     require(can_quantize_planes(cpu, target) and source.shape == target.shape, "these must be one picture")
     require(source.is_dense and source.dtype == FLOAT, "the source must be NCHW")
-    block, pixels = rows_per_task(cpu, source), target._replace(channels=4)  # it writes the spare byte too
-    return Step(Kernel.QUANTIZE_PLANES, cpu.isa, ceil_div(target.height, block), pixels, source, block=block)
+    block = rows_per_task(cpu, source)
+    pixels = target._replace(channels=4)  # the kernel writes the padding byte too
+    tasks = ceil_div(target.height, block)
+    return Step(Kernel.QUANTIZE_PLANES, cpu.isa, tasks, target=pixels, source=source, block=block)
+
+
+def _step_by_rows(
+    kernel: Kernel,
+    cpu: Target,
+    source: View,
+    target: View,
+    other: View | None = None,
+    affine: Affine | None = None,
+    divided: View | None = None,
+) -> Step:
+    """A step whose tasks share out the rows of `divided`, which by default is the target."""
+    require(source.channels == target.channels, "the channels must match")
+    scales, biases = affine or (None, None)
+    by_channel = list(affine or ())
+    require(all(part.size == target.channels for part in by_channel), "each channel needs a scale and a bias")
+    views = [view for view in (source, target, other, scales, biases) if view]
+    types = tuple(view.dtype for view in views)
+    require(types == _BYTE_KERNELS.get(kernel, (FLOAT,) * len(views)), "the types must match")
+    require_vectors(*views)
+    divided = divided or target
+    block = rows_per_task(cpu, divided)
+    return Step(
+        kernel=kernel,
+        isa=cpu.isa,
+        tasks=ceil_div(divided.height, block),
+        target=target,
+        source=source,
+        other=other,
+        weights=scales,
+        biases=biases,
+        block=block,
+    )
+
+
+def _transposition_blocks(nchw: View, nhwc: View) -> tuple[int, int]:
+    """Check two layouts of one tensor, and return the pixels in a task and the number of tasks."""
+    require(nchw.shape == nhwc.shape and nchw.is_dense and nhwc.has_even_pixels, "the shapes must match")
+    require(nchw.dtype == nhwc.dtype == FLOAT, "the types must match")
+    require_vectors(nhwc)
+    pixels = max(_TRANSPOSED_PIXELS, _MIN_TASK_VALUES // nhwc.channels)
+    block = round_up(pixels, LINE_BYTES // FLOAT.itemsize)
+    return block, ceil_div(nhwc.height * nhwc.width, block)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
-from .program import Floats
+from .extension import native
 from .steps import require
+from .views import Floats
 
 Taps = tuple[NDArray[np.int32], Floats]  # indices and weights, each [2, outputs]
 
@@ -22,7 +22,7 @@ def resample(picture: NDArray[np.uint8], rows: Taps, columns: Taps, out: Floats)
     require(out.flags.writeable and out.flags.aligned and out.size, "the planes must be writeable")
     require(out.strides[2] == 4 or out.shape[2] == 1, "the planes' rows must be dense")
     line = np.zeros(width * channels + 4, np.float32)
-    _native.resample(
+    native.resample(
         (picture.ctypes.data, width, channels),
         _checked(rows, height, out.shape[1]),
         _checked(columns, width, out.shape[2]),

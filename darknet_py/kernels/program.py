@@ -1,114 +1,114 @@
-"""A list of steps with memory to run in."""
+"""Steps whose buffers have been given places, encoded as C reads them.
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+C adds each offset to the address of a *space*. The arena is one space and the constants are another, so that
+several workspaces can share one copy of the constants. Each of the caller's arrays is a space by itself.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import MAX_THREADS, _native, isas
-from .arena import lay_out
-from .steps import STAGES, STEP_BYTES, Step, require
-from .views import FLOAT, LINE_BYTES, Buffer, Storage, View, round_up
+from .instruction_sets import Isa
+from .steps import Step, require
+from .views import Buffer, Storage, View
 
-Floats = NDArray[np.float32]
-Times = NDArray[np.int64]
-
-_HUGE_PAGE = 2 << 20  # bytes
-_SCRATCH_SPACE = -1
+SCRATCH_SPACE = -1  # each thread's own
+ARENA_SPACE = 0
+CONSTANTS_SPACE = 1
+FIRST_CALLER_SPACE = 2
 
 
-class Pool:
-    """Threads that start on first use, spin briefly between runs, then sleep. One run at a time."""
+class MemorySizes(NamedTuple):
+    """The bytes in each space."""
 
-    def __init__(self, threads: int) -> None:
-        require(1 <= threads <= MAX_THREADS, "there must be a sensible number of threads")
-        require(_native.STEP_BYTES == STEP_BYTES, "the C extension is out of date; reinstall the package")
-        self.threads = threads
-        self.handle = _native.create_pool(threads)
+    arena: int = 0
+    constants: int = 0
+    scratch: int = 0  # for each thread
+    caller_arrays: tuple[int, ...] = ()
 
 
-class Layout:
-    """Where every buffer lies, in bytes. Space 0 is the program's own: arena, constants, then scratch.
+class Location(NamedTuple):
+    """Where a tensor lies, in the terms of a NumPy array. The offset and the strides count bytes."""
 
-    Each of the caller's arrays is a space by itself. `uses` lists, in order of time, the views that
-    each step touches, and any that Python touches in between.
-    """
+    space: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None  # None for a dense array in C's order
+    dtype: np.dtype
 
-    def __init__(self, steps: Sequence[Step], uses: Iterable[Iterable[View]], threads: int) -> None:
-        buffers = [[view.buffer for view in views] for views in uses]
-        self.offsets, self.arena_size = lay_out(buffers)
-        self.spaces: dict[Buffer, int] = {}
-        end = self.arena_size
-        for buffer in dict.fromkeys(buffer for used in buffers for buffer in used):
-            if buffer.storage == Storage.CALLER:
-                self.spaces[buffer] = 1 + len(self.spaces)
-            elif buffer.storage == Storage.CONSTANT:
-                self.offsets[buffer] = end
-                end += round_up(buffer.nbytes, LINE_BYTES)
-        self.scratch_start = end + LINE_BYTES  # after the spare vector
-        self.scratch_size = round_up(max((sum(step.scratch) for step in steps), default=0), LINE_BYTES)
-        self.size = self.scratch_start + threads * self.scratch_size
+
+class Layout(NamedTuple):
+    """Where every buffer lies."""
+
+    places: Mapping[Buffer, tuple[int, int]]  # its space, and its offset there
+    sizes: MemorySizes
+
+    @classmethod
+    def of_caller_arrays(cls, *views: View) -> "Layout":
+        """The layout for steps that touch nothing but the caller's arrays."""
+        places = {view.buffer: (space, 0) for space, view in enumerate(views, FIRST_CALLER_SPACE)}
+        return cls(places, MemorySizes(caller_arrays=tuple(view.buffer.nbytes for view in views)))
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
         if buffer.storage == Storage.SCRATCH:
-            return _SCRATCH_SPACE, 0
-        return (self.spaces[buffer], 0) if buffer.storage == Storage.CALLER else (0, self.offsets[buffer])
+            return SCRATCH_SPACE, 0
+        space, offset = self.places[buffer]
+        space_bytes = (self.sizes.arena, self.sizes.constants, *self.sizes.caller_arrays)[space]
+        require(0 <= offset <= space_bytes - buffer.nbytes, "a buffer must lie inside its space")
+        return space, offset
 
+    def locate_dense(self, view: View, shape: tuple[int, ...]) -> Location:
+        """A view with no gaps, such as an NCHW tensor, as an array of this shape."""
+        require(view.is_dense and math.prod(shape) == view.size, "the view must be dense, and of that size")
+        space, offset = self.locate(view.buffer)
+        return Location(space, offset + view.start, shape, None, view.dtype)
 
-class Program:
-    def __init__(self, steps: Sequence[Step], layout: Layout, pool: Pool) -> None:
-        require(
-            all(step.isa in isas(None, None) for step in steps), "the CPU must run every step's instructions"
-        )
-        require(all(sum(s.scratch) <= layout.scratch_size for s in steps), "the layout must be these steps'")
-        require(layout.size >= layout.scratch_start + pool.threads * layout.scratch_size, "and this pool's")
-        self.layout, self.pool, self.step_count = layout, pool, len(steps)
-        self.code = np.frombuffer(b"".join(step.encode(layout.locate) for step in steps), np.int64).copy()
-        self.memory = _aligned(layout.size)
-        self._spaces = np.zeros(1 + len(layout.spaces), np.uintp)
-        self._spaces[0] = self.memory.ctypes.data
-        self._needs = [{v.buffer for v in step.views if v.buffer.storage == Storage.CALLER} for step in steps]
-        self._inside_fusions = {index for index, step in enumerate(steps) if not step.tasks}
-        self._written = {step.target.buffer for step in steps}
-        self._needed: dict[range, set[Buffer]] = {}
-        self._code_address, scratch = self.code.ctypes.data, self.memory.ctypes.data + layout.scratch_start
-        self._memory = self._spaces.ctypes.data, scratch, layout.scratch_size
-
-    def values(self, view: View) -> NDArray[Any]:
-        """A dense view's values, flat."""
-        return self.nhwc(view.reshaped(view.size))[:, 0, 0]
-
-    def nhwc(self, view: View) -> NDArray[Any]:
-        """An NHWC view as [channels, height, width], without copying."""
-        start = self.layout.offsets[view.buffer] + view.start
+    def locate_nhwc(self, view: View) -> Location:
+        """An NHWC view, as an array of [channels, height, width]."""
+        space, offset = self.locate(view.buffer)
         strides = view.dtype.itemsize, view.row_stride, view.pixel_stride
-        return np.ndarray(view.shape, view.dtype, self.memory.data, start, strides)
-
-    def run(self, steps: range, arrays: dict[Buffer, Floats], timed: bool = False) -> Times | None:
-        """Run some of the steps, with the GIL released, on the caller's `arrays`.
-
-        If `timed`, returns nanoseconds as [thread, step, (*STAGES, began, ended)].
-        """
-        if steps not in self._needed:
-            require(0 <= steps.start <= steps.stop <= self.step_count and steps.step == 1, "no such steps")
-            require(steps.start - 1 not in self._inside_fusions, "fused steps must be run from the first")
-            self._needed[steps] = set().union(*self._needs[steps.start : steps.stop])
-        for buffer in self._needed[steps]:
-            array = arrays[buffer]
-            require(array.dtype == FLOAT and array.nbytes == buffer.nbytes, "an array must match its buffer")
-            require(array.flags.c_contiguous and array.flags.aligned, "an array must be dense")
-            require(array.flags.writeable or buffer not in self._written, "a target must be writeable")
-            self._spaces[self.layout.spaces[buffer]] = array.ctypes.data
-        times = np.zeros((self.pool.threads, len(steps), len(STAGES) + 2), np.int64) if timed else None
-        code = self._code_address + steps.start * STEP_BYTES
-        clocks = 0 if times is None else times.ctypes.data
-        _native.run(self.pool.handle, code, len(steps), *self._memory, clocks)
-        return times
+        return Location(space, offset + view.start, view.shape, strides, view.dtype)
 
 
-def _aligned(nbytes: int) -> NDArray[np.uint8]:
-    """NumPy asks the system for huge pages on large arrays, but does not align them to one."""
-    alignment = _HUGE_PAGE if nbytes >= _HUGE_PAGE else LINE_BYTES
-    memory = np.empty(round_up(nbytes, alignment) + alignment, np.uint8)
-    return memory[-memory.ctypes.data % alignment :][:nbytes]
+@dataclass(frozen=True)
+class Program:
+    """Steps that C runs in one call. Make one with `assemble`. Programs with the same code are equal."""
+
+    code: memoryview = field(repr=False)  # a `struct step` for each step
+    sizes: MemorySizes
+    isas: frozenset[Isa]
+    spaces_used: frozenset[int]
+    spaces_written: frozenset[int]
+    steps: tuple[Step, ...] = field(compare=False, repr=False)
+    layout: Layout = field(compare=False, repr=False)
+
+    @cached_property
+    def address(self) -> int:
+        return np.asarray(self.code).ctypes.data
+
+
+def assemble(steps: Sequence[Step], layout: Layout) -> Program:
+    """Check that the steps fit the layout, and encode them."""
+    for index, step in enumerate(steps):
+        require(
+            sum(step.scratch) <= layout.sizes.scratch, "the layout must have room for each step's scratch"
+        )
+        require(step.fused <= index, "fused steps must be run from the first")
+    places = {view.buffer: layout.locate(view.buffer) for step in steps for view in step.views}
+    spaces_written = frozenset(places[step.target.buffer][0] for step in steps)
+    require(CONSTANTS_SPACE not in spaces_written, "a step must not write to the constants")
+    encoded = b"".join(step.encode(places.__getitem__) for step in steps)
+    aligned = np.frombuffer(encoded, np.int64).copy()
+    return Program(
+        code=aligned.data.toreadonly(),
+        sizes=layout.sizes,
+        isas=frozenset(step.isa for step in steps),
+        spaces_used=frozenset(space for space, _ in places.values()),
+        spaces_written=spaces_written,
+        steps=tuple(steps),
+        layout=layout,
+    )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..low_precision import Quantization
 from ..window import Axis
-from . import Isa
+from .instruction_sets import Isa
 from .views import Buffer, Storage, View
 
 Kernel = IntEnum(
@@ -41,6 +41,14 @@ KERNEL_ACTIVATIONS = {
 
 class Scratch(NamedTuple):
     """The bytes that each thread needs, in parts that lie end to end."""
+
+    inputs: int = 0
+    products: int = 0
+    weights: int = 0
+
+
+class Pitches(NamedTuple):
+    """The bytes from one of Winograd's positions to the next, in each part of the scratch."""
 
     inputs: int = 0
     products: int = 0
@@ -93,34 +101,40 @@ class Step(NamedTuple):
     fused: int = 0
     epsilon: float = 0.0
     scratch: Scratch = Scratch()
+    pitches: Pitches = Pitches()
 
     @property
     def views(self) -> list[View]:
         return [view for view in (self.source, self.other, self.target, self.weights, self.biases) if view]
 
     def encode(self, locate: Locate) -> bytes:
-        values: list[object] = [self.kernel, self.isa.number]
-        for field in self[2:]:
+        """The bytes of C's record, whose numbers `c_fields` lists."""
+        values: list[object] = []
+        for field in self:
             if field is None:
                 values += _ABSENT
+            elif isinstance(field, View):
+                values += _view_numbers(field, locate)
+            elif isinstance(field, Isa):
+                values.append(field.number)
             elif isinstance(field, tuple):
-                values += _located(field, locate) if isinstance(field, View) else field
+                values += field
             else:
                 values.append(field)
         return _LAYOUT.pack(*values)
 
 
-def _located(view: View, locate: Locate) -> tuple[float, ...]:
+def _view_numbers(view: View, locate: Locate) -> tuple[float, ...]:
     """A LocatedView's numbers."""
     buffer, start, height, width, channels, row_bytes, pixel_bytes, dtype, quantization = view
-    (space, offset), unit = locate(buffer), dtype.itemsize
-    require(
-        min(height, width, channels) > 0 <= min(start, row_bytes, pixel_bytes), "a view must hold something"
-    )
+    space, offset = locate(buffer)
+    unit = dtype.itemsize
+    require(min(height, width, channels) > 0, "a view must hold something")
+    require(min(start, row_bytes, pixel_bytes) >= 0, "a view must not run backwards")
     require(not (start | row_bytes | pixel_bytes) % unit, "a view must be aligned to its values")
     require(view.end <= buffer.nbytes, "a view must lie inside its buffer")
     shape = height, width, channels, row_bytes // unit, pixel_bytes // unit
-    return space, offset + start, unit, *shape, *(quantization or _ABSENT[-2:])
+    return space, offset + start, unit, *shape, *(quantization or Quantization())
 
 
 def c_fields(record: type = Step, prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -144,5 +158,5 @@ def require(condition: object, rule: str) -> None:
 
 
 def require_vectors(*views: View | None) -> None:
-    """Kernels load whole vectors from these, so they must be in memory with a spare one at its end."""
+    """Kernels load whole vectors from these, so their space must have a line of padding at its end."""
     require(all(v.buffer.storage != Storage.CALLER for v in views if v), "a view must be the program's own")

@@ -5,8 +5,11 @@ from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..low_precision import BYTE, Quantization
+
+Floats = NDArray[np.float32]
 
 FLOAT = np.dtype(np.float32)
 LINE_BYTES = 64  # of a cache line, and of the widest vector
@@ -20,8 +23,11 @@ class Storage(Enum):
 
 
 class Buffer:
+    """A block of memory that has no place yet. Two buffers of one size are still different buffers."""
+
     def __init__(self, nbytes: int, storage: Storage = Storage.ARENA) -> None:
-        self.nbytes, self.storage = nbytes, storage
+        self.nbytes = nbytes
+        self.storage = storage
 
 
 class View(NamedTuple):
@@ -39,10 +45,11 @@ class View(NamedTuple):
 
     @classmethod
     def nhwc(cls, channels: int, height: int, width: int, quantization: Quantization | None = None) -> "View":
-        """A new tensor in the arena, with no vector of its channels astride two cache lines."""
+        """A new tensor in the arena, padded so that no vector of channels crosses a cache line."""
         dtype = BYTE if quantization else FLOAT
         used = channels * dtype.itemsize
-        stride = round_up(used, LINE_BYTES) if used > LINE_BYTES // 2 else 1 << (used - 1).bit_length()
+        next_power_of_two = 1 << (used - 1).bit_length()
+        stride = round_up(used, LINE_BYTES) if used > LINE_BYTES // 2 else next_power_of_two
         if stride % 1024 == 0:  # such pixels would all compete for the same few sets of the cache
             stride += LINE_BYTES
         buffer = Buffer(height * width * stride)
@@ -91,8 +98,13 @@ class View(NamedTuple):
     def sliced(self, channels: range, rows: range, columns: range) -> "View":
         """The channels must be consecutive."""
         start = self.start + rows.start * self.row_stride + columns.start * self.pixel_stride
-        strides = self.row_stride * rows.step, self.pixel_stride * columns.step
-        pixels = View(self.buffer, start, len(rows), len(columns), self.channels, *strides, *self[-2:])
+        pixels = self._replace(
+            start=start,
+            height=len(rows),
+            width=len(columns),
+            row_stride=self.row_stride * rows.step,
+            pixel_stride=self.pixel_stride * columns.step,
+        )
         return pixels.channel_range(channels.start, len(channels))
 
     def broadcast(self, height: int, width: int) -> "View":

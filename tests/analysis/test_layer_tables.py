@@ -81,7 +81,7 @@ def test_a_recurrent_layer_lists_each_distinct_product(tmp_path):
 
 
 def test_the_plan_is_the_native_backends():
-    from darknet_py.backends.native import describe_plan
+    from darknet_py.backends.planning import describe_plan
 
     plan = describe_plan(describe_model("cfg/yolov3-tiny.cfg")[0], 2)
     line = "cfg/yolov3-tiny.cfg", "-plan", "-threads", 2

@@ -8,7 +8,7 @@ from support.networks import assert_close, uniform
 from support.random_graphs import random_graph
 
 from darknet_py import kernels
-from darknet_py.backends.native import NativeBackend
+from darknet_py.backends.planning import start_native
 from darknet_py.backends.reference import ReferenceBackend
 from darknet_py.kernels.steps import KERNEL_ACTIVATIONS
 
@@ -53,14 +53,14 @@ def test_activations_are_accurate_at_every_magnitude(isa, name):
         "mish": exact * np.tanh(np.logaddexp(0, exact)),
     }[name]
     model = model_of((9, 10, 100), [f"activation activation={name}"])
-    (found,) = NativeBackend(model, [0], kernels.host_target(1)).forward(x.reshape(1, *model.input_shape))
+    (found,) = start_native(model, [0], kernels.host_target(1)).forward(x.reshape(1, *model.input_shape))
     np.testing.assert_allclose(found.ravel(), expected, rtol=2e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("head", [YOLO, "region classes=3 num=2 softmax=1"])
 def test_a_threshold_keeps_the_same_boxes_for_each_image_of_a_batch(isa, head):
     model = model_of((3, 6, 8), [conv(16, 1), head, "route layers=0", conv(16, 1, "stride=2"), head])
-    backends = NativeBackend(model, [1, 4], kernels.host_target()), ReferenceBackend(model, [1, 4])
+    backends = start_native(model, [1, 4], kernels.host_target()), ReferenceBackend(model, [1, 4])
     batch = uniform(0)(3, *model.input_shape, low=-3, high=3)
     found, expected = (backend.candidates(batch, 0.55, 0.5) for backend in backends)
     for one, other in zip(found, expected, strict=True):
@@ -73,7 +73,7 @@ def test_an_input_of_nan_leaves_no_trace_in_the_next_pass(isa):
     model = model_of(
         (3, 9, 9), [COPY, conv(5), conv(5, 3, "groups=5"), conv(19), "route layers=1,3", conv(3)]
     )
-    backend, x = NativeBackend(model, [5], kernels.host_target(2)), uniform(0)(1, 3, 9, 9)
+    backend, x = start_native(model, [5], kernels.host_target(2)), uniform(0)(1, 3, 9, 9)
     (before,) = backend.forward(x)
     assert np.isnan(backend.forward(x * np.nan)[0]).all()
     np.testing.assert_array_equal(backend.forward(x)[0], before)

@@ -3,20 +3,27 @@
 import subprocess
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from itertools import product
 from shutil import which
 
 import numpy as np
 import pytest
-from support import narrow_harness
+from support import low_precision_harness
 from support.native_cases import FAMILIES
 from support.native_harness import compare_all
 from support.networks import assert_close, uniform
 from support.random_graphs import random_graph
-from support.replay import AMX_IN_PLAIN_C, SOURCE, STRICT, Command, ReplayedProgram, compile_driver, started
+from support.replay import AMX_IN_PLAIN_C, SOURCE, STRICT, Command, compile_driver, started
 
 from darknet_py import kernels
+from darknet_py.kernels.convolution import LINE, Convolution, Filters
+from darknet_py.kernels.instruction_sets import ISAS
+from darknet_py.kernels.program import FIRST_CALLER_SPACE, Layout, assemble
+from darknet_py.kernels.views import View
+from darknet_py.kernels.winograd import VARIANTS, Winograd
+from darknet_py.kernels.workspace import Pool
 from darknet_py.vision.resize import Taps, interpolate
+from darknet_py.window import Axis
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 
@@ -58,42 +65,65 @@ def driver(build, compiled, tool):
         yield driver
 
 
-def isas_of(build):
+def float_isas(build, driver):
+    isas = driver.target().isas_for("f32")
     if build != "aarch64":
-        return kernels.isas()
-    assert kernels.isas()[0].name == "neon"
-    return kernels.isas()[:1]  # emulation is slow, and the other builds run the portable kernels
+        return isas
+    assert isas[0].name == "neon"
+    return isas[:1]  # emulation is slow, and the other builds run the portable kernels
+
+
+def test_each_instruction_set_is_as_the_planner_describes_it(driver):
+    real = [isa for isa in driver.compiled_isas if "stand-in" not in isa.features]
+    assert len(real) >= 6
+    assert real == [ISAS[isa.name] for isa in real]
+
+
+def test_each_build_transforms_weights_as_this_machine_does_for_it(build, driver):
+    filters = Filters(uniform(0)(21, 5, 3, 3), gains=np.ones(21, np.float32), biases=np.zeros(21, np.float32))
+    conv = Convolution(View.nhwc(5, 8, 8), View.nhwc(21, 8, 8), Axis(3), Axis(3))
+    for isa, variant in product(float_isas(build, driver), VARIANTS):
+        packed = {}
+        for depth in (0, LINE):  # transformed, and as they are
+            winograd = Winograd(isa, variant, blocks=1, depth=depth)
+            packed[depth], biases = (np.empty(view.size, np.float32) for view in winograd.constants(conv))
+            winograd.pack(conv, filters, packed[depth], biases)
+        step = winograd.transform_step(winograd.panels(conv), channels=5)
+        layout = Layout.of_caller_arrays(step.weights, step.target)
+        found = np.zeros_like(packed[0])
+        arrays = dict(enumerate([packed[LINE], found], FIRST_CALLER_SPACE))
+        driver.workspace(layout.sizes, Pool(2)).run(assemble([step], layout), arrays)
+        assert_close(found, packed[0], 1e-6)
 
 
 def test_every_family_matches_reference(build, driver):
     every = 5 if build == "clang" else 1  # its kernels' edges are those that the others test in full
-    for isa in isas_of(build):
+    for isa in float_isas(build, driver):
         for family in FAMILIES:
-            compare_all([*family(isa)][::every], isa, partial(ReplayedProgram, driver))
+            compare_all([*family(isa)][::every], isa, driver)
 
 
-def test_narrow_kernels_match_the_evaluator(build, driver):
-    narrow = {isa.name: isa for isa in kernels.isas(None, None) if isa.precision != "f32"}
+def test_low_precision_kernels_match_the_evaluator(build, driver):
+    by_name = {isa.name: isa for isa in driver.target().isas if isa.precision != "f32"}
     only_here = {"aarch64": {"neon_int8", "neon_dotprod", "neon_i8mm"}, "sanitized": {"amx_int8", "amx_bf16"}}
-    assert narrow.keys() >= only_here.get(build, set())
-    for name, isa in narrow.items():
+    assert by_name.keys() >= only_here.get(build, set())
+    for name, isa in by_name.items():
         every = 1 if name in only_here.get(build, ()) else 5
-        cases = [case for family in narrow_harness.FAMILIES for case in family(isa)]
-        narrow_harness.compare_all(cases[::every], isa, partial(ReplayedProgram, driver))
+        cases = [case for family in low_precision_harness.FAMILIES for case in family(isa)]
+        low_precision_harness.compare_all(cases[::every], isa, driver)
 
 
 def test_random_graphs_match_reference(build, driver):
-    for isa in isas_of(build):
-        compare_all((random_graph(seed, isa) for seed in range(40)), isa, partial(ReplayedProgram, driver))
+    for isa in float_isas(build, driver):
+        compare_all((random_graph(seed, isa) for seed in range(40)), isa, driver)
 
 
 @pytest.mark.parametrize("build", ["armv6"])
 def test_the_first_raspberry_pi_needs_no_libatomic_and_has_enough_bits(driver):
-    (floats,), (integers,) = kernels.isas(), kernels.isas(None, "int8")
-    replayed = partial(ReplayedProgram, driver)
-    compare_all((random_graph(seed, floats) for seed in range(20)), floats, replayed)
-    cases = [case for family in narrow_harness.FAMILIES for case in family(integers)]
-    narrow_harness.compare_all(cases[::10], integers, replayed)
+    (floats,), (integers,) = driver.target().isas_for("f32"), driver.target().isas_for("int8")
+    compare_all((random_graph(seed, floats) for seed in range(20)), floats, driver)
+    cases = [case for family in low_precision_harness.FAMILIES for case in family(integers)]
+    low_precision_harness.compare_all(cases[::10], integers, driver)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])

@@ -2,7 +2,6 @@
 
 import logging
 import pickle
-import platform
 
 import numpy as np
 import pytest
@@ -10,8 +9,9 @@ from support.native_cases import conv
 from support.networks import cfg_text, uniform
 
 from darknet_py import DarknetError, kernels, load_network
-from darknet_py.backends.native import narrowing, plan_model
+from darknet_py.backends.planning import precision_pass, schedule_model
 from darknet_py.importers.loading import describe_model
+from darknet_py.kernels.instruction_sets import ISAS
 from darknet_py.layers.base import INPUT
 from darknet_py.low_precision import Quantization
 
@@ -35,7 +35,7 @@ def all_in_int8(cfg):
 
 def float_layers(model, cpu):
     """The algorithm of each int8 layer that the plan runs in float32."""
-    notes = plan_model(model, model.default_outputs, cpu, narrow=narrowing(model, cpu)).plan.notes
+    notes = schedule_model(model, model.default_outputs, cpu, precision_pass(model, cpu)).notes
     ways = {index: next(x for x in notes[index] if "(" in x) for index in sorted(model.int8_layers)}
     return {index: way for index, way in ways.items() if not way.startswith("int8")}
 
@@ -75,18 +75,17 @@ def test_other_precisions_are_refused(cfg, precision):
         load_network(cfg, seed=0, precision=precision)
 
 
-@needs_kernels
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86-64 has the AVX2 kernels")
 def test_on_avx2_yolov3_stays_in_bytes_from_its_stem_to_its_heads():
     """One float layer of stride 2 would double the arena, since the tensors beside it are the largest."""
-    cpu = kernels.Target(frozenset({"avx2", "fma"}), 2, 512 << 10)
+    cpu = kernels.Target.with_features({"avx2", "fma"}, 2, 512 << 10)
     assert list(float_layers(all_in_int8("cfg/yolov3.cfg"), cpu)) == [0]
 
 
-@needs_kernels
 @pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yolov4-tiny"])
 def test_the_layers_left_in_float32_and_their_algorithms_are_the_same_on_any_threads(shared, name):
     model = all_in_int8(shared / f"models/{name}.cfg")
-    for features in {isa.features for isa in kernels.isas(None, "int8")}:
-        one, *more = (float_layers(model, kernels.Target(features, n, 1 << 20)) for n in (1, 4, 64))
+    for features in {isa.features for isa in ISAS.values() if isa.precision == "int8"}:
+        one, *more = (
+            float_layers(model, kernels.Target.with_features(features, n, 1 << 20)) for n in (1, 4, 64)
+        )
         assert more == [one, one]

@@ -1,23 +1,25 @@
-"""The wrapper round the C extension: what it refuses, its arena, the gemms and resampling."""
+"""The wrapper round the C extension: what it refuses, the gemms and resampling."""
 
-from copy import copy
-from itertools import combinations, product
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.networks import assert_close, uniform
 
 from darknet_py import DarknetError, kernels
+from darknet_py.backends.native.gemm import NativeGemm
+from darknet_py.backends.native.memory import lay_out
 from darknet_py.kernels import Target, operations
-from darknet_py.kernels.arena import lay_out
-from darknet_py.kernels.convolution import LINE, VARIANTS, Convolution, Depthwise, Im2colGemm, Stem, Winograd
-from darknet_py.kernels.gemms import NaiveGemm, NativeGemm
+from darknet_py.kernels.convolution import LINE, Convolution, Depthwise, Im2colGemm, Stem
+from darknet_py.kernels.naive_gemm import NaiveGemm
+from darknet_py.kernels.operations import Affine
 from darknet_py.kernels.pictures import resample
-from darknet_py.kernels.program import Layout, Pool, Program
+from darknet_py.kernels.program import FIRST_CALLER_SPACE, MemorySizes, assemble
 from darknet_py.kernels.steps import LINEAR
-from darknet_py.kernels.views import LINE_BYTES, Buffer, Storage, View
+from darknet_py.kernels.views import Storage, View
+from darknet_py.kernels.winograd import VARIANTS, Winograd
+from darknet_py.kernels.workspace import Pool, Workspace, allocate_constants
 from darknet_py.vision import resize
 from darknet_py.vision.resize import Taps
 from darknet_py.window import Axis
@@ -26,15 +28,9 @@ if not kernels.available():
     pytest.skip(kernels.WHY_MISSING, allow_module_level=True)
 
 ISA = kernels.isas()[0]
-CPU = Target(ISA.features, 1, 1 << 20)
+CPU = Target.with_features(ISA.features, 1, 1 << 20)
 NHWC, NCHW = View.nhwc(8, 4, 6), View.dense(8, 4, 6, storage=Storage.CALLER)
 THREE = Axis(3, 1, 1)
-
-
-def replace(algorithm, **changes):
-    changed = copy(algorithm)
-    vars(changed).update(changes)
-    return changed
 
 
 def floats(*shape):
@@ -50,8 +46,15 @@ def read_only(array):
     return array
 
 
-def program_of(*steps, threads=1):
-    return Program(steps, Layout(steps, [step.views for step in steps], 1), Pool(threads))
+def program_of(*steps):
+    return assemble(steps, lay_out(steps, [step.views for step in steps]))
+
+
+def run(program, array=None):
+    """Returns the workspace."""
+    workspace = Workspace(program.sizes, Pool(1), allocate_constants(program.sizes.constants).data)
+    workspace.run(program, {FIRST_CALLER_SPACE: array})
+    return workspace
 
 
 def test_the_environment_chooses_among_the_instruction_sets(monkeypatch):
@@ -63,33 +66,11 @@ def test_the_environment_chooses_among_the_instruction_sets(monkeypatch):
         kernels.host_target()
 
 
-@given(
-    st.lists(st.integers(1, 100), min_size=8, max_size=8), st.lists(st.sets(st.integers(0, 7)), max_size=20)
-)
-def test_buffers_alive_together_never_overlap(sizes, uses):
-    buffers = [Buffer(size) for size in sizes]
-    offsets, total = lay_out([buffers[index] for index in used] for used in uses)
-    times = {buffers[i]: [t for t, used in enumerate(uses) if i in used] for i in set().union(*uses)}
-    assert all(
-        offsets[buffer] % LINE_BYTES == 0 and offsets[buffer] + buffer.nbytes <= total for buffer in times
-    )
-    for one, other in combinations(sorted(times, key=offsets.get), 2):
-        together = times[one][0] <= times[other][-1] and times[other][0] <= times[one][-1]
-        assert not together or offsets[one] + one.nbytes <= offsets[other]
-
-
-def test_a_chain_of_layers_takes_two_buffers_of_room():
-    buffers = [Buffer(LINE_BYTES) for _ in range(9)]
-    assert lay_out(buffers[index : index + 2] for index in range(8))[1] == 2 * LINE_BYTES
-
-
-def convolution_steps(algorithm, missing_weights=0, missing_biases=0, **changes):
+def convolution_step(algorithm, missing_weights=0, missing_biases=0, **changes):
     source = View.dense(3, 4, 6, storage=Storage.CALLER) if isinstance(algorithm, Stem) else NHWC
     conv = Convolution(source, View.nhwc(8, 4, 6), THREE, THREE)._replace(**changes)
     weights = View.dense(algorithm.weights_size(conv) - missing_weights)
-    return algorithm.steps(
-        conv, weights, View.dense(algorithm.panels(conv) * algorithm.panel - missing_biases)
-    )
+    return algorithm.step(conv, weights, View.dense(algorithm.biases_size(conv) - missing_biases))
 
 
 GEMM, STEM, DEPTHWISE = Im2colGemm(ISA, 1, 8), Stem(ISA, 1, 2), Depthwise(ISA, 1)
@@ -110,9 +91,9 @@ WINOGRAD = Winograd(ISA, VARIANTS[0], 1, 0)
     ],
 )
 def test_every_algorithm_refuses_views_that_do_not_fit(algorithm, fault):
-    assert convolution_steps(algorithm)[1]
+    assert convolution_step(algorithm).tasks
     with pytest.raises(ValueError):
-        convolution_steps(algorithm, **fault)
+        convolution_step(algorithm, **fault)
 
 
 @pytest.mark.parametrize(
@@ -140,30 +121,30 @@ def test_every_algorithm_refuses_views_that_do_not_fit(algorithm, fault):
 )
 def test_an_algorithm_refuses_what_its_kernel_cannot_do(algorithm, fault):
     with pytest.raises(ValueError):
-        convolution_steps(algorithm, **fault)
+        convolution_step(algorithm, **fault)
 
 
-NARROW, SHORT = View.nhwc(7, 4, 6), View.nhwc(8, 3, 6)
-EIGHT, SEVEN = (View.dense(8),) * 2, (View.dense(7),) * 2
+FEWER_CHANNELS, SHORT = View.nhwc(7, 4, 6), View.nhwc(8, 3, 6)
+EIGHT, SEVEN = Affine(View.dense(8), View.dense(8)), Affine(View.dense(7), View.dense(7))
 
 
 @pytest.mark.parametrize(
     ("operation", "arguments"),
     [
-        (operations.add, (NARROW, NHWC)),
+        (operations.add, (FEWER_CHANNELS, NHWC)),
         (operations.add, (SHORT, NHWC)),
         (operations.add, (NHWC, NHWC, SHORT)),
         (operations.add, (NHWC, NHWC, NCHW)),
         (operations.add, (NHWC, NHWC, None, SEVEN)),
         (operations.add, (NCHW, NHWC)),
         (operations.multiply, (NHWC, SHORT, NHWC, LINEAR)),
-        (operations.pool, (NARROW, NHWC, THREE, THREE)),
-        (operations.resize, (NARROW, NHWC)),
-        (operations.normalize_groups, ((NHWC, NHWC, *EIGHT), 3, 1e-5, LINEAR)),
-        (operations.normalize_groups, ((NHWC, NHWC, *SEVEN), 2, 1e-5, LINEAR)),
+        (operations.pool, (FEWER_CHANNELS, NHWC, THREE, THREE)),
+        (operations.resize, (FEWER_CHANNELS, NHWC)),
+        (operations.normalize_groups, (NHWC, NHWC, EIGHT, 3, 1e-5, LINEAR)),
+        (operations.normalize_groups, (NHWC, NHWC, SEVEN, 2, 1e-5, LINEAR)),
         (operations.from_nchw, (NCHW, SHORT)),
         (operations.to_nchw, (NCHW, NCHW)),
-        (operations.to_nchw, (NHWC, NCHW, (*EIGHT, SEVEN[0]))),
+        (operations.head_to_nchw, (NHWC, NCHW, SEVEN.scales, EIGHT)),
     ],
 )
 def test_an_operation_refuses_views_that_do_not_fit(operation, arguments):
@@ -180,14 +161,35 @@ def test_a_program_refuses_a_view_outside_its_buffer(change):
         program_of(operations.add(CPU, NHWC, NHWC)._replace(target=NHWC._replace(**change)))
 
 
-def test_a_program_refuses_other_instructions_or_another_layout():
-    copying, (gathering,) = operations.add(CPU, NHWC, NHWC), convolution_steps(GEMM)[1]
+COPY = operations.copy(CPU, NHWC, View.nhwc(8, 4, 6))
+
+
+def test_a_program_refuses_a_layout_that_is_too_small():
+    gathering = convolution_step(GEMM)
+    with pytest.raises(ValueError, match="scratch"):
+        assemble([gathering], lay_out([COPY], [gathering.views]))
+    layout = program_of(COPY).layout
+    with pytest.raises(ValueError, match="inside its space"):
+        assemble([COPY], layout._replace(sizes=layout.sizes._replace(arena=layout.sizes.arena - 1)))
+
+
+def test_a_program_refuses_to_write_to_the_constants():
+    with pytest.raises(ValueError, match="constants"):
+        program_of(operations.copy(CPU, NHWC, View.dense(8, 4, 6, storage=Storage.CONSTANT)))
+
+
+def test_a_program_refuses_a_fused_step_without_those_before_it():
+    with pytest.raises(ValueError, match="fused"):
+        program_of(COPY._replace(fused=1))
+
+
+def test_a_workspace_refuses_other_instructions_or_another_layout():
     with pytest.raises(ValueError, match="instructions"):
-        program_of(copying._replace(isa=ISA._replace(number=77)))
-    with pytest.raises(ValueError, match="layout"):
-        Program([gathering], Layout([copying], [gathering.views], 1), Pool(1))
-    with pytest.raises(ValueError, match="pool"):
-        program_of(gathering, threads=2)
+        run(program_of(COPY._replace(isa=ISA._replace(number=77))))
+    with pytest.raises(ValueError, match="this workspace"):
+        run(program_of(COPY)).run(program_of(convolution_step(GEMM)), {})
+    with pytest.raises(ValueError, match="constants"):
+        Workspace(MemorySizes(constants=128), Pool(1), allocate_constants(64).data)
 
 
 @pytest.mark.parametrize("threads", [0, -1, kernels.MAX_THREADS + 1])
@@ -199,24 +201,17 @@ def test_a_pool_refuses_a_senseless_size(threads):
 @pytest.mark.parametrize("array", [floats(191), floats(193), np.zeros(192), floats(384)[::2], unaligned(192)])
 def test_a_run_refuses_an_array_unlike_its_buffer(array):
     program = program_of(operations.from_nchw(CPU, NCHW, NHWC))
-    program.run(range(1), {NCHW.buffer: floats(192)})
+    run(program, floats(192))
     with pytest.raises(ValueError, match="an array must"):
-        program.run(range(1), {NCHW.buffer: array})
+        run(program, array)
 
 
 def test_a_run_reads_a_read_only_array_but_will_not_write_one():
-    arrays = {NCHW.buffer: read_only(uniform(0)(8, 4, 6))}
+    array = read_only(uniform(0)(8, 4, 6))
     program = program_of(operations.from_nchw(CPU, NCHW, NHWC))
-    program.run(range(1), arrays)
-    np.testing.assert_array_equal(program.nhwc(NHWC), arrays[NCHW.buffer])
+    np.testing.assert_array_equal(run(program, array).array(program.layout.locate_nhwc(NHWC), {}), array)
     with pytest.raises(ValueError, match="writeable"):
-        program_of(operations.to_nchw(CPU, NHWC, NCHW)).run(range(1), arrays)
-
-
-@pytest.mark.parametrize("steps", [range(3), range(-1, 1), range(2, 1), range(0, 2, 2)])
-def test_a_run_refuses_steps_that_are_not_there(steps):
-    with pytest.raises(ValueError, match="no such steps"):
-        program_of(*[operations.add(CPU, NHWC, NHWC)] * 2).run(steps, {})
+        run(program_of(operations.to_nchw(CPU, NHWC, NCHW)), array)
 
 
 def assert_multiplies(gemm):

@@ -5,24 +5,29 @@ import subprocess
 import pytest
 from support import ROOT
 
+from darknet_py.kernels.instruction_sets import ISAS
 from darknet_py.kernels.steps import STAGES, Function, Kernel, c_fields
 
 
-def compile_claims(compiler, fields):
-    claims = [f"sizeof(struct step) == {8 * len(fields)}", f"KERNEL_COUNT == {len(Kernel)}"]
+def compile_assertions(compiler, fields):
+    assertions = [f"sizeof(struct step) == {8 * len(fields)}", f"KERNEL_COUNT == {len(Kernel)}"]
     for place, (name, code) in enumerate(fields):
         kind = {"q": "int64_t", "d": "double"}[code]
-        claims.append(f"offsetof(struct step, {name}) == {8 * place}")
-        claims.append(f"_Generic(((struct step *)0)->{name}, {kind}: 1, default: 0)")
-    claims += [f"{member.name} == {member.value}" for member in (*Kernel, *Function)]
-    claims += [f"{name.upper()} == {at}" for at, name in enumerate([*STAGES, "stage_count"])]
-    source = '#include "step.h"\n' + "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
+        assertions.append(f"offsetof(struct step, {name}) == {8 * place}")
+        assertions.append(f"_Generic(((struct step *)0)->{name}, {kind}: 1, default: 0)")
+    assertions += [f"{member.name} == {member.value}" for member in (*Kernel, *Function)]
+    assertions += [f"ISA_{name.upper()} == {isa.number}" for name, isa in ISAS.items()]
+    assertions.append(f"ISA_COUNT == {len(ISAS)}")
+    assertions += [f"{name.upper()} == {at}" for at, name in enumerate([*STAGES, "stage_count"])]
+    source = '#include "program.h"\n' + "".join(
+        f'_Static_assert({assertion}, "{assertion}");\n' for assertion in assertions
+    )
     command = [compiler, "-fsyntax-only", f"-I{ROOT}/darknet_py/kernels/src", "-xc", "-"]
     return subprocess.run(command, input=source, capture_output=True, text=True)
 
 
 def test_every_field_and_constant_is_where_c_has_it(tool):
-    compiled = compile_claims(tool("gcc"), list(c_fields()))
+    compiled = compile_assertions(tool("gcc"), list(c_fields()))
     assert compiled.returncode == 0, compiled.stderr
 
 
@@ -31,4 +36,4 @@ def test_every_field_and_constant_is_where_c_has_it(tool):
 )
 def test_the_compiler_notices_a_field_of_another_place_or_type(tool, fault):
     fields = [fault.get(name, (name, code)) for name, code in c_fields()]
-    assert next(iter(fault)) in compile_claims(tool("gcc"), fields).stderr
+    assert next(iter(fault)) in compile_assertions(tool("gcc"), fields).stderr

@@ -43,7 +43,7 @@ def test_it_runs_on_every_backend(cfg, backend):
     network = load_network(cfg, seed=1, backend=backend)
     assert_close(network.forward(x := inputs(network)), expected(cfg, x))
     if backend == "native":
-        from darknet_py.backends.native import describe_plan
+        from darknet_py.backends.planning import describe_plan
 
         assert describe_plan(model_of(network))[1] == "view + logistic + multiply"
 

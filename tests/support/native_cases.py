@@ -7,8 +7,9 @@ import random
 from dataclasses import dataclass
 from itertools import cycle, product
 
-from darknet_py.kernels.convolution import LINE, VARIANTS, Im2colGemm, Variant, Winograd
+from darknet_py.kernels.convolution import LINE, Im2colGemm
 from darknet_py.kernels.steps import KERNEL_ACTIVATIONS, Kernel
+from darknet_py.kernels.winograd import VARIANTS, Variant, Winograd
 from darknet_py.ops import activations
 from support import every_layer
 from support.native_harness import Case

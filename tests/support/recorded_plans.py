@@ -8,11 +8,8 @@ import hashlib
 import sys
 from collections import Counter
 from itertools import product
-from types import SimpleNamespace
-from unittest.mock import patch
 
-from darknet_py import kernels
-from darknet_py.backends.native import narrowing, plan_model
+from darknet_py.backends.planning import precision_pass, schedule_model
 from darknet_py.importers.loading import open_model
 from darknet_py.kernels import Target
 from darknet_py.kernels.steps import Step
@@ -37,12 +34,6 @@ PROCESSORS = {
 }
 THREADS = 1, 4
 
-_ARM = [
-    ("neon_dotprod", "dotprod,neon", "int8", 4, (8, 12, 0, 0), 0, (1, 128, 4, 16)),
-    ("neon_int8", "neon", "int8", 4, (0, 8, 0, 0), 8, (2, 128, 4, 16)),
-    ("neon", "neon", "f32", 4, (8, 8, 8, 6), 14, (0, 0, 0, 0)),
-]
-
 
 def settings():
     for processor, (_, _, precisions) in PROCESSORS.items():
@@ -58,16 +49,12 @@ def listing(name, processor, precision, threads):
         convolutions = [layer.index for layer in model.layers if layer.type == "convolutional"]
         model.declare_int8(convolutions, dict.fromkeys(range(-1, len(model.layers)), Quantization(0.5, 7)))
     features, l2_bytes, _ = PROCESSORS[processor]
-    target = Target(frozenset(features), int(threads), l2_bytes)
-    table = [*_ARM, *kernels._native.isas()]
-    with patch.object(kernels, "_native", SimpleNamespace(isas=lambda: table)):
-        kernels.isas.cache_clear()
-        rewrite = narrowing(model, target, "f32" if precision == "int8" else precision)
-        planned = plan_model(model, model.default_outputs, target, narrow=rewrite)
-    kernels.isas.cache_clear()
-    layout = planned.plan.layout(planned.kept)
-    lines = [f"arena {layout.arena_size} scratch {layout.scratch_size}"]
-    for layer, step in planned.plan.actions:
+    cpu = Target.with_features(features, int(threads), l2_bytes)
+    rewrite = precision_pass(model, cpu, "f32" if precision == "int8" else precision)
+    schedule = schedule_model(model, model.default_outputs, cpu, rewrite)
+    layout = schedule.layout
+    lines = [f"arena {layout.sizes.arena} scratch {layout.sizes.scratch}"]
+    for layer, step in (*schedule.body, *schedule.tail):
         assert isinstance(step, Step)
         lines.append(f"{layer.index} {_step_text(step, layout)}")
     return lines
@@ -88,7 +75,7 @@ def _view_text(view, layout):
         return "-"
     start = view.start
     if view.buffer.storage == Storage.ARENA:
-        start += layout.offsets[view.buffer]
+        start += layout.locate(view.buffer)[1]
     shape = "x".join(map(str, view.shape))
     return f"{view.buffer.storage.name}+{start}:{view.dtype}[{shape}]/{view.row_stride}/{view.pixel_stride}"
 

@@ -18,14 +18,18 @@ static void print_cpu(void)
     for (int index = 0, count = cpu_features(features); index < count; index++)
         printf("%s ", features[index]);
     puts("");
-    for (int index = 0; isas[index]; index++) {
-        const struct isa *isa = isas[index];
-        printf("%c[\"%s\", \"%s\", \"%s\", %d, ", index ? ',' : '[', isa->name, isa->features, isa->precision,
+    char separator = '[';
+    for (int number = 0; number < ISA_COUNT; number++) {
+        const struct isa *isa = isas[number];
+        if (!isa)
+            continue;
+        printf("%c[%d, \"%s\", \"%s\", \"%s\", %d, ", separator, number, isa->name, isa->features, isa->precision,
                isa->lanes);
         for (int vectors = 0; vectors < MAX_VECTORS; vectors++)
             printf("%c%d", vectors ? ',' : '[', isa->tile_rows[vectors]);
-        printf("], %d, [%d, %d, %d, %d]]", isa->winograd_rows, isa->packing.operand_bytes, isa->packing.operand_offset,
-               isa->packing.group_bytes, isa->packing.depth_bytes);
+        printf("], %d, %d, [%d, %d, %d, %d]]", isa->winograd_rows, isa->stem_sums, isa->packing.operand_bytes,
+               isa->packing.operand_offset, isa->packing.group_bytes, isa->packing.depth_bytes);
+        separator = ',';
     }
     puts("]");
 }

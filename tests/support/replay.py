@@ -5,16 +5,16 @@ import subprocess
 from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
-from darknet_py import kernels
+from darknet_py.kernels import Target
+from darknet_py.kernels.instruction_sets import isa_from_row
+from darknet_py.kernels.program import Location
 from darknet_py.kernels.steps import STAGES
 from darknet_py.kernels.views import LINE_BYTES, Storage
 from support import ROOT
-from support.native_harness import PoisonedProgram
+from support.native_harness import PoisonedWorkspace
 
 SOURCE = ROOT / "darknet_py/kernels/src"
 STRICT = ["-std=gnu11", "-ffp-contract=fast", "-Wall", "-Wextra", "-Werror", f"-I{SOURCE}"]
@@ -33,24 +33,27 @@ def compile_driver(compiler, executable, replacements=()):
 
 @contextmanager
 def started(*command):
-    """A Driver, whose instruction sets meanwhile stand in for this machine's."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, **pipes) as process, pytest.MonkeyPatch.context() as patch:
-        features = [*process.stdout.readline().decode().split(), "stand-in"]
-        rows = json.loads(process.stdout.readline())
-        table = [tuple(tuple(cell) if isinstance(cell, list) else cell for cell in row) for row in rows]
-        patch.setattr(kernels, "_native", SimpleNamespace(isas=lambda: table, cpu_features=lambda: features))
-        kernels.isas.cache_clear()
-        try:
-            yield Driver(process)
-        finally:
-            kernels.isas.cache_clear()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield Driver(process)
     assert process.returncode == 0
 
 
 class Driver:
+    """A running build. It can stand in for `support.native_harness.THIS_MACHINE`."""
+
+    passes = 1  # since its workspace checks every store
+
     def __init__(self, process):
         self._process = process
+        self._features = {*process.stdout.readline().decode().split(), "stand-in"}
+        self.compiled_isas = [isa_from_row(row) for row in json.loads(process.stdout.readline())]
+
+    def target(self):
+        runnable = tuple(isa for isa in self.compiled_isas if isa.features <= self._features)
+        return Target(runnable, threads=1, l2_bytes=1 << 20)
+
+    def workspace(self, *arguments):
+        return ReplayedWorkspace(self, *arguments)
 
     def call(self, command, numbers, *arrays):
         """The arrays as the command leaves them."""
@@ -63,49 +66,40 @@ class Driver:
         return [np.frombuffer(r, a.dtype).reshape(a.shape) for r, a in zip(replies, arrays, strict=True)][1:]
 
 
-class ReplayedProgram(PoisonedProgram):
+class ReplayedWorkspace(PoisonedWorkspace):
     """Runs in a driver, with each buffer in an allocation of its own so that a sanitizer can see its ends."""
-
-    passes = 1  # since it checks every store
 
     def __init__(self, driver, *arguments):
         super().__init__(*arguments)
         self._driver = driver
 
-    def run(self, steps, arrays, timed=False):
-        chosen, threads, scratch = (
-            self.steps[steps.start : steps.stop],
-            self.pool.threads,
-            self.layout.scratch_size,
-        )
-        if not chosen:
-            return
-        views = [view for step in chosen for view in step.views if view.buffer.storage != Storage.SCRATCH]
+    def run(self, program, caller_arrays, timed=False):
+        steps, threads, scratch = program.steps, self.pool.threads, self.sizes.scratch
+        views = [view for step in steps for view in step.views if view.buffer.storage != Storage.SCRATCH]
         buffers = list(dict.fromkeys(view.buffer for view in views))
 
         def locate(buffer):
-            return (buffers.index(buffer), 0) if buffer in buffers else self.layout.locate(buffer)
+            return (buffers.index(buffer), 0) if buffer in buffers else program.layout.locate(buffer)
 
-        homes = {buffer: self._home(buffer, arrays) for buffer in buffers}
-        # Only the program's own memory has a spare vector to read.
-        before = {
-            b: np.concatenate([homes[b], _unwritten(LINE_BYTES * (b.storage != Storage.CALLER))])
-            for b in buffers
-        }
-        code = b"".join(step.encode(locate) for step in chosen)
+        homes = {buffer: self._home(buffer, program.layout, caller_arrays) for buffer in buffers}
+        before = {}
+        for buffer, home in homes.items():  # the caller's arrays have no padding for a kernel to read
+            padding = 0 if buffer.storage == Storage.CALLER else LINE_BYTES
+            before[buffer] = np.concatenate([home, _unwritten(padding)])
+        code = b"".join(step.encode(locate) for step in steps)
         _, _, _, *replies = self._driver.call(
             Command.RUN,
-            (threads, len(chosen), scratch),
+            (threads, len(steps), scratch),
             np.frombuffer(code, np.int64),
             _unwritten(threads * scratch),
-            np.zeros((threads, len(chosen), len(STAGES) + 2), np.int64),
+            np.zeros((threads, len(steps), len(STAGES) + 2), np.int64),
             *before.values(),
         )
         after = dict(zip(buffers, replies, strict=True))
 
         untouched = {buffer: np.ones(len(before[buffer]), bool) for buffer in buffers}
         # In the steps' order, since buffers overlap in the arena.
-        for target in (step.target for step in chosen if step.target.buffer in after):
+        for target in (step.target for step in steps if step.target.buffer in after):
             homes[target.buffer][:] = after[target.buffer][: target.buffer.nbytes]
             shape = target.channels * target.dtype.itemsize, target.height, target.width
             strides = 1, target.row_stride, target.pixel_stride
@@ -115,10 +109,9 @@ class ReplayedProgram(PoisonedProgram):
                 "a store missed its target"
             )
 
-    def _home(self, buffer, arrays):
-        if buffer.storage == Storage.CALLER:
-            return arrays[buffer].reshape(-1).view(np.uint8)
-        return self.memory[self.layout.offsets[buffer] :][: buffer.nbytes]
+    def _home(self, buffer, layout, caller_arrays):
+        space, offset = layout.locate(buffer)
+        return self.array(Location(space, offset, (buffer.nbytes,), None, np.dtype(np.uint8)), caller_arrays)
 
 
 def _unwritten(nbytes):

@@ -1,178 +1,197 @@
-"""Turning each node into steps. One that has no kernel is left to the NumPy evaluator."""
+"""Turning a node into steps. One that has no kernel is left to the NumPy evaluator."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
-
-from ...graph import Constant, Graph, Node, op
-from ...graph.nodes import topological_order
-from ...graph.passes import as_fused, fuse
-from ...kernels import Target, choice, operations
-from ...kernels.steps import KERNEL_ACTIVATIONS, LINEAR
+from ...graph import Constant, Node, op
+from ...graph.passes import as_fused
+from ...kernels import operations
+from ...kernels.operations import Affine
+from ...kernels.steps import KERNEL_ACTIVATIONS, LINEAR, Activation
 from ...kernels.views import Storage, View
 from ...window import Axis
-from .convolutions import plan_convolution, plan_dense
-from .depth_first import fuse_depthwise_blocks
-from .plan import InNumPy, Plan, image_shape
+from .builder import ScheduleBuilder, image_shape
+from .convolutions import lower_connected, lower_convolution
+from .schedule import Fallback
 
-_SEPARABLE_FROM = 4  # the window at which a pass along each axis beats one over the square
-
-
-class Planned(NamedTuple):
-    plan: Plan
-    body: int  # how many of the actions lead up to `peeked` and `states`; the rest make the results
-    results: list[View]  # NCHW: the caller's own array, or in the arena
-    peeked: list[tuple[View, bool]]  # and whether each is NHWC
-    states: list[View]  # NCHW
-
-    @property
-    def kept(self) -> list[View]:
-        inputs = [self.plan.as_nchw[node] for node in self.plan.graph.inputs]
-        return [*inputs, *self.results, *(view for view, _ in self.peeked), *self.states]
+_MIN_SEPARABLE_WINDOW = 4  # from this size, a pass along each axis beats one over the square
 
 
-def plan_graph(graph: Graph, cpu: Target, choose: choice.Choice = choice.dense, peeks: int = 0) -> Planned:
-    """Batch norm must be folded.
-
-    The last `peeks` outputs are computed first, and left where they lie for Python to look at.
-    """
-    graph = fuse(graph, KERNEL_ACTIVATIONS)
-    results, peeked = graph.outputs[: -peeks or None], graph.outputs[len(graph.outputs) - peeks :]
-    states = [state.after for state in graph.states]
-    plan = Plan(graph.giving(graph.outputs, first=[*peeked, *states]), cpu, choose)
-    early = sum(bool(node.inputs) for node in topological_order([*peeked, *states]))
-
-    _lower(plan, plan.graph.nodes[:early])
-    where = [(plan.as_nhwc.get(node) or plan.as_nchw[node], node in plan.as_nhwc) for node in peeked]
-    state_views, body = [_copied_out(plan, node, Storage.ARENA) for node in states], len(plan.actions)
-    _lower(plan, plan.graph.nodes[early:])
-    result_views = [_copied_out(plan, node, Storage.CALLER) for node in results]
-    planned = Planned(plan, body, result_views, where, state_views)
-    fuse_depthwise_blocks(plan, planned.kept)
-    return planned
+def lower(builder: ScheduleBuilder, node: Node) -> None:
+    assert node.layer
+    builder.layer = node.layer
+    fused = as_fused(node.op)
+    if not _lower_to_kernels(builder, node, fused):
+        sources = tuple(builder.nchw(source) for source in node.inputs)
+        builder.emit(Fallback(node, sources, builder.produce_nchw(node)))
+        builder.note("NumPy")
+    for layer in fused.absorbed:
+        if layer.index not in builder.notes:
+            builder.note(f"{layer.type} {layer.index}")
+            builder.note(f"fused into {node.layer.index}", layer)
 
 
-def _copied_out(plan: Plan, node: Node, storage: Storage) -> View:
-    if node.layer:
-        plan.layer = node.layer
-    return plan.nchw(node, storage)
-
-
-def _lower(plan: Plan, nodes: Sequence[Node]) -> None:
-    for node in nodes:
-        assert node.layer
-        plan.layer, fused = node.layer, as_fused(node.op)
-        if (note := _with_kernels(plan, node, fused)) is None:
-            work = InNumPy(node, [plan.nchw(source) for source in node.inputs], plan.produce_nchw(node))
-            plan.emit(work)
-            plan.loaders.append(work.load)
-        if note != "":
-            plan.note(note or "NumPy")
-        for layer in (layer for layer in fused.absorbed if layer.index not in plan.notes):
-            plan.note(f"{layer.type} {layer.index}")
-            plan.note(f"fused into {plan.layer.index}", layer)
-
-
-def _with_kernels(plan: Plan, node: Node, fused: op.FusedOp) -> str | None:
-    """Plan the node's steps and say what they are, or return None having planned nothing."""
-    x, cpu, activation = node.inputs[0], plan.cpu, KERNEL_ACTIVATIONS[fused.activation]
-    is_image, strided = len(node.shape) == 3, partial(plan.nhwc, strided=True)
-
-    def mapped(source: Node = x, **options: object) -> None:
-        plan.emit(operations.add(cpu, strided(source), plan.produce(node), **options))  # type: ignore[arg-type]
+def _lower_to_kernels(builder: ScheduleBuilder, node: Node, fused: op.FusedOp) -> bool:
+    """Return False, having changed nothing, if the operation has no kernel."""
+    x = node.inputs[0]
+    cpu = builder.cpu
+    activation = KERNEL_ACTIVATIONS[fused.activation]
+    is_image = len(node.shape) == 3
+    strided = builder.strided_nhwc
 
     match fused.operation:
         case op.ReshapeOp():
-            if x in plan.as_nhwc and image_shape(x) == image_shape(node):
-                plan.produce(node, plan.nhwc(x))
-            else:
-                plan.as_nchw[node] = plan.nchw(x).reshaped(*image_shape(node))
-            return ""
+            _reshape(builder, node)
         case _ if len(node.shape) not in (1, 3):
-            return None
+            return False
         case op.ConvOp() as conv:
-            return plan_convolution(plan, node, conv, fused)
-        case op.QuantizeOp() if (
-            x in plan.as_nchw
-            and node not in plan.places
-            and operations.can_quantize_planes(cpu, plan.buffer_of(node))
-        ):
-            plan.emit(operations.quantize_planes(cpu, plan.nchw(x), plan.produce(node)))
-            return "to int8"
-        case op.QuantizeOp() | op.DequantizeOp():
-            plan.emit(operations.convert(cpu, strided(x), plan.produce(node)))
-            return "to int8" if node.stored_quantization else "from int8"
+            lower_convolution(builder, node, conv, fused)
         case op.DenseOp(bank):
-            plan_dense(plan, node, bank, activation)
-            return "gemm"
+            lower_connected(builder, node, bank, activation)
+        case op.QuantizeOp() | op.DequantizeOp():
+            _convert(builder, node)
         case op.ConcatOp(0) if is_image:
-            return _concatenate(plan, node)
+            _concatenate(builder, node)
         case op.SliceOp(ranges) if is_image and ranges[0].step == 1:
-            plan.produce(node, strided(x).sliced(*ranges))
-            return "view"
+            builder.produce(node, strided(x).sliced(*ranges))
+            builder.note("view")
         case op.FillOp(values) if is_image:
-            plan.produce(node, *plan.constants(node.shape, values))
-            return "constant"
+            builder.produce(node, *builder.constants(node.shape, values))
+            builder.note("constant")
         case op.ActivateOp(name) if name in KERNEL_ACTIVATIONS:
-            mapped(activation=KERNEL_ACTIVATIONS[name])
-            return name
-        case op.AffineOp(gain, offset) if not is_image or {*gain.shape[-2:], *offset.shape[-2:]} <= {1}:
-            mapped(affine=plan.constants(node.shape[:1], gain, offset), activation=activation)
-            return "scale and shift"
+            function = KERNEL_ACTIVATIONS[name]
+            builder.emit(operations.add(cpu, strided(x), builder.produce(node), activation=function))
+            builder.note(name)
+        case op.AffineOp(gain, offset) if not is_image or _same_for_all_pixels(gain, offset):
+            affine = _affine(builder, node, gain, offset)
+            builder.emit(operations.add(cpu, strided(x), builder.produce(node), None, affine, activation))
+            builder.note("scale and shift")
         case op.ResizeOp("nearest"):
-            mapped(enlarge=node.shape[1] // x.shape[1])
-            return "copy"
+            factor = node.shape[1] // x.shape[1]
+            builder.emit(operations.add(cpu, strided(x), builder.produce(node), enlarge=factor))
+            builder.note("copy")
         case op.ResizeOp("linear"):
-            plan.emit(operations.resize(cpu, strided(x), plan.produce(node)))
-            return "bilinear"
+            builder.emit(operations.resize(cpu, strided(x), builder.produce(node)))
+            builder.note("bilinear")
         case op.ArithmeticOp("add") if x.shape == node.inputs[1].shape:
-            mapped(node.inputs[1], other=strided(x), activation=activation)
-            return "add"
+            first, second = map(strided, node.inputs)
+            builder.emit(operations.add(cpu, second, builder.produce(node), first, activation=activation))
+            builder.note("add")
         case op.AddAtOp(ranges):
-            mapped()
-            part = plan.nhwc(node).sliced(*ranges)
-            plan.emit(operations.add(cpu, strided(node.inputs[1]), part, part))
-            if activation != LINEAR:
-                mapped(node, activation=activation)
-            return "add"
-        case op.ArithmeticOp("multiply") if node.inputs[1].shape in (x.shape, (len(x), 1, 1)[: len(x.shape)]):
-            factors, source = strided(node.inputs[1]), strided(x)
-            if factors.shape != source.shape:
-                factors = factors.broadcast(source.height, source.width)
-            plan.emit(operations.multiply(cpu, source, factors, plan.produce(node), activation))
-            return "multiply"
-        case op.PoolOp(function, window):
-            return _pool(plan, node, window.rows, window.columns, mean=function == "mean")
+            _add_at(builder, node, ranges, activation)
+        case op.ArithmeticOp("multiply") if node.inputs[1].shape in (x.shape, _one_per_channel(x)):
+            _multiply(builder, node, activation)
+        case op.PoolOp(reduction, window):
+            _pool(builder, node, window.rows, window.columns, mean=reduction == "mean")
         case op.ReduceOp("mean", (1, 2)):
-            return _pool(plan, node, Axis(x.shape[1]), Axis(x.shape[2]), mean=True)
-        case op.GroupNormOp(scales, biases, groups, epsilon):
-            views = strided(x), plan.produce(node), *plan.constants(node.shape[:1], scales, biases)
-            plan.emit(*operations.normalize_groups(cpu, views, groups, epsilon, activation))
-            return "moments, then scale and shift"
-        case op.SquashOp() as squash:
-            source, head = plan.nhwc(x), plan.constants(node.shape[:1], *map(Constant.of, squash))
-            target = plan.produce_nchw(node, Storage.ARENA if plan.graph.readers[node] else Storage.CALLER)
-            plan.emit(operations.to_nchw(cpu, source, target, head))
-            return "logistic, while copying out"
-    return None
+            _pool(builder, node, Axis(x.shape[1]), Axis(x.shape[2]), mean=True)
+        case op.GroupNormOp() as group_norm:
+            _normalize_groups(builder, node, group_norm, activation)
+        case op.SquashOp() as head:
+            _copy_out_head(builder, node, head)
+        case _:
+            return False
+    return True
 
 
-def _concatenate(plan: Plan, node: Node) -> str:
-    parts = [plan.nhwc(source, strided=True) for source in node.inputs]
-    target, channel, copied = plan.produce(node), 0, []
+def _same_for_all_pixels(*constants: Constant) -> bool:
+    return all(length == 1 for constant in constants for length in constant.shape[-2:])
+
+
+def _one_per_channel(x: Node) -> tuple[int, ...]:
+    return (len(x), 1, 1)[: len(x.shape)]
+
+
+def _affine(builder: ScheduleBuilder, node: Node, scales: Constant, biases: Constant) -> Affine:
+    return Affine(*builder.constants(node.shape[:1], scales, biases))
+
+
+def _reshape(builder: ScheduleBuilder, node: Node) -> None:
+    x = node.inputs[0]
+    if x in builder.as_nhwc and image_shape(x) == image_shape(node):
+        builder.produce(node, builder.nhwc(x))
+    else:
+        builder.as_nchw[node] = builder.nchw(x).reshaped(*image_shape(node))
+
+
+def _convert(builder: ScheduleBuilder, node: Node) -> None:
+    x = node.inputs[0]
+    cpu = builder.cpu
+    is_unplaced_nchw = x in builder.as_nchw and node not in builder.places
+    if is_unplaced_nchw and operations.can_quantize_planes(cpu, builder.own_view(node)):
+        builder.emit(operations.quantize_planes(cpu, builder.nchw(x), builder.produce(node)))
+    else:
+        builder.emit(operations.convert(cpu, builder.strided_nhwc(x), builder.produce(node)))
+    builder.note("to int8" if node.stored_quantization else "from int8")
+
+
+def _concatenate(builder: ScheduleBuilder, node: Node) -> None:
+    """Copy only the sources that were not computed in their places."""
+    parts = [builder.strided_nhwc(source) for source in node.inputs]
+    target = builder.produce(node)
+    channel = 0
+    copied = []
     for source, part in zip(node.inputs, parts, strict=True):
-        if part != (place := target.channel_range(channel, part.channels)):
-            plan.emit(operations.add(plan.cpu, part, place))
+        place = target.channel_range(channel, part.channels)
+        if part != place:
+            builder.emit(operations.copy(builder.cpu, part, place))
             copied.append(str(source.layer.index) if source.layer else "the input")
         channel += part.channels
-    return f"copies {', '.join(copied)}" if copied else "view"
+    builder.note(f"copies {', '.join(copied)}" if copied else "view")
 
 
-def _pool(plan: Plan, node: Node, rows: Axis, columns: Axis, mean: bool) -> str:
-    source, target = plan.nhwc(node.inputs[0], strided=True), plan.produce(node)
-    if rows.size >= _SEPARABLE_FROM:
-        halfway = View.nhwc(source.channels, source.height, target.width, source.quantization)
-        plan.emit(operations.pool(plan.cpu, source, halfway, Axis(), columns, mean))
-        source, columns = halfway, Axis()
-    plan.emit(operations.pool(plan.cpu, source, target, rows, columns, mean))
-    return "separable pooling" if rows.size >= _SEPARABLE_FROM else "pooling"
+def _add_at(builder: ScheduleBuilder, node: Node, ranges: tuple[range, ...], activation: Activation) -> None:
+    """Copy the first input, add the second to a part of the copy, and then activate all of it."""
+    whole, addend = node.inputs
+    cpu = builder.cpu
+    builder.emit(operations.copy(cpu, builder.strided_nhwc(whole), builder.produce(node)))
+    target = builder.nhwc(node)
+    part = target.sliced(*ranges)
+    builder.emit(operations.add(cpu, builder.strided_nhwc(addend), part, other=part))
+    if activation != LINEAR:
+        builder.emit(operations.add(cpu, target, target, activation=activation))
+    builder.note("add")
+
+
+def _multiply(builder: ScheduleBuilder, node: Node, activation: Activation) -> None:
+    factors = builder.strided_nhwc(node.inputs[1])
+    source = builder.strided_nhwc(node.inputs[0])
+    if factors.shape != source.shape:
+        factors = factors.broadcast(source.height, source.width)
+    builder.emit(operations.multiply(builder.cpu, source, factors, builder.produce(node), activation))
+    builder.note("multiply")
+
+
+def _pool(builder: ScheduleBuilder, node: Node, rows: Axis, columns: Axis, mean: bool) -> None:
+    source = builder.strided_nhwc(node.inputs[0])
+    target = builder.produce(node)
+    if rows.size < _MIN_SEPARABLE_WINDOW:
+        builder.emit(operations.pool(builder.cpu, source, target, rows, columns, mean))
+        builder.note("pooling")
+        return
+    pooled_across = View.nhwc(source.channels, source.height, target.width, source.quantization)
+    builder.emit(operations.pool(builder.cpu, source, pooled_across, Axis(), columns, mean))
+    builder.emit(operations.pool(builder.cpu, pooled_across, target, rows, Axis(), mean))
+    builder.note("separable pooling")
+
+
+def _normalize_groups(
+    builder: ScheduleBuilder, node: Node, operation: op.GroupNormOp, activation: Activation
+) -> None:
+    steps = operations.normalize_groups(
+        builder.cpu,
+        source=builder.strided_nhwc(node.inputs[0]),
+        target=builder.produce(node),
+        affine=_affine(builder, node, operation.scales, operation.biases),
+        groups=operation.groups,
+        epsilon=operation.epsilon,
+        activation=activation,
+    )
+    for step in steps:
+        builder.emit(step)
+    builder.note("moments, then scale and shift")
+
+
+def _copy_out_head(builder: ScheduleBuilder, node: Node, head: op.SquashOp) -> None:
+    source = builder.nhwc(node.inputs[0])
+    takes_logistic, gains, offsets = builder.constants(node.shape[:1], *map(Constant.of, head))
+    target = builder.produce_nchw(node, Storage.ARENA if builder.graph.readers[node] else Storage.CALLER)
+    builder.emit(operations.head_to_nchw(builder.cpu, source, target, takes_logistic, Affine(gains, offsets)))
+    builder.note("logistic, while copying out")

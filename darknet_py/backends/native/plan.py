@@ -1,123 +1,115 @@
-"""What the planner produces, and the tensors that it keeps track of on the way."""
+"""A plan: everything about a network's pass that is the same for every picture."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
 
-import numpy as np
+from numpy.typing import NDArray
 
-from ...graph import Constant, Graph, Node, op
-from ...graph.constants import read
 from ...graph.evaluator import numpy_function
-from ...graph.passes import place_concatenations
-from ...kernels import Target, operations
-from ...kernels.choice import Choice
-from ...kernels.program import Layout, Program
+from ...kernels import Target, default_threads
+from ...kernels.program import CONSTANTS_SPACE, Layout, Location, MemorySizes, Program, assemble
 from ...kernels.steps import Step
-from ...kernels.views import Storage, View
-from ...ops import as_image
+from ...kernels.views import LINE_BYTES, View, round_up
+from ...kernels.workspace import allocate_constants, array_in
+from .schedule import Action, Fallback, LayerLabel, Schedule
+
+_MIN_VALUES_FOR_THREADS = 50_000  # in the mean layer; with fewer, packing threads only wait for the GIL
 
 
-class InNumPy:
-    """An operation that has no kernel, between NCHW views."""
+class KernelSegment(NamedTuple):
+    """Consecutive steps, which C runs in one call."""
 
-    def __init__(self, node: Node, sources: list[View], target: View) -> None:
-        self.node, self.sources, self.target, self.views = node, sources, target, [*sources, target]
-
-    def load(self, _: Program) -> None:
-        self.function = numpy_function(self.node)
+    program: Program
+    layers: tuple[LayerLabel, ...]  # of each step
 
 
-class Action(NamedTuple):
-    layer: op.Origin  # that a profile charges it to
-    work: Step | InNumPy
+class NumPySegment(NamedTuple):
+    """One operation that has no kernel. Its function holds its constants, and changes nothing."""
+
+    function: Callable[..., NDArray[Any]]
+    sources: tuple[Location, ...]
+    target: Location
+    layer: LayerLabel
 
 
-def image_shape(node: Node) -> tuple[int, int, int]:
-    """Any tensor but an image is one long pixel."""
-    return as_image(node.shape if len(node.shape) == 3 else (math.prod(node.shape),))
+Segment = KernelSegment | NumPySegment
 
 
+@dataclass(frozen=True)
 class Plan:
-    """A tensor may exist as NHWC, as NCHW or as both. It is converted when first asked for."""
+    """Code, packed constants, and named inputs and outputs. `Schedule` explains the body and the tail.
 
-    layer: op.Origin  # the one being planned
+    Nothing in a plan ever changes, so any number of contexts can run it at once. Two plans are equal if they
+    have the same code and the same constants, except that a NumPy segment equals only itself.
+    """
 
-    def __init__(self, graph: Graph, cpu: Target, choose: Choice) -> None:
-        self.graph, self.cpu, self.choose = graph, cpu, choose
-        self.places = place_concatenations(graph)
-        self.loaders: list[Callable[[Program], object]] = []  # independent; they fill the constants
-        self.setup: list[Step] = []  # run once, after the loaders
-        self.actions: list[Action] = []
-        self.notes: dict[int, list[str]] = defaultdict(list)  # for `layers -plan`
-        self.packed: dict[tuple[object, ...], tuple[View, View]] = {}  # weights and biases, for sharing
-        self.stored_winograd_bytes = 0
-        self.as_nhwc: dict[Node, View] = {}
-        self.as_nchw = {node: View.dense(*image_shape(node), storage=Storage.CALLER) for node in graph.inputs}
-        self._buffers: dict[Node, View] = {}
+    target: Target
+    sizes: MemorySizes
+    body: tuple[Segment, ...] = field(repr=False)
+    tail: tuple[Segment, ...] = field(repr=False)
+    constants: memoryview = field(repr=False)  # read-only
+    inputs: Mapping[str, Location]
+    outputs: Mapping[str, Location]
+    body_outputs: Mapping[str, Location]
 
-    def emit(self, *works: Step | InNumPy) -> None:
-        self.actions += [Action(self.layer, work) for work in works]
 
-    def note(self, text: str, layer: op.Origin | None = None) -> None:
-        if text not in (notes := self.notes[(layer or self.layer).index]):
-            notes.append(text)
+def make_plan(schedule: Schedule) -> Plan:
+    """Encode a schedule's steps, and read and pack its weights. This machine need not be the target."""
+    return Plan(
+        target=schedule.target,
+        sizes=schedule.layout.sizes,
+        body=_segments(schedule.body, schedule.layout),
+        tail=_segments(schedule.tail, schedule.layout),
+        constants=_pack_constants(schedule),
+        inputs=schedule.inputs,
+        outputs=schedule.outputs,
+        body_outputs=schedule.body_outputs,
+    )
 
-    def constants(self, shape: tuple[int, ...], *constants: Constant) -> list[View]:
-        """NHWC views of this shape, over which the constants are broadcast at load."""
-        views = [View.dense(*as_image(shape), storage=Storage.CONSTANT) for _ in constants]
 
-        def load(program: Program) -> None:
-            for view, values in zip(views, read(*constants), strict=True):
-                program.nhwc(view)[:] = values.reshape(as_image(np.atleast_1d(values).shape))
+def _segments(actions: Sequence[Action], layout: Layout) -> tuple[Segment, ...]:
+    segments: list[Segment] = []
+    for has_kernels, group in groupby(actions, lambda action: isinstance(action.work, Step)):
+        layers, works = zip(*group, strict=True)
+        if has_kernels:
+            segments.append(KernelSegment(assemble(works, layout), layers))
+        else:
+            segments += [_numpy_segment(*action, layout) for action in zip(works, layers, strict=True)]
+    return tuple(segments)
 
-        self.loaders.append(load)
-        return views
 
-    def nhwc(self, node: Node, *, strided: bool = False) -> View:
-        """Its pixels are evenly spaced, unless the kernel that asks can follow any strides."""
-        if node not in self.as_nhwc:
-            self.emit(operations.from_nchw(self.cpu, self.as_nchw[node], self.produce(node)))
-        if not (strided or (view := self.as_nhwc[node]).has_even_pixels):
-            self.emit(operations.add(self.cpu, view, self.produce(node)))
-        return self.as_nhwc[node]
+def _numpy_segment(fallback: Fallback, layer: LayerLabel, layout: Layout) -> NumPySegment:
+    node = fallback.node
+    sources = zip(fallback.sources, node.inputs, strict=True)
+    return NumPySegment(
+        function=numpy_function(node),
+        sources=tuple(layout.locate_dense(view, x.shape) for view, x in sources),
+        target=layout.locate_dense(fallback.target, node.shape),
+        layer=layer,
+    )
 
-    def nchw(self, node: Node, storage: Storage = Storage.ARENA) -> View:
-        if node not in self.as_nchw:
-            self.emit(operations.to_nchw(self.cpu, self.nhwc(node), self.produce_nchw(node, storage)))
-        return self.as_nchw[node]
 
-    def buffer_of(self, node: Node) -> View:
-        """Where a tensor belongs: inside a concatenation that joins it, or else in memory of its own."""
-        nested = []
-        while node not in self._buffers and node in self.places:
-            nested.append(node)
-            node = self.places[node].concatenation
-        if node not in self._buffers:
-            self._buffers[node] = View.nhwc(*image_shape(node), node.stored_quantization)
-        view = self._buffers[node]
-        for inner in reversed(nested):
-            view = self._buffers[inner] = view.channel_range(self.places[inner].channel, len(inner))
-        return view
+def _pack_constants(schedule: Schedule) -> memoryview:
+    """Weights are read and packed a layer at a time, so the whole model is never in memory twice."""
+    layout = schedule.layout
+    constants = allocate_constants(layout.sizes.constants)
+    for buffer, (space, offset) in layout.places.items():
+        if space == CONSTANTS_SPACE and buffer.nbytes % LINE_BYTES:  # clear the gap before the next buffer
+            constants[offset + buffer.nbytes : offset + round_up(buffer.nbytes, LINE_BYTES)] = 0
 
-    def produce(self, node: Node, view: View | None = None) -> View:
-        """Record that a tensor is, or is about to be, in its own buffer or in `view`."""
-        self.as_nhwc[node] = view or self.buffer_of(node)
-        return self.as_nhwc[node]
+    def memory_of(view: View) -> NDArray[Any]:
+        return array_in(constants, layout.locate_dense(view, (view.size,)))
 
-    def produce_nchw(self, node: Node, storage: Storage = Storage.ARENA) -> View:
-        self.as_nchw[node] = View.dense(*image_shape(node), storage=storage, dtype=node.dtype)
-        return self.as_nchw[node]
+    packings = schedule.packings
+    threads = schedule.target.threads
+    if threads > 1 and sum(packing.size for packing in packings) > _MIN_VALUES_FOR_THREADS * len(packings):
+        from concurrent.futures import ThreadPoolExecutor
 
-    @property
-    def steps(self) -> list[Step]:
-        return [*self.setup, *(action.work for action in self.actions if isinstance(action.work, Step))]
-
-    def layout(self, kept: Iterable[View]) -> Layout:
-        """`kept` are the views that Python reads when a pass is over."""
-        uses = [step.views for step in self.setup]
-        for _, work in self.actions:
-            fused = uses[len(uses) - work.fused :] if isinstance(work, Step) else []  # they run with it
-            uses.append([view for views in (*fused, work.views) for view in views])
-        return Layout(self.steps, [*uses, kept], self.cpu.threads)
+        with ThreadPoolExecutor(min(threads, default_threads())) as pool:
+            list(pool.map(lambda packing: packing.pack(memory_of), packings))
+    else:
+        for packing in packings:
+            packing.pack(memory_of)
+    return constants.data.toreadonly()

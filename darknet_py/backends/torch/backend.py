@@ -10,9 +10,7 @@ from ...errors import DarknetError
 from ...graph import Graph, Node, attribute, concat
 from ...graph.decomposition import decompose
 from ...graph.passes import fold_batch_norm
-from ...layers.heads import Candidates, by_cell, stacked
-from ...layers.model import Model
-from ...layers.yolo import Yolo
+from ...heads import BoxHead, Candidates, YoloHead, by_cell, stacked
 from ...ops import Tensor
 from ...timing import span
 from .. import Backend
@@ -27,19 +25,32 @@ class TorchBackend(Backend):
     name = "torch"
 
     def __init__(
-        self, model: Model, outputs: Sequence[int], threads: int | None, device: torch.device, half: bool
+        self,
+        graph: Graph,
+        outputs: Sequence[int],
+        heads: Sequence[BoxHead],
+        *,
+        model_name: str,
+        threads: int | None,
+        device: torch.device,
+        half: bool,
     ) -> None:
-        super().__init__(model, outputs)
-        self.device, self.half = device, half
-        self._yolos = [head for head in self.heads if isinstance(head, Yolo)]
-        graph, constants = decompose(fold_batch_norm(model.graph(outputs))), DeviceConstants(device)
+        """`outputs` are the layers that the graph's outputs belong to. `model_name` is for messages."""
+        super().__init__(outputs, [output.shape for output in graph.outputs], heads)
+        self.device = device
+        self.half = half
+        self._model_name = model_name
+        self._yolos = [head for head in self.heads if isinstance(head, YoloHead)]
+        graph = decompose(fold_batch_norm(graph))
+        constants = DeviceConstants(device)
 
         def runner(results: list[Node]) -> _Runner:
             program = TorchProgram(graph.giving(results), constants, torch.float16 if half else torch.float32)
             return Replayed(program, device) if device.type == "cuda" else Eager(program, device, threads)
 
         with reporting_exhaustion(device, "for the weights"):
-            self._forward, self._tabulate = runner(graph.outputs), None
+            self._forward = runner(graph.outputs)
+            self._tabulate = None
             if self._yolos and self._yolos == self.heads:
                 self._tabulate = runner(_box_table(graph, self.outputs, self._yolos))
         self._state_shapes = [state.before.shape for state in graph.states]
@@ -71,7 +82,8 @@ class TorchBackend(Backend):
 
     def _decode(self, passed: np.ndarray, entries: Tensor, images: int, thresh: float) -> list[Candidates]:
         """`passed` counts through the table's rows: by image, head, row, column and anchor."""
-        found, first = [], 0
+        found = []
+        first = 0
         for _ in range(images):
             parts = []
             for head in self._yolos:
@@ -95,16 +107,17 @@ class TorchBackend(Backend):
         x = torch.from_numpy(np.require(batch, requirements="W"))
         results = runner([x, *(state[:count] for state in states)])
         if self.half and not torch.stack([result.sum() for result in results]).sum().isfinite():
-            raise DarknetError(f"the values inside {self.model.cfg_path} overflow float16; leave out -half")
+            raise DarknetError(f"the values inside {self._model_name} overflow float16; leave out -half")
         wanted = len(results) - len(states)
         self._states = [torch.cat([new, states[at][count:]]) for at, new in enumerate(results[wanted:])]
         return results[:wanted]
 
 
-def _box_table(graph: Graph, indices: list[int], heads: Sequence[Yolo]) -> list[Node]:
+def _box_table(graph: Graph, indices: list[int], heads: Sequence[YoloHead]) -> list[Node]:
     """The outputs of all the heads as [boxes, entries], in Darknet's order, and each box's objectness."""
-    tables = [by_cell(graph.outputs[indices.index(head.index)], head.entries) for head in heads]
+    outputs = [graph.outputs[indices.index(head.index)] for head in heads]
+    tables = [by_cell(output, head.entries) for output, head in zip(outputs, heads, strict=True)]
     columns = [slice(head.objectness_entry, head.objectness_entry + 1) for head in heads]
     results = [stacked(tables), concat([table[:, at] for table, at in zip(tables, columns, strict=True)])]
-    attribute(heads[-1], *results)
+    attribute(outputs[-1].layer, *results)
     return results

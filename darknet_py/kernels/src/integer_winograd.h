@@ -51,9 +51,6 @@ INLINE bool skips(int stride, dim point, dim length)
     return outputs <= 2 && point >= 3 && (point < 5 || outputs == 1);
 }
 
-/* An odd number of cache lines, so that the positions fall in different sets of the cache. */
-INLINE dim position_bytes(dim bytes) { return (ceil_div(bytes, 64) | 1) * 64; }
-
 INLINE void store_shorts(char *to, short_vec x) { memcpy(to, &x, sizeof x); }
 
 INLINE void transform_weights(int stride, const int8_t *raw, dim pairs, char *weights, dim pitch)
@@ -224,8 +221,9 @@ INLINE void convolve_block(int stride, const struct step *step, dim task, struct
     const dim tile_bytes = 2 * least(ceil_div(channels, SHORTS) * SHORTS, CHUNK);
     const dim input_positions = inputs_of(stride) * inputs_of(stride);
     const dim positions = points_of(stride) * points_of(stride);
-    const struct tile_block block = {first, count, height, width, tile_bytes, position_bytes(count * tile_bytes),
-                                     position_bytes(count * (dim)sizeof(sum_row))};
+    const struct tile_block block = {.first = first, .count = count, .height = height, .width = width,
+                                     .tile_bytes = tile_bytes, .inputs_pitch = step->pitches.inputs,
+                                     .products_pitch = step->pitches.products};
     if (worker->held_block != index) {
         transform_inputs(stride, step, worker, &block);
         worker->held_block = index;
@@ -236,7 +234,7 @@ INLINE void convolve_block(int stride, const struct step *step, dim task, struct
     sum_row *totals = (sum_row *)(products + positions * block.products_pitch);
     const struct finish finish = finish_of(step, worker, panel);
     for (dim channel = 0; channel < channels; channel += CHUNK) {
-        const dim depth = least(CHUNK, channels - channel), weights_pitch = position_bytes(2 * depth * PANEL);
+        const dim depth = least(CHUNK, channels - channel), weights_pitch = step->pitches.weights;
         const int8_t *raw = (const int8_t *)start_of(worker, &step->weights) + (panel * channels + channel) * 9 * PANEL;
         transform_weights(stride, raw, depth / 2, weights, weights_pitch);
         lap(worker, WINOGRAD_WEIGHTS);

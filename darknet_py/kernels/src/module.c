@@ -42,12 +42,14 @@ static PyObject *list_features(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 static PyObject *list_isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     PyObject *list = PyList_New(0);
-    for (const struct isa *const *isa = isas; list && *isa; isa++) {
-        const struct isa set = **isa;
-        append(&list, Py_BuildValue("sssi(iiii)i(iiii)", set.name, set.features, set.precision, set.lanes,
-                                    set.tile_rows[0], set.tile_rows[1], set.tile_rows[2], set.tile_rows[3],
-                                    set.winograd_rows, set.packing.operand_bytes, set.packing.operand_offset,
-                                    set.packing.group_bytes, set.packing.depth_bytes));
+    for (int number = 0; list && number < ISA_COUNT; number++) {
+        const struct isa *isa = isas[number];
+        if (!isa)
+            continue;
+        append(&list, Py_BuildValue("isssi(iiii)ii(iiii)", number, isa->name, isa->features, isa->precision, isa->lanes,
+                                    isa->tile_rows[0], isa->tile_rows[1], isa->tile_rows[2], isa->tile_rows[3],
+                                    isa->winograd_rows, isa->stem_sums, isa->packing.operand_bytes,
+                                    isa->packing.operand_offset, isa->packing.group_bytes, isa->packing.depth_bytes));
     }
     return list;
 }

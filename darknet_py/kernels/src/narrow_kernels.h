@@ -21,7 +21,7 @@ BEGIN_ISA
     .packing = {OPERAND_BYTES, OPERAND_OFFSET, GROUP_BYTES, DEPTH_BYTES},
     .kernels[CONVOLVE_BAND_GEMM] = convolve_band_gemm,
 #if defined(HAS_STEM)
-    .tile_rows[0] = STEM_SUMS,
+    .stem_sums = STEM_SUMS,
     .kernels[CONVOLVE_BYTE_STEM] = convolve_byte_stem,
 #endif
 #if defined(HAS_WINOGRAD)

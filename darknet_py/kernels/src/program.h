@@ -18,8 +18,28 @@ struct program {
 
 struct pool;
 
-/* The best of each precision first, and last NULL. A step names one by its place here. */
-extern const struct isa *const isas[];
+/* A step names its instruction set by one of these numbers, which are the same on every architecture.
+ * Within each precision the best comes first. ../instruction_sets.py lists them in this order. */
+enum isa_number {
+    ISA_AMX_BF16,
+    ISA_AVX512_BF16,
+    ISA_AMX_INT8,
+    ISA_AVX512_VNNI,
+    ISA_AVX_VNNI,
+    ISA_AVX2_INT8,
+    ISA_AVX512,
+    ISA_AVX2,
+    ISA_NEON_I8MM,
+    ISA_NEON_DOTPROD,
+    ISA_NEON_INT8,
+    ISA_NEON,
+    ISA_PORTABLE_INT8,
+    ISA_PORTABLE,
+    ISA_COUNT
+};
+
+/* An instruction set that this build lacks is NULL. */
+extern const struct isa *const isas[ISA_COUNT];
 
 void run_band(const struct step *last, dim band, struct worker *worker);
 

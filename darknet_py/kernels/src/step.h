@@ -94,6 +94,7 @@ struct step {
     dim fused;          /* how many of the steps before this one each task runs first, on a band of rows */
     double epsilon;
     struct { dim inputs, products, weights; } scratch; /* the bytes in each part of a worker's */
+    struct { dim inputs, products, weights; } pitches; /* the bytes between Winograd's positions in those parts */
 };
 
 /* One thread's working memory. */
@@ -117,6 +118,7 @@ struct isa {
     int lanes;
     int tile_rows[MAX_VECTORS]; /* pixels in a register tile 1, 2, ... vectors wide; 0 if it has none */
     int winograd_rows;
+    int stem_sums;              /* vectors of sums in each row of the int8 stem's tile; 0 if it has no such stem */
     struct { int operand_bytes, operand_offset, group_bytes, depth_bytes; } packing; /* see tile.h */
     kernel_function *kernels[KERNEL_COUNT];
 };

@@ -224,8 +224,9 @@ static void convolve_winograd(const struct step *step, dim task, struct worker *
     const dim across = ceil_div(step->target.width << step->pooled, outputs);
     const dim tiles = across * ceil_div(step->target.height << step->pooled, outputs), blocks = step->tasks / panels;
     const dim first = tiles * index / blocks, count = tiles * (index + 1) / blocks - first;
-    const struct tile_block block = {
-        first, count, across, position_stride(ceil_div(channels, LINE) * LINE * count), position_stride(PANEL * count)};
+    const struct tile_block block = {.first = first, .count = count, .across = across,
+                                     .inputs_stride = step->pitches.inputs / (dim)sizeof(float),
+                                     .products_stride = step->pitches.products / (dim)sizeof(float)};
 
     if (worker->held_block != index) {
         transform->inputs(step, worker, &block);

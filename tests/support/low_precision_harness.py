@@ -4,19 +4,17 @@ from itertools import product
 
 import numpy as np
 
-from darknet_py.backends.native import NativeBackend
-from darknet_py.backends.native.precision import narrow_shape
+from darknet_py.backends.native.precision import low_precision_shape
 from darknet_py.backends.reference import ReferenceBackend
 from darknet_py.graph.evaluator import Evaluator
 from darknet_py.graph.passes import fold_batch_norm
 from darknet_py.graph.precision import in_bfloat16, int8_convolutions, quantize
-from darknet_py.kernels import Target, choice
-from darknet_py.kernels.narrow_convolution import BandGemm, IntegerWinograd
+from darknet_py.kernels.low_precision_convolution import BandGemm, IntegerWinograd
 from darknet_py.kernels.steps import Kernel
 from darknet_py.layers.base import INPUT
 from darknet_py.low_precision import Quantization, quantize_filters
 from support.native_cases import COPY, HALVE, around, conv, has, mixed
-from support.native_harness import Case, PoisonedProgram, model_of
+from support.native_harness import THIS_MACHINE, Case, model_of, start_case
 from support.networks import assert_close
 
 
@@ -40,32 +38,26 @@ def quantized_model(case, x):
             stored["scales"][::3] *= -1
         return stored
 
-    narrow = model.with_parameters(read)
-    narrow.declare_int8(rounded, ranges)
-    return narrow
+    int8_model = model.with_parameters(read)
+    int8_model.declare_int8(rounded, ranges)
+    return int8_model
 
 
-def compare(case, isa, threads, program=PoisonedProgram, make_model=quantized_model, x=None):
+def compare(case, isa, threads, machine=THIS_MACHINE, make_model=quantized_model, x=None):
     if x is None:
         x = np.random.default_rng(1).normal(size=(1, *case.shape)).astype(np.float32)
     is_int8 = isa.precision == "int8"
     model = make_model(case, x) if is_int8 else model_of(case.shape, case.layers)
-    outputs = case.outputs or model.default_outputs
 
-    def narrow(graph, _):
+    def rewrite(graph, _):
         candidates = int8_convolutions(graph) if is_int8 else graph.nodes
-        return (quantize if is_int8 else in_bfloat16)(graph, set(filter(narrow_shape, candidates)))
+        return (quantize if is_int8 else in_bfloat16)(graph, set(filter(low_precision_shape, candidates)))
 
-    def choose(conv, *more):
-        return (case.algorithm and case.algorithm(conv, isa)) or choice.dense(conv, *more)
-
-    backend_type = type("Checked", (NativeBackend,), {"program_type": staticmethod(program)})
-    backend = backend_type(model, outputs, Target(isa.features, threads, case.l2_bytes), choose, narrow)
-    assert any(step.isa == isa for step in backend.program.steps), case
-    assert not case.planned or case.planned(backend.program.steps), case
-    expected = Evaluator(narrow(fold_batch_norm(model.graph(outputs)), None))([x[0]])
-    for _ in range(backend.program.passes):
-        backend.program.forget_last_pass()
+    backend, steps = start_case(case, model, isa, threads, machine, rewrite)
+    assert any(step.isa == isa for step in steps), case
+    expected = Evaluator(rewrite(fold_batch_norm(model.graph(backend.outputs)), None))([x[0]])
+    for _ in range(machine.passes):
+        backend.context.workspace.forget_last_pass()
         for found, wanted in zip(backend.forward(x), expected, strict=True):
             if is_int8 and not any(name in str(case.layers) for name in ("mish", "swish", "logistic")):
                 np.testing.assert_array_equal(found[0], wanted, f"{isa.name}, {threads} threads: {case}")
@@ -73,10 +65,10 @@ def compare(case, isa, threads, program=PoisonedProgram, make_model=quantized_mo
                 assert_close(found[0], wanted)
 
 
-def compare_all(cases, isa, program=PoisonedProgram):
+def compare_all(cases, isa, machine=THIS_MACHINE):
     cases = list(cases)
     for case, threads in zip(cases, np.random.default_rng(0).integers(1, 4, len(cases)), strict=True):
-        compare(case, isa, int(threads), program)
+        compare(case, isa, int(threads), machine)
 
 
 def in_bands(count):
@@ -93,7 +85,7 @@ def in_winograd_blocks(count):
 
 
 def algorithms(isa):
-    return [in_bands(2), *[in_winograd_blocks(2)] * bool(isa.winograd_rows)]
+    return [in_bands(2), in_winograd_blocks(2)] if isa.winograd_rows else [in_bands(2)]
 
 
 def gemm_tiles(isa):
@@ -129,7 +121,7 @@ def winograd_tiles(isa):
 
 
 def stems(isa):
-    if isa.tile_rows[0]:
+    if isa.stem_sums:
         planned, filters = has(Kernel.CONVOLVE_BYTE_STEM), around(1, isa.lanes, 2 * isa.lanes, 3 * isa.lanes)
         for *shape, count, size, stride, padding in mixed(
             (3, 4), around(8, 16), around(8, 16, 32), filters, (1, 2, 3, 7), (1, 2), (0, 1, 3)

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from support.narrow_harness import FAMILIES, algorithms, compare, compare_all
+from support.low_precision_harness import FAMILIES, algorithms, compare, compare_all
 from support.native_cases import conv
 from support.native_harness import Case, model_of
 
@@ -14,19 +14,21 @@ from darknet_py.low_precision import Quantization
 
 pytestmark = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 
-NARROW = [isa for isa in kernels.isas(None, None) if isa.precision != "f32"] if kernels.available() else []
+LOW_PRECISION = (
+    [isa for isa in kernels.isas(None, None) if isa.precision != "f32"] if kernels.available() else []
+)
 
 
 def each(isas):
     return pytest.mark.parametrize("isa", isas, ids=[isa.name for isa in isas])
 
 
-@each(NARROW)
+@each(LOW_PRECISION)
 def test_kernels_match_the_evaluator(isa):
     compare_all((case for family in FAMILIES for case in family(isa)), isa)
 
 
-@each([isa for isa in NARROW if isa.precision == "int8"])
+@each([isa for isa in LOW_PRECISION if isa.precision == "int8"])
 @pytest.mark.parametrize(("weight", "zero_point"), [(127, 0), (-128, 0), (-128, 255)])
 def test_the_largest_sums_neither_saturate_nor_wrap(isa, weight, zero_point):
     def extreme(case, _):

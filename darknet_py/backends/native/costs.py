@@ -1,0 +1,194 @@
+"""What an algorithm costs: one table for each family of processors, and one function that reads it.
+
+The unit is the time of one float32 vector multiply-add.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...kernels import Isa, Target
+from ...kernels.convolution import Algorithm, Convolution, Depthwise, Im2colGemm, Stem
+from ...kernels.low_precision_convolution import CHUNK, BandGemm, ByteStem, IntegerWinograd
+from ...kernels.pairs import Paired
+from ...kernels.views import ceil_div, round_up
+from ...kernels.winograd import Winograd
+from ...ops import Shape
+
+
+class Speed(NamedTuple):
+    """The multiply-adds that one lane does in a unit of time."""
+
+    gemm: float  # on the instruction set's own operands: floats, bytes or bfloat16
+    winograd: float = 0.0  # on Winograd's transformed operands; 0 if there is no such kernel
+
+
+class Costs(NamedTuple):
+    """Except where a comment says otherwise, each number is the cost of handling one vector."""
+
+    speeds: Mapping[str, Speed]  # for each instruction set of the family
+
+    gather: float  # copied by im2col
+    input_transform: float
+    weight_transform: float
+    output_transform: float
+    weights_from_memory: float  # stored Winograd weights, the first time that a pass reads them
+    weights_from_l3: float  # and each later time; enough multiply-adds on them hide this
+    pooling: float  # stored, and read back by a pooling step that could not be fused
+    latency_rows: int  # a register tile with fewer rows than this waits for its own sums
+
+    # In int8 and bfloat16:
+    conversion: float  # read, quantized and stored by a step of its own
+    band_copy: float  # operands copied into a band
+    epilogue: float  # sums scaled and stored
+    integer_input_transform: float
+    integer_weight_transform: float
+    integer_output_transform: float
+
+
+# The float32 costs were measured on an AMD Zen 4 with AVX-512, and the int8 ones on a Zen 3 with AVX2.
+# Both were measured inside whole networks, since a layer that is looped alone keeps its weights in cache.
+# The speeds of VNNI, bfloat16 and AMX are the instructions' published rates, less a margin.
+X86 = Costs(
+    speeds={
+        "avx512": Speed(gemm=1.0, winograd=1.0),
+        "avx2": Speed(gemm=1.0, winograd=1.0),
+        "amx_int8": Speed(gemm=14.0),
+        "amx_bf16": Speed(gemm=6.0),
+        "avx512_bf16": Speed(gemm=1.8),
+        "avx512_vnni": Speed(gemm=3.6, winograd=1.8),
+        "avx_vnni": Speed(gemm=3.6, winograd=1.8),
+        "avx2_int8": Speed(gemm=1.8, winograd=1.8),
+    },
+    gather=3,
+    input_transform=16,
+    weight_transform=5,
+    output_transform=10,
+    weights_from_memory=6,
+    weights_from_l3=5,
+    pooling=8,
+    latency_rows=4,
+    conversion=6,
+    band_copy=3,
+    epilogue=8,
+    integer_input_transform=8,
+    integer_weight_transform=2.5,
+    integer_output_transform=6,
+)
+
+# Nothing here was measured on ARM. The speeds are published rates, less a margin, and the rest is x86's.
+ARM = X86._replace(
+    speeds={
+        "neon": Speed(gemm=1.0, winograd=1.0),
+        "neon_i8mm": Speed(gemm=5.0),
+        "neon_dotprod": Speed(gemm=3.2),
+        "neon_int8": Speed(gemm=0.9, winograd=0.9),
+    }
+)
+
+PORTABLE = X86._replace(
+    speeds={
+        "portable": Speed(gemm=1.0, winograd=1.0),
+        "portable_int8": Speed(gemm=0.3, winograd=0.3),
+    }
+)
+
+FAMILY_COSTS = {name: family for family in (X86, ARM, PORTABLE) for name in family.speeds}
+
+
+def price(algorithm: Algorithm, conv: Convolution, threads: int) -> float:
+    """The work of all threads together, including the time that some must wait for the others."""
+    isa = algorithm.isa
+    costs = FAMILY_COSTS[isa.name]
+    match algorithm:
+        case Im2colGemm():
+            work = _price_im2col_gemm(algorithm, conv, costs)
+        case Winograd():
+            work = _price_winograd(algorithm, conv, threads, costs)
+        case BandGemm():
+            work = _price_band_gemm(algorithm, conv, costs)
+        case IntegerWinograd():
+            work = _price_integer_winograd(algorithm, conv, threads, costs)
+        case Stem() | Depthwise() | ByteStem():  # these use each packed weight once for each pixel
+            work = conv.pixels * algorithm.weights_size(conv) / (costs.speeds[isa.name].gemm * isa.lanes)
+        case _:
+            raise TypeError(f"{algorithm} has no price")
+
+    result_vectors = conv.pixels * ceil_div(conv.target.channels, isa.lanes)
+    if isa.precision != "f32":
+        return work + costs.epilogue * result_vectors
+    if conv.pooled and not algorithm.can_pool:
+        return work + costs.pooling * result_vectors
+    return work
+
+
+def price_conversion(shape: Shape, cpu: Target) -> float:
+    """The cost of one more trip through memory for a tensor, such as a step that quantizes it."""
+    channels, height, width = shape
+    return FAMILY_COSTS[cpu.isa.name].conversion * channels * height * width / cpu.isa.lanes
+
+
+def _speed(isa: Isa, costs: Costs) -> Speed:
+    return costs.speeds[isa.name]
+
+
+def _price_im2col_gemm(gemm: Im2colGemm, conv: Convolution, costs: Costs) -> float:
+    channels = conv.source.channels
+    products = channels / 2 if isinstance(gemm, Paired) else channels * gemm.panels(conv) * gemm.vectors
+    gathering = costs.gather * ceil_div(channels, gemm.isa.lanes)
+    return conv.pixels * conv.taps * (products / _speed(gemm.isa, costs).gemm + gathering)
+
+
+def _price_winograd(winograd: Winograd, conv: Convolution, threads: int, costs: Costs) -> float:
+    positions = winograd.variant.points**2
+    tiles = winograd.variant.tiles(conv)
+    channels = conv.source.channels
+    panels = winograd.panels(conv)
+    filter_vectors = 2 * panels
+
+    weight_vectors = winograd.variant.weights**2 * channels * filter_vectors
+    if winograd.stores_transformed_weights:
+        weights = weight_vectors * costs.weights_from_memory
+        rows = max(tiles / winograd.blocks, costs.weights_from_l3)
+    else:
+        weights = weight_vectors * winograd.blocks * costs.weight_transform
+        rows = max(tiles / winograd.blocks, costs.latency_rows)
+    products = positions * channels * filter_vectors * winograd.blocks * rows
+    products /= _speed(winograd.isa, costs).winograd
+    copies = _input_copies(winograd.blocks, panels, threads)
+    inputs = copies * positions * tiles * ceil_div(channels, winograd.isa.lanes) * costs.input_transform
+    outputs = positions * tiles * filter_vectors * costs.output_transform
+
+    tasks = winograd.blocks * panels
+    return (products + weights + inputs + outputs) * round_up(tasks, threads) / tasks
+
+
+def _price_band_gemm(gemm: BandGemm, conv: Convolution, costs: Costs) -> float:
+    isa = gemm.isa
+    band_heights = [(conv.size[0] + band) // gemm.bands for band in range(gemm.bands)]
+    pixels = sum(round_up(rows * gemm.padded_width(conv), isa.tile_rows[1]) for rows in band_heights)
+    weights = gemm.weights_size(conv) // isa.operands.operand_bytes
+    copied_vectors = gemm.bands * gemm.band_bytes(conv) / (4 * isa.lanes)
+    return pixels * weights / (_speed(isa, costs).gemm * isa.lanes) + costs.band_copy * copied_vectors
+
+
+def _price_integer_winograd(
+    winograd: IntegerWinograd, conv: Convolution, threads: int, costs: Costs
+) -> float:
+    tiles = winograd.tiles(conv)
+    depth = winograd.depth(conv.source.channels)
+    panels = winograd.panels(conv)
+
+    # Each of these four is for one position.
+    products = tiles * depth * 2 * panels / _speed(winograd.isa, costs).winograd
+    weights = winograd.blocks * depth * panels * costs.integer_weight_transform
+    copies = _input_copies(winograd.blocks, panels, threads)
+    inputs = copies * tiles * ceil_div(depth, winograd.panel) * costs.integer_input_transform
+    outputs = ceil_div(depth, CHUNK) * tiles * 2 * panels * costs.integer_output_transform
+
+    positions = winograd.positions(conv)
+    return positions.inputs * (products + inputs) + positions.weights * weights + positions.products * outputs
+
+
+def _input_copies(blocks: int, panels: int, threads: int) -> float:
+    """Threads that share a block each transform its inputs, which is cheaper than waiting for one another."""
+    return max(1, min(threads / blocks, panels))

@@ -1,0 +1,77 @@
+# ruff: noqa: E501
+"""Every instruction set that the kernels are written for, whether or not this machine can run it.
+
+A plan for another processor is made from this table. The tests compare it with each build of the C.
+"""
+
+from typing import NamedTuple
+
+
+class OperandFormat(NamedTuple):
+    """How an int8 or bfloat16 kernel wants its operands. src/tile.h explains each number."""
+
+    operand_bytes: int = 0
+    operand_offset: int = 0
+    group_bytes: int = 0
+    depth_bytes: int = 0
+
+
+class Isa(NamedTuple):
+    """A set of kernels, the CPU features that they need, and their register tiles."""
+
+    number: int  # by which a step names it: `enum isa_number` in src/program.h
+    name: str
+    features: frozenset[str]
+    precision: str
+    lanes: int
+    tile_rows: tuple[int, ...]  # for tiles 1, 2, ... vectors wide; 0 where there is none
+    winograd_rows: int  # 0 if it has no Winograd kernel
+    stem_sums: int  # vectors in each row of the int8 stem's tile; 0 if it has no such stem
+    operands: OperandFormat
+
+
+# The same fields as C gives them, with commas between the features.
+IsaRow = tuple[int, str, str, str, int, tuple[int, ...], int, int, tuple[int, int, int, int]]
+
+
+def isa_from_row(row: IsaRow) -> Isa:
+    number, name, features, precision, lanes, tile_rows, winograd_rows, stem_sums, operands = row
+    return Isa(
+        number=number,
+        name=name,
+        features=frozenset(features.replace(",", " ").split()),
+        precision=precision,
+        lanes=lanes,
+        tile_rows=tuple(tile_rows),
+        winograd_rows=winograd_rows,
+        stem_sums=stem_sums,
+        operands=OperandFormat(*operands),
+    )
+
+
+_AVX2 = "avx2,fma"
+_AVX512F = f"avx512f,{_AVX2}"
+_AVX512VNNI = f"avx512vnni,avx512bw,avx512vl,{_AVX512F}"
+_AVX512BF16 = f"avx512bf16,avx512bw,avx512vl,{_AVX512F}"
+
+# fmt: off
+_ROWS: list[IsaRow] = [
+    #    name             features                            precision lanes tile_rows   winograd stem operands
+    (0,  "amx_bf16",      f"amx-bf16,amx-tile,{_AVX512BF16}", "bf16", 16, (0, 32, 0, 0), 0,  0, (2, 0, 4, 64)),
+    (1,  "avx512_bf16",   f"amd,{_AVX512BF16}",               "bf16", 16, (0, 8, 0, 0),  0,  0, (2, 0, 4, 16)),
+    (2,  "amx_int8",      f"amx-int8,amx-tile,{_AVX512VNNI}", "int8", 16, (0, 32, 0, 0), 0,  0, (1, 0, 4, 64)),
+    (3,  "avx512_vnni",   _AVX512VNNI,                        "int8", 16, (0, 8, 0, 0),  8,  8, (1, 0, 4, 16)),
+    (4,  "avx_vnni",      f"avxvnni,{_AVX2}",                 "int8", 8,  (0, 6, 0, 0),  6,  4, (1, 0, 4, 16)),
+    (5,  "avx2_int8",     _AVX2,                              "int8", 8,  (0, 6, 0, 0),  6,  0, (2, 128, 4, 16)),
+    (6,  "avx512",        _AVX512F,                           "f32",  16, (8, 8, 8, 6),  14, 0, (0, 0, 0, 0)),
+    (7,  "avx2",          _AVX2,                              "f32",  8,  (8, 6, 0, 0),  6,  0, (0, 0, 0, 0)),
+    (8,  "neon_i8mm",     "i8mm,dotprod,neon",                "int8", 4,  (0, 8, 0, 0),  0,  0, (1, 128, 8, 16)),
+    (9,  "neon_dotprod",  "dotprod,neon",                     "int8", 4,  (0, 12, 0, 0), 0,  8, (1, 128, 4, 16)),
+    (10, "neon_int8",     "neon",                             "int8", 4,  (0, 8, 0, 0),  8,  0, (2, 128, 4, 16)),
+    (11, "neon",          "neon",                             "f32",  4,  (8, 8, 8, 6),  14, 0, (0, 0, 0, 0)),
+    (12, "portable_int8", "",                                 "int8", 4,  (0, 4, 0, 0),  4,  0, (2, 128, 4, 16)),
+    (13, "portable",      "",                                 "f32",  4,  (8, 6, 0, 0),  6,  0, (0, 0, 0, 0)),
+]
+# fmt: on
+
+ISAS = {isa.name: isa for isa in map(isa_from_row, _ROWS)}  # within each precision, the best comes first

@@ -1,0 +1,177 @@
+"""Winograd's algorithm in float32: src/winograd.h.
+
+A tile of inputs is transformed to a square of points. Each pair of points, down and across, is a position,
+and each position has a matrix product of its own.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..window import Axis
+from .convolution import LINE, Algorithm, Convolution, Filters
+from .extension import host_isas
+from .instruction_sets import ISAS
+from .program import FIRST_CALLER_SPACE, Layout, assemble
+from .steps import Kernel, Pitches, Scratch, Step, require, require_vectors
+from .views import FLOAT, LINE_BYTES, Floats, Storage, View, ceil_div, round_up
+from .workspace import Pool, Workspace
+
+TAPS = 9
+
+
+class Variant(NamedTuple):
+    """One of the algorithms in src/winograd_transforms.h, with its counts along one axis."""
+
+    number: int
+    stride: int
+    outputs: int
+    points: int
+    weights: int
+
+    def tiles(self, conv: Convolution) -> int:
+        height, width = conv.size
+        return ceil_div(height, self.outputs) * ceil_div(width, self.outputs)
+
+    def suits(self, conv: Convolution) -> bool:
+        return all(axis == Axis(3, self.stride, axis.before) for axis in (conv.rows, conv.columns))
+
+
+VARIANTS = (
+    Variant(number=0, stride=1, outputs=4, points=6, weights=6),
+    Variant(number=1, stride=1, outputs=5, points=7, weights=7),
+    Variant(number=2, stride=1, outputs=6, points=8, weights=8),
+    Variant(number=3, stride=2, outputs=4, points=9, weights=6),
+)
+
+
+def position_pitch(nbytes: int) -> int:
+    """The bytes from one position to the next. An odd number of lines puts them in different cache sets."""
+    return (ceil_div(nbytes, LINE_BYTES) | 1) * LINE_BYTES
+
+
+@dataclass(frozen=True)
+class Winograd(Algorithm):
+    variant: Variant
+    blocks: int  # into which the tiles are divided
+    depth: (
+        int  # channels whose weights are transformed at a time in each pass; 0 to store them all transformed
+    )
+
+    kernel = Kernel.CONVOLVE_WINOGRAD
+
+    @property
+    def panel(self) -> int:
+        return 2 * self.isa.lanes
+
+    @property
+    def can_pool(self) -> bool:
+        return self.variant.outputs % 2 == 0
+
+    @property
+    def stores_transformed_weights(self) -> bool:
+        return self.depth == 0
+
+    @property
+    def weights_format(self) -> Hashable:
+        return super().weights_format, self.variant if self.stores_transformed_weights else None
+
+    def describe(self, conv: Convolution) -> str:
+        text = f"winograd F({self.variant.outputs})"
+        if self.variant.stride == 2:
+            text += " at stride 2"
+        if not self.stores_transformed_weights:
+            text += ", weights by panel"
+        return text
+
+    def weights_size(self, conv: Convolution) -> int:
+        if self.stores_transformed_weights:
+            return self.panels(conv) * self.transformed_size(conv.source.channels)
+        return super().weights_size(conv)
+
+    def transformed_size(self, channels: int) -> int:
+        """The floats in one panel's transformed weights."""
+        return self.variant.weights**2 * self._weights_pitch(channels) // FLOAT.itemsize
+
+    def step(self, conv: Convolution, weights: View, biases: View) -> Step:
+        tiles = self.variant.tiles(conv)
+        require(self.variant.suits(conv) and 1 <= self.blocks <= tiles, "Winograd cannot do this")
+        require(self.depth >= 0 and self.depth % LINE == 0, "the depth must be whole cache lines")
+        require_vectors(conv.source)
+        channels = conv.source.channels
+        block_tiles = ceil_div(tiles, self.blocks)
+        pitches = Pitches(
+            inputs=position_pitch(block_tiles * round_up(channels, LINE) * FLOAT.itemsize),
+            products=position_pitch(block_tiles * self.panel * FLOAT.itemsize),
+        )
+        positions = self.variant.points**2
+        scratch = Scratch(
+            inputs=positions * pitches.inputs,
+            products=positions * pitches.products,
+            weights=self.transformed_size(min(self.depth, channels)) * FLOAT.itemsize,
+        )
+        step = self._checked_step(conv, weights, biases, tasks=self.blocks * self.panels(conv))
+        return step._replace(variant=self.variant.number, depth=self.depth, scratch=scratch, pitches=pitches)
+
+    def transform_step(self, panels: int, channels: int) -> Step:
+        """The step that transforms packed weights, from one of the caller's arrays to another."""
+        return Step(
+            kernel=Kernel.TRANSFORM_WEIGHTS,
+            isa=self.isa,
+            tasks=panels,
+            target=View.dense(panels * self.transformed_size(channels), storage=Storage.CALLER),
+            weights=View.dense(panels * channels * TAPS * self.panel, storage=Storage.CALLER),
+            variant=self.variant.number,
+            depth=channels,
+        )
+
+    def _weights_pitch(self, channels: int) -> int:
+        return position_pitch(channels * self.panel * FLOAT.itemsize)
+
+    def _pack_weights(self, filters: Filters, packed: NDArray[Any]) -> None:
+        if not self.stores_transformed_weights:
+            super()._pack_weights(filters, packed)
+        elif self.isa in host_isas():
+            self._transform_here(filters, packed)
+        else:
+            self._transform_for_another_processor(filters, packed)
+
+    def _transform_here(self, filters: Filters, transformed: Floats) -> None:
+        count, channels = filters.weights.shape[:2]
+        panels = ceil_div(count, self.panel)
+        untransformed = np.empty(panels * channels * TAPS * self.panel, np.float32)
+        super()._pack_weights(filters, untransformed)
+
+        step = self.transform_step(panels, channels)
+        assert step.weights
+        layout = Layout.of_caller_arrays(step.target, step.weights)
+        arrays = dict(enumerate([transformed, untransformed], FIRST_CALLER_SPACE))
+        Workspace(layout.sizes, Pool(threads=1)).run(assemble([step], layout), arrays)
+        self._by_position(transformed, channels)[:, :, channels * self.panel :] = 0
+
+    def _transform_for_another_processor(self, filters: Filters, transformed: Floats) -> None:
+        """Each filter is transformed alone, so the portable kernel can do it. Its panels are then joined."""
+        count, channels = filters.weights.shape[:2]
+        portable = replace(self, isa=ISAS["portable"])
+        narrow = np.empty(ceil_div(count, portable.panel) * portable.transformed_size(channels), np.float32)
+        portable._transform_here(filters, narrow)
+
+        transformed[:] = 0
+        wide_panels = self._by_filter(transformed, channels)
+        for index, narrow_panel in enumerate(portable._by_filter(narrow, channels)):
+            panel, first = divmod(index * portable.panel, self.panel)
+            wide_panels[panel, :, :, first : first + portable.panel] = narrow_panel
+
+    def _by_position(self, transformed: Floats, channels: int) -> Floats:
+        """A view of transformed weights as [panel, position, values and then padding]."""
+        return transformed.reshape(
+            -1, self.variant.weights**2, self._weights_pitch(channels) // FLOAT.itemsize
+        )
+
+    def _by_filter(self, transformed: Floats, channels: int) -> Floats:
+        """A view of transformed weights as [panel, position, channel, filter]."""
+        values = self._by_position(transformed, channels)[:, :, : channels * self.panel]
+        return values.reshape(*values.shape[:2], channels, self.panel)
