@@ -1,38 +1,72 @@
-"""Imports point down this list and never up, even those inside functions."""
+"""The package's imports, counting even those inside functions and those for type checking."""
 
 import ast
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 
+import pytest
 from support import ROOT
 
-ROOMS = """cli compat server training quantization evaluation datasets analysis tasks export vision network
-    importers backends layers task heads graph ops formats kernels dialects low_precision window liveness
-    timing errors addresses""".split()  # noqa: SIM905
+TOP_TO_BOTTOM = """
+    cli compat server training quantization evaluation datasets analysis tasks export vision network
+    importers backends layers task heads graph ops formats kernels dialects low_precision window
+    liveness timing errors addresses
+""".split()  # noqa: SIM905
 
 
-def imports():
-    """Each module of the package, with each of the package's modules or names that it imports."""
-    for path in (ROOT / "darknet_py").rglob("*.py"):
-        parts = path.relative_to(ROOT).with_suffix("").parts
+def imports_by_module(package):
+    """For each module, the modules of the same package that it imports. Names are below the package."""
+    sources = {}
+    for path in [*package.rglob("*.py"), *package.rglob("*.pyi")]:
+        parts = path.relative_to(package.parent).with_suffix("").parts
+        sources[".".join(parts).removesuffix(".__init__")] = path, ".".join(parts[:-1])
+
+    imports = {}
+    for module, (path, parent) in sources.items():
+        targets = set()
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                base = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
-                targets = [f"{base}.{alias.name}" for alias in node.names]
-            else:
-                targets = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            yield from ((parts[1:], t.split(".")[1:]) for t in targets if t.startswith("darknet_py."))
+            if isinstance(node, ast.Import):
+                targets.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), parent)
+                names = (f"{base}.{alias.name}" for alias in node.names)
+                targets.update(name if name in sources else base for name in names)
+        inner = {target for target in targets if target in sources and "." in target}
+        if "." in module:  # the top module imports each public name only when that is first used
+            imports[module.partition(".")[2]] = {target.partition(".")[2] for target in inner}
+    return imports
 
 
-def test_imports_point_down():
-    pairs = {(module[0], target[0]) for module, target in imports()}
-    pairs = {pair for pair in pairs if not any(name.startswith("__") for name in pair)}
-    assert {room for pair in pairs for room in pair} == set(ROOMS)
-    assert not [(room, target) for room, target in pairs if ROOMS.index(target) < ROOMS.index(room)]
+@pytest.fixture(scope="module")
+def imports():
+    return imports_by_module(ROOT / "darknet_py")
 
 
-def test_the_planner_torch_and_onnx_read_only_the_graph():
-    """The backends themselves take a model, since they decode its heads' boxes."""
-    rooms = ("backends", "native"), ("backends", "torch"), ("export", "onnx")
-    readers = [(module, target) for module, target in imports() if module[:2] in rooms]
-    knowing_layers = {module[2] for module, target in readers if target[0] == "layers"}
-    assert knowing_layers == {"__init__", "backend", "metadata"}
+def top_level(module):
+    return module.partition(".")[0]
+
+
+def test_imports_point_down(imports):
+    pairs = {(top_level(module), top_level(target)) for module in imports for target in imports[module]}
+    pairs = {pair for pair in pairs if "__main__" not in pair}
+    assert {name for pair in pairs for name in pair} == set(TOP_TO_BOTTOM)
+    assert not [pair for pair in pairs if TOP_TO_BOTTOM.index(pair[1]) < TOP_TO_BOTTOM.index(pair[0])]
+
+
+def test_there_is_no_cycle(imports):
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
+
+
+def test_a_cycle_through_a_function_would_be_found(tmp_path):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/a.py").write_text("from . import b")
+    (tmp_path / "package/b.py").write_text("def f():\n    from .a import g")
+    with pytest.raises(CycleError):
+        TopologicalSorter(imports_by_module(tmp_path / "package")).prepare()
+
+
+@pytest.mark.parametrize("reader", ["backends.native", "backends.torch", "export.onnx"])
+def test_those_that_read_the_graph_and_the_task_import_no_layers(imports, reader):
+    modules = [module for module in imports if module.startswith(reader)]
+    assert modules
+    assert not [module for module in modules if "layers" in map(top_level, imports[module])]
