@@ -7,7 +7,7 @@ known to be harmless.
 import os
 import re
 
-RECONNECT_SECONDS = 600  # for a source that drops. A recorder's reboot or update takes several minutes.
+RECONNECT_SECONDS = 600  # A video recorder's reboot or update takes several minutes.
 
 _HIDDEN = "***"
 
@@ -18,7 +18,7 @@ _HOST_AND_PORT = re.compile(r"(\[[\w:.%]+\]|[\w.-]*)(:\d*)?")
 _UNMISTAKABLE_HOST = re.compile(
     r"(?:^|(?<=@))(?:\d+(?:\.\d+){3}|\[[\da-f:]+\]|localhost|(?:[a-z\d-]+\.)+[a-z]{2,})(?::\d+)?(?=[/?#]|$)"
 )
-# Where a path stops being plain: /live?pwd=x, /user=me_password=x, /0/me:x/main, /password/x
+# A path may hold a password from here on: /live?pwd=x, /user=me_password=x, /0/me:x/main, /password/x
 _PARAMETERS = re.compile(
     r"[?#;]|(?<=/)(?:[^/?#;]*(?:[=:@]|%3[adf])|(?:pass(?:word|wd)?|pwd|token|key|auth|secret)/)",
     re.IGNORECASE,
@@ -86,17 +86,18 @@ def public_name(source: str) -> str:
 
 
 def without_passwords(message: str) -> str:
-    """With each address in it cut down to its public name. `public_name` is surer, where it can be used."""
+    """Replace each address in a message by its public name. For one whole address, use `public_name`."""
     message = _ADDRESS_IN_TEXT.sub(lambda found: found["scheme"] + _public_location(found["rest"]), message)
     return _PASSWORD_IN_TEXT.sub(rf"\1{_HIDDEN}", message)
 
 
 def _public_location(location: str) -> str:
-    """Of all that follows the scheme: the host, the plain part of the path, and the selectors."""
-    if (start := _start_of_host(location)) is None:
+    """From the text after the scheme, keep the host, the plain part of the path, and the selectors."""
+    start = _start_of_host(location)
+    if start is None:
         return _HIDDEN
     host, path = _split_authority(location[start:])
-    if not _HOST_AND_PORT.fullmatch(host):  # such as me:secret, where a shell has cut the rest off
+    if not _HOST_AND_PORT.fullmatch(host):  # This may be me:secret, if a shell has cut off the rest.
         return _HIDDEN
     if not (parameters := _PARAMETERS.search(path)):
         return host + path
@@ -114,7 +115,7 @@ def _split_authority(location: str) -> tuple[str, str]:
 
 
 def _start_of_host(location: str) -> int | None:
-    """None where that is in doubt: an @ after a /, ? or # may end a password, or be inside one."""
+    """Return None if in doubt: an @ after a /, ? or # may end a password, or be inside one."""
     authority, path = _split_authority(location)
     if "@" not in path or ":" not in authority:
         return authority.rfind("@") + 1

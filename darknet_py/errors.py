@@ -1,4 +1,4 @@
-"""The one exception that users' mistakes raise, help with wording it, and checks of arguments."""
+"""DarknetError, helpers for its messages, and checks of arguments."""
 
 import functools
 import math
@@ -29,7 +29,7 @@ class DarknetError(Exception):
 
 
 class DiskFullError(DarknetError):
-    """It ends a run, since every later output would fail too."""
+    """This error ends a run, since every later output would fail too."""
 
 
 class CallError(DarknetError, TypeError):
@@ -37,31 +37,36 @@ class CallError(DarknetError, TypeError):
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:
-    """The one known word that `word` is a slip of the fingers for, or the start of.
+    """The one known word that `word` is a typo for, or is the start of.
 
     Likeness is not enough: h_swish, prelu, hard_swish and yolov7 are not misspellings of swish, relu,
-    hard_mish and yolov4, and whoever took such a hint would compute something else.
+    hard_mish and yolov4, and a user who followed such a hint would compute something else.
     """
-    typed, spellings = _bare(word), {each: _bare(each) for each in known}
-    for is_meant in (str.__eq__, _is_slip, _is_start):
-        if meant := [each for each, spelling in spellings.items() if is_meant(typed, spelling)]:
+    typed = _letters_and_digits(word)
+    spellings = {each: _letters_and_digits(each) for each in known}
+    for is_meant in (str.__eq__, _is_typo, _is_start):
+        meant = [each for each, spelling in spellings.items() if is_meant(typed, spelling)]
+        if meant:
             return meant[0] if len(meant) == 1 else None
     return None
 
 
-def _bare(word: str) -> str:
+def _letters_and_digits(word: str) -> str:
     return "".join(filter(str.isalnum, word.casefold()))
 
 
-def _is_slip(typed: str, meant: str) -> bool:
+def _is_typo(typed: str, meant: str) -> bool:
     """One letter after the first is missing, extra or wrong, or has changed places with the next."""
-    if not (same := len(os.path.commonprefix([typed, meant]))):  # noqa: RUF071
+    common = len(os.path.commonprefix([typed, meant]))  # noqa: RUF071
+    typed_rest = typed[common:]
+    meant_rest = meant[common:]
+    if common == 0 or not (typed_rest[:1] + meant_rest[:1]).isalpha():
         return False
-    ours, theirs = typed[same:], meant[same:]
-    if (ours[:1] + theirs[:1]).isalpha():
-        swapped = ours[1::-1] + ours[2:]
-        return theirs in (ours[1:], swapped) or theirs[1:] in (ours, ours[1:])
-    return False
+    is_missing = typed_rest == meant_rest[1:]
+    is_extra = typed_rest[1:] == meant_rest
+    is_wrong = typed_rest[1:] == meant_rest[1:]
+    is_swapped = typed_rest[1::-1] + typed_rest[2:] == meant_rest
+    return is_missing or is_extra or is_wrong or is_swapped
 
 
 def _is_start(typed: str, meant: str) -> bool:
@@ -80,7 +85,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        package = _PACKAGES.get(root := module.partition(".")[0], root)
+        root = module.partition(".")[0]
+        package = _PACKAGES.get(root, root)
         raise DarknetError(
             f"this needs the '{extra}' extra ({error}); install it with: pip install {package}"
         ) from error
@@ -94,7 +100,7 @@ def checked_call(function: _Function) -> _Function:
         try:
             return function(*args, **keywords)
         except TypeError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:  # the function had begun
+            if error.__traceback__ and error.__traceback__.tb_next:  # The function itself raised the error.
                 raise
             raise CallError(str(error)) from None
 
@@ -105,8 +111,8 @@ def refuse_stream(path: str) -> None:
     """Raise before an address is used as a path, which would spread its password to messages and names."""
     if is_stream(path):
         raise DarknetError(f"{public_name(path)} is an address, but a file or a folder is needed here")
-    if is_stream(address := path.lstrip()):
-        raise DarknetError(f"{public_name(address)} has a space before it; remove that")
+    if is_stream(path.lstrip()):
+        raise DarknetError(f"{public_name(path.lstrip())} has a space before it; remove that")
 
 
 def is_whole(value: object, low: int, high: float = math.inf) -> bool:

@@ -23,7 +23,9 @@ from .commands import command_first, root
 from .console import logging_to_stderr
 from .signals import Stopped, stopping_on_signals
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+# A shell reports SIGINT and SIGPIPE with these statuses.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
 _NO_READER = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
 
 
@@ -44,11 +46,11 @@ def main(args: Sequence[str] | None = None) -> int:
     except (DarknetError, click.ClickException) as error:
         return _fail(str(error))
     except (KeyboardInterrupt, click.Abort) as stop:
-        with suppress(OSError):  # after SIGHUP the terminal is gone
+        with suppress(OSError):  # After SIGHUP, the terminal is gone.
             click.echo("\ninterrupted", err=True)
         return stop.status if isinstance(stop, Stopped) else _INTERRUPTED
     except OSError as error:
-        _discard_stdout()  # it may be the file that failed, as on a full disk
+        _discard_stdout()  # Standard output may be the file that failed, as on a full disk.
         return _PIPE_CLOSED if error.errno in _NO_READER else _fail(str(error))
     except MemoryError:
         return _fail("out of memory; try a smaller -size or -batch")
@@ -64,7 +66,7 @@ def main(args: Sequence[str] | None = None) -> int:
 
 def _run(args: list[str]) -> int:
     if "_DARKNET_COMPLETE" in os.environ:
-        root.main([], "darknet")  # answers the shell, and exits
+        root.main([], "darknet")  # This answers the shell, and exits.
     try:
         with root.make_context("darknet", command_first(args) or ["--help"]) as context:
             root.invoke(context)
@@ -74,10 +76,11 @@ def _run(args: list[str]) -> int:
 
 
 def _with_public_names(message: str, args: Sequence[str]) -> str:
-    """click quotes the argument at fault, and only the line shows where an address with spaces ends."""
+    """Hide passwords in click's message. Only `args` show where an address that has spaces ends."""
     values = [arg.partition("=")[2] if arg.startswith("-") else arg for arg in args]
     for value in sorted(values, key=len, reverse=True):
-        if (name := public_name(value)) != value:
+        name = public_name(value)
+        if name != value:
             message = message.replace(repr(value)[1:-1], name).replace(value, name)
     return message
 

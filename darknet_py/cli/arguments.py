@@ -1,4 +1,4 @@
-"""Dividing a command's positional arguments, and what else needs more than a flag's type to read."""
+"""Dividing a command's positional arguments, and checking the values that depend on the model."""
 
 import os
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ Keywords = dict[str, Any]  # gathered flags, such as those for `load_network`
 def split_model(files: Files, needs_weights: bool = True) -> tuple[str, str | None, list[str]]:
     """Take `CFG WEIGHTS`, or one file that is both, off the front: (cfg, weights, the rest).
 
-    Unless `needs_weights`, they may be left out before a number, a picture or the end of the line.
+    Unless `needs_weights`, WEIGHTS may be left out before a number, a picture or the end of the line.
     """
     if not files:
         raise click.UsageError("missing the model: give a .pth or .gguf file, or CFG and WEIGHTS")
@@ -47,7 +47,7 @@ def starts_with_data(files: Files) -> bool:
 
 
 def split_data(files: Files) -> tuple[str, str, str | None, list[str]]:
-    """As `split_model`, after a .data file: (data, cfg, weights, the rest)."""
+    """Take a .data file and then the model off the front: (data, cfg, weights, the rest)."""
     if not starts_with_data(files):
         raise click.UsageError("missing the .data file, which comes before the model")
     refuse_stream(files[0])
@@ -56,19 +56,21 @@ def split_data(files: Files) -> tuple[str, str, str | None, list[str]]:
 
 
 def reading(options: Keywords) -> Keywords:
-    """Those of a network's options that are for `open_model`."""
+    """Select the network options that `open_model` takes."""
     return {name: options[name] for name in ("dialect", "size", "force")}
 
 
 def refuse_surplus(rest: Sequence[str], hint: str = "") -> None:
     if rest:
-        raise click.UsageError(f"unexpected argument '{rest[0]}'{hint and '; '}{hint}")
+        message = f"unexpected argument '{rest[0]}'"
+        raise click.UsageError(f"{message}; {hint}" if hint else message)
 
 
 def chosen_layers(choices: Sequence[list[range]], count: int) -> list[int]:
-    """The indices that the -layer flags name, in order. No flag names them all."""
+    """The indices that the -layer flags name, in order. With no flag, these are all the layers."""
     spans = [span for choice in choices for span in choice or [range(count)]] or [range(count)]
-    if (last := max(span[-1] for span in spans)) >= count:
+    last = max(span[-1] for span in spans)
+    if last >= count:
         raise click.UsageError(f"there is no layer {last}; this network has layers 0 to {count - 1}")
     return sorted({index for span in spans for index in span})
 

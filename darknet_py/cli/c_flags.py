@@ -6,10 +6,10 @@ anything. Each is dropped, with a note.
 
 from typing import NamedTuple
 
-# Every command takes these, and has nothing to say about them. Each has the number of its values.
+# Every command accepts these flags without a note. The numbers say how many values follow each flag.
 HARMLESS = {"nogpu": 0, "dont_show": 0, "cuda_debug_sync": 0, "i": 1}
 
-# With = where a value follows.
+# In these lists, = marks a flag that takes a value.
 _EVERYWHERE = "fullscreen gpus="
 _DETECTOR = """avg= avgframes= benchmark benchmark_layers c= chart= clear dontdraw_bbox ext_output fps= h=
     height= hier= http_post_host= iou_thresh= json_file_output= json_port= letter_box mAP_epochs= map
@@ -40,10 +40,10 @@ class Ignored(NamedTuple):
 
 
 def ignored_by(command: str) -> dict[str, Ignored]:
-    """By each flag's name, without its dash. `command` is a name such as "detector valid"."""
-    flags = {name: Ignored(values, None) for name, values in HARMLESS.items()}
+    """The flags that a command such as "detector valid" ignores, by their names without the dash."""
+    flags = {name: Ignored(values=values, note=None) for name, values in HARMLESS.items()}
     for word in f"{_EVERYWHERE} {_FAMILIES.get(command.partition(' ')[0], '')}".split():
         name = word.rstrip("=")
         reason = _REASONS.get(name, f"it does not apply to `darknet {command}`")
-        flags[name] = Ignored(word.endswith("="), f"-{name} is ignored: {reason}")
+        flags[name] = Ignored(values=1 if word.endswith("=") else 0, note=f"-{name} is ignored: {reason}")
     return flags

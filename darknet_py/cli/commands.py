@@ -48,15 +48,15 @@ def _load(name: str) -> click.Command:
 def command_first(args: list[str]) -> list[str]:
     """Move the command's name ahead of any flags that stand before it or inside it."""
     named = [name for name in COMMANDS if set(name.split()) <= set(args)]
-    # Only a command knows which of its flags take values, so each that might be meant has a try.
+    # Only a command knows which of its flags take values, so each possible command is tried.
     for name in sorted(named, key=lambda name: [args.index(word) for word in name.split()]):
         words = name.split()
         line = sort_line(name, _load(name), args)
         places = line.words[: len(words)]
         if [args[at] for at in places] == words:
             return words + [arg for at, arg in enumerate(args) if at not in places]
-        if line.faults and args[0].startswith("-"):
-            raise click.UsageError(line.faults[0])
+        if line.errors and args[0].startswith("-"):
+            raise click.UsageError(line.errors[0])
     if "train" in args:
         raise click.UsageError(_ONLY_DETECTORS)
     return args
@@ -97,7 +97,7 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, *rest = args
         command = self.get_command(ctx, name)
-        if ctx.resilient_parsing:  # the shell is completing a line that is not finished
+        if ctx.resilient_parsing:  # The shell is completing a line that is not finished.
             return name, command, rest
         if command is None:
             ctx.fail(f"unknown command '{self.prefix}{name}'; {suggestion(name, self.list_commands(ctx))}")

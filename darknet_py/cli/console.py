@@ -1,4 +1,4 @@
-"""What commands share of the terminal: the log, the progress bar, and reports as tables or JSON."""
+"""What commands print: the log, the progress bar, and reports as tables or JSON."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("darknet_py")
 
 
-class _Labelled(logging.Formatter):
+class _LevelFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return label + without_passwords(record.getMessage())
@@ -29,7 +29,7 @@ class _Labelled(logging.Formatter):
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Labelled())
+    handler.setFormatter(_LevelFormatter())
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -96,7 +96,7 @@ def print_json(report: object) -> None:
 
 
 def aligned(rows: Iterable[Sequence[object]], sides: str) -> str:
-    """`sides` has a < or > for each column. A row may stop short."""
+    """Format a table. `sides` has a < or > to align each column. A row may leave out its last cells."""
     cells = [[*map(str, row), *[""] * (len(sides) - len(row))] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(

@@ -25,7 +25,8 @@ class _Number(click.FloatRange):
     name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(number := super().convert(value, param, ctx)):
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
             self.fail(f"{value} is not a number", param, ctx)
         return number
 
@@ -39,7 +40,7 @@ class _Path(click.Path):
 
 FRACTION = _Number(0, 1)
 SECONDS = _Number(min=0)
-# These complete in the shell; the code that opens one reports its faults.
+# The shell completes these paths. Errors are left to the code that opens them.
 PATH = _Path(readable=False)
 _PATH_OR_STREAM = click.Path(readable=False)
 
@@ -51,11 +52,14 @@ def _size(text: str) -> Size:
 
 
 def layer_ranges(text: str) -> list[range]:
-    """`all` is the empty list."""
+    """Parse a list such as 0,3-7. The word `all` gives the empty list."""
+    if text.strip().lower() == "all":
+        return []
     ranges = []
-    for item in text.split(",") if text.strip().lower() != "all" else ():
+    for item in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", item)
-        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not span:
             raise click.BadParameter(f"'{item}' is not a layer's number, a rising range such as 3-7, or all")
         ranges.append(span)
     return ranges
@@ -69,9 +73,9 @@ def command(usage: str = "") -> Callable[[Command], click.Command]:
         if usage:
             kind = _PATH_OR_STREAM if "[INPUT]" in usage or "[VIDEO]" in usage else PATH
             click.argument("files", nargs=-1, type=kind, metavar=usage)(function)
-        return click.command(help=text + _INPUTS * ("[INPUT]" in usage), epilog=f"\b\n{heading}{examples}")(
-            function
-        )
+        if "[INPUT]" in usage:
+            text += _INPUTS
+        return click.command(help=text, epilog=f"\b\n{heading}{examples}")(function)
 
     return decorate
 
@@ -94,13 +98,21 @@ def option(usage: str, kind: Any, meaning: str, *names: str, **more: Any) -> Dec
 
 
 def stacked(*decorators: Decorator) -> Decorator:
-    """Several click decorators as one, listed in the order that --help shows them."""
-    return lambda function: functools.reduce(lambda inner, outer: outer(inner), decorators[::-1], function)
+    """Combine click decorators, which are listed in the order that --help shows them."""
+
+    def decorate(function: Command) -> Command:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
 
 
 def gathered(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
     """Add some flags. The command receives them as one argument, `name`, which `build` makes of them."""
-    keys = [str(each.name) for each in click.command(name)(stacked(*options)(lambda: None)).params]
+    # click names a flag's keyword only when it builds a command, so this builds an empty one.
+    empty_command = click.command(name)(stacked(*options)(lambda: None))
+    keys = [str(parameter.name) for parameter in empty_command.params]
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
@@ -131,7 +143,8 @@ def gpu_device(number: int) -> str | None:
 def _network_keywords(gpu: int | None, nogpu: bool, **options: Any) -> dict[str, Any]:
     if gpu is not None and gpu >= 0 and not nogpu and options["device"] is None:
         options["device"] = gpu_device(gpu)
-        options["half"] &= options["device"] is not None
+        if options["device"] is None:
+            options["half"] = False
     return options
 
 
@@ -148,7 +161,7 @@ reconnect_option = option(
 letter_box_option = flag(
     "-letter_box",
     "Pad pictures to the network's shape; do not stretch them.",
-    callback=lambda _context, _option, given: given or None,  # without it, the model decides
+    callback=lambda _context, _option, given: given or None,  # Without the flag, the model decides.
 )
 dialect_option = option(
     "-dialect",

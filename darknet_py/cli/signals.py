@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 from time import monotonic
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-_ECHO_SECONDS = 1  # `timeout`, systemd and a closing terminal each send one request as two signals
+# `timeout`, systemd and a closing terminal each send two signals. Signals this close count as one.
+_DUPLICATE_SECONDS = 1
 
 
 class Stopped(KeyboardInterrupt):
@@ -16,45 +17,48 @@ class Stopped(KeyboardInterrupt):
         self.status = 128 + number  # as a shell reports it
 
 
-class _Listener:
+class _SignalHandler:
     def __init__(self) -> None:
         self.first = math.inf  # when the first signal came
-        self.holds = 0
-        self.held: Stopped | None = None
+        self.open_blocks = 0  # the number of open `uninterrupted` blocks
+        self.delayed: Stopped | None = None
 
-    def hear(self, number: int, _frame: object) -> None:
+    def handle(self, number: int, _frame: object) -> None:
         if self.first == math.inf:
             self.first = monotonic()
-            if not self.holds:
+            if not self.open_blocks:
                 raise Stopped(number)
-            self.held = Stopped(number)
-        elif monotonic() > self.first + _ECHO_SECONDS:  # whoever asks again will not wait
+            self.delayed = Stopped(number)
+        elif monotonic() > self.first + _DUPLICATE_SECONDS:  # A second request stops at once.
             raise Stopped(number)
 
 
-_listener = _Listener()
+_handler = _SignalHandler()
 
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
     """Raise `Stopped` in the block at a signal, unless that is being ignored, as under nohup."""
-    global _listener
-    _listener = _Listener()
+    global _handler
+    _handler = _SignalHandler()
     with ExitStack() as restoring:
-        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                restoring.callback(signal.signal, number, signal.signal(number, _listener.hear))
+        is_main_thread = threading.current_thread() is threading.main_thread()  # No other may set handlers.
+        for number in _SIGNALS:
+            if is_main_thread and signal.getsignal(number) not in (signal.SIG_IGN, None):
+                previous = signal.signal(number, _handler.handle)
+                restoring.callback(signal.signal, number, previous)
         yield
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off a stop until the end of the block."""
-    _listener.holds += 1
+    """Delay a stop until the end of the block."""
+    _handler.open_blocks += 1
     try:
         yield
     finally:
-        _listener.holds -= 1
-    if not _listener.holds and (stop := _listener.held):
-        _listener.held = None
+        _handler.open_blocks -= 1
+    stop = _handler.delayed
+    if stop and not _handler.open_blocks:
+        _handler.delayed = None
         raise stop

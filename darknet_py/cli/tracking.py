@@ -44,13 +44,9 @@ tracking_options = declare.gathered(
 
 def print_totals(tracker: "Tracker", names: Sequence[str], to_stderr: bool) -> None:
     for line, counts in tracker.totals():
-        classes = sorted({class_id for each in counts.values() for class_id in each})
-        rows: list[Sequence[object]] = [
-            ["line {},{},{},{}".format(*line), *counts],
-            *(
-                [names[class_id], *(each.get(class_id, 0) for each in counts.values())]
-                for class_id in classes
-            ),
-            ["total", *(sum(each.values()) for each in counts.values())],
-        ]
+        classes = sorted({class_id for by_class in counts.values() for class_id in by_class})
+        rows: list[Sequence[object]] = [["line {},{},{},{}".format(*line), *counts]]
+        for class_id in classes:
+            rows.append([names[class_id], *(by_class.get(class_id, 0) for by_class in counts.values())])
+        rows.append(["total", *(sum(by_class.values()) for by_class in counts.values())])
         click.echo("\n" + aligned(rows, "<>>"), err=to_stderr)

@@ -103,7 +103,7 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         target = Path(os.path.realpath(path))
         temporary = target.parent / f".{os.urandom(_TEMPORARY_DIGITS // 2).hex()}{Path(path).suffix}"
         try:
-            if target.is_file():  # first, so that a private file is private throughout
+            if target.is_file():  # The mode is set first, so that a private file is never readable.
                 temporary.touch()
                 temporary.chmod(stat.S_IMODE(target.stat().st_mode))
             yield temporary
@@ -113,7 +113,7 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
 
 
 def remove_temporaries(folder: Path, suffix: str = ".*") -> None:
-    """Those that `atomic_write` left when its process was killed. No other may be writing such files here."""
+    """Remove what `atomic_write` left when its process was killed. No other process may be writing here."""
     for temporary in folder.glob(f".{'[0-9a-f]' * _TEMPORARY_DIGITS}{suffix}"):
         with wrap_os_errors(temporary, "remove"):
             temporary.unlink(missing_ok=True)
@@ -140,7 +140,7 @@ def refuse_to_replace(output: PathLike) -> None:
         return
     if is_protected(output):
         raise DarknetError(f"{output} is also an input; choose another name for the output")
-    if not (os.stat(output).st_mode & 0o222 and os.access(output, os.W_OK)):  # the second never stops root
+    if not (os.stat(output).st_mode & 0o222 and os.access(output, os.W_OK)):  # os.access lets root write.
         raise DarknetError(f"{output} is read-only; choose another name for the output, or make it writable")
 
 
@@ -174,7 +174,7 @@ def is_protected(path: PathLike) -> bool:
 
 
 def _identity(path: PathLike | int | None) -> _Identity | None:
-    """None unless it is a regular file: a pipe or a terminal may be both read and written."""
+    """None unless the path is a regular file: a pipe or a terminal may be both read and written."""
     with suppress(OSError, ValueError):
         if path is not None and stat.S_ISREG((status := os.stat(path)).st_mode):
             return status.st_dev, status.st_ino, status.st_mtime_ns

@@ -1,4 +1,4 @@
-"""Files that are whole after each record, and detections as AlexeyAB's JSON, JSON Lines or CSV."""
+"""Writing detections as AlexeyAB's JSON, JSON Lines or CSV, in files that are valid after each record."""
 
 import contextlib
 import csv
@@ -21,6 +21,8 @@ _COLUMNS = (
 
 
 class Found(NamedTuple):
+    """The record of one object."""
+
     class_id: int
     name: str
     confidence: float
@@ -30,6 +32,8 @@ class Found(NamedTuple):
 
 
 class Frame(NamedTuple):
+    """The record of one picture, or of one frame of a video."""
+
     frame_id: int
     filename: str | None
     size: tuple[int, int]  # width, height
@@ -67,13 +71,14 @@ def _track(found: Found) -> dict[str, int]:
 
 def rows_of(frame: Frame) -> list[dict[str, Any]]:
     """A flat row for each object, whose keys are the CSV columns."""
-    across, down = frame.size
+    picture_width, picture_height = frame.size
     time = {} if frame.time is None else {"time": frame.time}
     rows = []
     for found in frame.objects:
         class_id, name, confidence, (x, y, width, height), extras, _ = found
-        left, top = (x - width / 2) * across, (y - height / 2) * down
-        edges = left, top, left + width * across, top + height * down
+        left = (x - width / 2) * picture_width
+        top = (y - height / 2) * picture_height
+        edges = left, top, left + width * picture_width, top + height * picture_height
         values = frame.frame_id, frame.filename, class_id, name, confidence, x, y, width, height, *edges
         rows.append(dict(zip(_COLUMNS, values, strict=True)) | extras | time | _track(found))
     return rows
@@ -82,15 +87,16 @@ def rows_of(frame: Frame) -> list[dict[str, Any]]:
 def _cell(column: str, value: object) -> object:
     if isinstance(value, float):
         return f"{value:.2f}" if column in _COLUMNS[-4:] else f"{value:f}"
-    return _inert(value) if isinstance(value, str) else value
+    return _escape_formula(value) if isinstance(value, str) else value
 
 
 def _csv(rows: Sequence[Sequence[object]]) -> str:
-    csv.writer(text := io.StringIO()).writerows(rows)
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
+def _escape_formula(text: str) -> str:
     """An apostrophe keeps a spreadsheet from running the text as a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
 
@@ -101,35 +107,36 @@ class Framing(NamedTuple):
     opening: str = ""
     separator: str = ""
     closing: str = ""
-    # What becomes of the lone surrogates in a file name that is not UTF-8. These escapes are JSON's too.
+    # This escapes the lone surrogates in a file name that is not UTF-8, in a way that JSON accepts.
     errors: str = "backslashreplace"
 
 
-JSON_ARRAY = Framing("[\n", ", \n", "\n]")
+JSON_ARRAY = Framing(opening="[\n", separator=", \n", closing="\n]")
 
 
 class RecordWriter:
-    """Each write carries the closing text, which the next overwrites. So a file parses between any two.
+    """Each write ends with the closing text, which the next write replaces. So the file is always valid.
 
-    The file is not touched until the first `append`. One after `close` opens it again, so thousands can
-    take turns. A stream or a pipe gets its closing text only at the end.
+    The file is not touched until the first `append`. An `append` after `close` opens it again, so thousands
+    of writers can take turns. A stream or a pipe gets its closing text only at the end.
     """
 
     def __init__(self, target: PathLike | TextIO, framing: Framing) -> None:
-        self._target, self._framing = target, framing
+        self._target = target
+        self._framing = framing
         self._file: io.FileIO | None = None
-        self._length = 0  # of what is there to stay, in bytes
-        self._lead = framing.opening  # what goes before the next record
+        self._length = 0  # the bytes in the file, without the closing text
+        self._next_prefix = framing.opening  # what goes before the next record
         if isinstance(target, str | os.PathLike):
             refuse_to_replace(target)
 
     def append(self, *records: str) -> None:
-        self._append(self._lead + self._framing.separator.join(records))
-        self._lead = self._framing.separator if records else ""
+        self._append(self._next_prefix + self._framing.separator.join(records))
+        self._next_prefix = self._framing.separator if records else ""
 
     def close(self) -> None:
         if not isinstance(self._target, str | os.PathLike):
-            opening = self._lead if self._lead == self._framing.opening else ""
+            opening = self._next_prefix if self._next_prefix == self._framing.opening else ""
             print(opening + self._framing.closing, file=self._target, flush=True)
         elif self._file:
             with wrap_os_errors(self._target, "write"), self._file as file:
@@ -138,7 +145,8 @@ class RecordWriter:
                     self._write(file, self._framing.closing.encode())
 
     def _append(self, text: str) -> None:
-        data, closing = text.encode("utf-8", self._framing.errors), self._framing.closing.encode()
+        data = text.encode("utf-8", self._framing.errors)
+        closing = self._framing.closing.encode()
         if not isinstance(self._target, str | os.PathLike):
             print(data.decode(), end="", file=self._target, flush=True)
             return
@@ -152,11 +160,11 @@ class RecordWriter:
                 return
             try:
                 self._finish_with(file, data + closing)
-            except OSError:  # such as a full disk: go back to the last whole record
+            except OSError:  # The disk may be full. Go back to the last whole record.
                 with contextlib.suppress(OSError):
                     if is_new:
                         os.unlink(self._target)
-                    self._finish_with(file, (b"" if self._length else self._lead.encode()) + closing)
+                    self._finish_with(file, (b"" if self._length else self._next_prefix.encode()) + closing)
                 raise
             self._length += len(data)
 
@@ -179,7 +187,7 @@ class FrameWriter(RecordWriter):
         self._suffix = Path(target).suffix.lower() if isinstance(target, str | os.PathLike) else ".json"
         self._columns = *_COLUMNS, *extra_columns
         self._last_id = 0
-        framings = {".jsonl": Framing(), ".csv": Framing(_csv([self._columns]))}
+        framings = {".jsonl": Framing(), ".csv": Framing(opening=_csv([self._columns]))}
         super().__init__(target, framings.get(self._suffix, JSON_ARRAY))
 
     def write(self, frame: Frame) -> None:
@@ -187,13 +195,16 @@ class FrameWriter(RecordWriter):
         frame = frame._replace(frame_id=max(frame.frame_id, self._last_id + 1))
         if self._suffix == ".csv":
             text = _csv([[_cell(key, row.get(key)) for key in self._columns] for row in rows_of(frame)])
+        elif self._suffix == ".jsonl":
+            text = frame_json(frame) + "\n"
         else:
-            text = frame_json(frame) + "\n" if self._suffix == ".jsonl" else frame_json(frame, one_line=False)
+            text = frame_json(frame, one_line=False)
         self.append(text)
-        self._last_id = frame.frame_id if text else self._last_id
+        if text:
+            self._last_id = frame.frame_id
 
     def resume(self) -> list[str]:
-        """Carry on after the whole records that the file has, if any. Returns their pictures' names."""
+        """Continue after the whole records that the file has, and return their pictures' names."""
         assert isinstance(self._target, str | os.PathLike)
         with wrap_os_errors(self._target):
             data = Path(self._target).read_bytes() if os.path.isfile(self._target) else b""
@@ -208,14 +219,16 @@ class FrameWriter(RecordWriter):
                 f"cannot resume: {self._target} does not hold this command's records"
             ) from None
         if names:
-            self._length, self._lead, self._last_id = len(whole), self._framing.separator, max(names)
-            self._append("")  # which mends an end that a kill has torn
+            self._length = len(whole)
+            self._next_prefix = self._framing.separator
+            self._last_id = max(names)
+            self._append("")  # This removes half a record, if a killed run left one.
         return list(names.values())
 
     def _names_in(self, text: str) -> dict[int, str]:
         if self._suffix == ".csv":
             _, *rows = csv.reader(io.StringIO(text, newline=""))
-            return {int(at): name[1:] if _inert(name[1:]) == name else name for at, name, *_ in rows}
+            return {int(at): name[1:] if _escape_formula(name[1:]) == name else name for at, name, *_ in rows}
         lines = text.split("\n")[:-1]
         frames = map(json.loads, lines) if self._suffix == ".jsonl" else json.loads(text + "]")
         return {frame["frame_id"]: frame["filename"] for frame in frames}

@@ -36,7 +36,7 @@ def open_url(
     except ValueError:
         raise InvalidURL from None
     login, _, host = parts.netloc.rpartition("@")
-    if not has_clear_host(url) or "@" in unquote(host):  # urllib unquotes the host
+    if not has_clear_host(url) or "@" in unquote(host):  # urllib unquotes the host.
         raise InvalidURL
     logins = HTTPPasswordMgrWithPriorAuth()
     if login and parts.scheme in _PORTS:

@@ -1,4 +1,4 @@
-"""Who may use a port: those who have its key or, where there is none, anyone but another site's web page."""
+"""Who may use a port. With a key, a client must send it. With none, only other sites' pages are refused."""
 
 import ipaddress
 import logging
@@ -36,19 +36,21 @@ class Access:
     def check_key(self, request: Request, given: str | None) -> None:
         if not self.is_key(given):
             raise HTTPException(401, "the API key is wrong or missing; send it as api_key or X-API-Key")
-        request.state.has_shown_key = bool(self.api_key)  # for its connection, which then gives way last
+        # On a full port, the connections that have shown the key are the last to be closed.
+        request.state.has_shown_key = bool(self.api_key)
 
     def allows_origin(self, origin: str) -> bool:
         return origin != _NO_ORIGIN and host_name(origin) in self._allowed_hosts
 
     def check_site(self, request: Request) -> None:
-        """Any page can make a browser call us. If it points its own name here, it can read the answer too."""
+        """Refuse cross-site requests and DNS rebinding, by which any web page could use this port."""
         if self.api_key:
             return
-        host, origin = request.headers.get("host"), request.headers.get("origin")
-        if host and not self._is_ours(name := host_name(host)):
+        host = request.headers.get("host")
+        origin = request.headers.get("origin")
+        if host and not self._is_ours(host_name(host)):
             reason = f"the Host {host[:100]!a} is not a known name of this server"
-            raise self._forbidden(f"{reason}; {_advice(name)} or -api_key")
+            raise self._forbidden(f"{reason}; {_advice(host_name(host))} or -api_key")
         if origin == _NO_ORIGIN:
             raise self._forbidden(
                 "the Origin is null, as it is for a page that was opened from a file; "
@@ -83,7 +85,7 @@ def _advice(name: str) -> str:
 
 
 def host_name(address: str) -> str:
-    """Without a scheme, a port or capitals, and in ASCII as a browser sends it. Empty if there is none."""
+    """The host's name as a browser sends it, in lower-case ASCII. This is empty if there is none."""
     try:
         name = urlsplit(address if "://" in address else f"//{address}").hostname or ""
         return name.removesuffix(".").encode("idna").decode()
@@ -92,7 +94,7 @@ def host_name(address: str) -> str:
 
 
 def key_in(request: Request) -> str | None:
-    """From the header or else the query. curl sends a header in UTF-8, and Python's clients in Latin-1."""
+    """Find the key in the header or the query. curl sends headers in UTF-8, and Python in Latin-1."""
     if header := request.headers.get("x-api-key"):
         with suppress(UnicodeError):
             return header.encode("latin-1").decode()

@@ -12,7 +12,6 @@ from fastapi.responses import HTMLResponse, JSONResponse
 
 from .. import __version__
 from ..errors import DarknetError, checked_choice, checked_fraction
-from ..network import model_of
 from ..tasks.detections import Detections
 from ..tasks.detector import Detector
 from ..vision.drawing import Style
@@ -21,15 +20,17 @@ from ..vision.resize import scaled_to_fit
 from .access import Access, key_in
 from .app import App
 from .deepstack import deepstack_answer
-from .intake import Intake, Job
 from .limits import Limits
+from .request_queue import Job, RequestQueue
 from .uploads import Fields, Uploads
 
-_LEAST_THRESH = 0.001  # at 0, every class of every box is reported, which holds up other clients for seconds
+# A threshold of 0 would report every class of every box, and delay other clients for seconds.
+_LEAST_THRESH = 0.001
 _FORMATS = {"json": "application/json", "jpg": "image/jpeg", "png": "image/png"}
-_DRAWING_BYTES = {"json": 0, "jpg": 6, "png": 9}  # a pixel: the canvas, and the picture or its file twice
+# These are bytes for each pixel: the canvas, and either the picture or two copies of the encoded file.
+_DRAWING_BYTES = {"json": 0, "jpg": 6, "png": 9}
 _PREVIEW_SIDE = 2048
-_NOTHING_FROM_OUTSIDE = "default-src 'unsafe-inline' blob: data:; connect-src 'self'"
+_CONTENT_SECURITY_POLICY = "default-src 'unsafe-inline' blob: data:; connect-src 'self'"
 
 
 def detection_app(
@@ -40,56 +41,58 @@ def detection_app(
     on_result: Callable[[Detections], object] = lambda found: None,
 ) -> App:
     app = App(access)
-    uploads, channels = Uploads(access, limits), detector.network.input_shape[0]
-    intake = Intake(uploads, limits, channels)
+    uploads = Uploads(access, limits)
+    channels = detector.network.input_shape[0]
+    queue = RequestQueue(uploads, limits, channels)
     page = files(__package__).joinpath("page.html").read_bytes()
 
-    def look(picture: Source, thresh: float | None) -> Detections:
-        on_result(found := detector(picture, thresh))
+    def find_objects(picture: Source, thresh: float | None) -> Detections:
+        found = detector(picture, thresh)
+        on_result(found)
         return found
 
-    def as_deepstack(fields: Fields) -> Job:
-        find = functools.partial(look, thresh=_threshold(fields, "min_confidence"))
+    def deepstack_job(fields: Fields) -> Job:
+        find = functools.partial(find_objects, thresh=_threshold(fields, "min_confidence"))
         return Job(lambda picture: JSONResponse(deepstack_answer(find, picture, channels)))
 
-    def as_ours(fields: Fields) -> Job:
+    def detect_job(fields: Fields) -> Job:
         thresh = _threshold(fields, "thresh")
         kind = checked_choice("format", fields.get("format", "json"), _FORMATS)
 
         def run(picture: bytes) -> Response:
             if kind == "json":
-                return Response(look(picture, thresh).to_json(), media_type=_FORMATS[kind])
-            canvas = look(picture, thresh).draw(*style)
+                return Response(find_objects(picture, thresh).to_json(), media_type=_FORMATS[kind])
+            canvas = find_objects(picture, thresh).draw(*style)
             return Response(encode(canvas, f".{kind}"), media_type=_FORMATS[kind])
 
-        return Job(run, _DRAWING_BYTES[kind])
+        return Job(run, pixel_bytes=_DRAWING_BYTES[kind])
 
     @app.post("/v1/vision/custom/list")
     async def models(request: Request) -> Response:
-        async with uploads.received(request):  # whose form may hold the key
+        async with uploads.received(request):  # The form may hold the key.
             return JSONResponse({"success": True, "models": [_model_path(detector).stem]})
 
     @app.post("/v1/vision/detection")
     @app.post("/v1/vision/custom/{any_name}")
     async def deepstack(request: Request) -> Response:
-        return await intake.answer(request, as_deepstack)
+        return await queue.answer(request, deepstack_job)
 
     @app.post("/v1/detect")
     async def detect(request: Request) -> Response:
-        return await intake.answer(request, as_ours)
+        return await queue.answer(request, detect_job)
 
     @app.post("/v1/preview")
     async def preview(request: Request) -> Response:
-        return await intake.answer(request, lambda fields: Job(_preview))
+        return await queue.answer(request, lambda fields: Job(_preview))
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health(request: Request) -> Response:
-        facts = _facts(detector) | {"limits": limits._asdict(), "queued": intake.queued}
+        facts = _model_facts(detector) | {"limits": limits._asdict(), "queued": queue.queued}
         return JSONResponse({"status": "ok", **(facts if access.is_key(key_in(request)) else {})})
 
     @app.api_route("/", methods=["GET", "HEAD"])
     async def home() -> Response:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _NOTHING_FROM_OUTSIDE})
+        return HTMLResponse(page, headers={"Content-Security-Policy": _CONTENT_SECURITY_POLICY})
 
     return app
 
@@ -113,10 +116,10 @@ def _preview(data: bytes) -> Response:
 
 
 def _model_path(detector: Detector) -> Path:
-    return Path(model_of(detector.network).cfg_path or "")
+    return Path(detector.network.cfg_path or "")
 
 
-def _facts(detector: Detector) -> dict[str, Any]:
+def _model_facts(detector: Detector) -> dict[str, Any]:
     network = detector.network
     return {
         "version": __version__,

@@ -17,21 +17,21 @@ class App(FastAPI):
             openapi_url=None, exception_handlers={HTTPException: _refuse, ClientDisconnect: _ignore}
         )
         self.access = access
-        self.add_middleware(_AllowedPages, access=access)
+        self.add_middleware(_AllowedHostsCORS, access=access)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        exchange = _Exchange(request, receive, send)
+        drainer = _BodyDrainer(request, receive, send)
         try:
             self.access.check_site(request)
         except HTTPException as error:
-            await refusal(error)(scope, exchange.receive, exchange.send)
+            await refusal(error)(scope, drainer.receive, drainer.send)
         else:
-            await super().__call__(scope, exchange.receive, exchange.send)
+            await super().__call__(scope, drainer.receive, drainer.send)
 
 
 def refusal(error: HTTPException) -> JSONResponse:
-    """In DeepStack's form, since Frigate parses every answer as JSON, whatever its status."""
+    """An error in DeepStack's form, since Frigate parses every answer as JSON, whatever its status."""
     return JSONResponse({"success": False, "error": error.detail}, error.status_code, error.headers)
 
 
@@ -43,8 +43,8 @@ async def _ignore(_request: Request, _error: ClientDisconnect) -> Response:
     return Response(status_code=400)
 
 
-class _AllowedPages(CORSMiddleware):
-    """Lets the scripts of the allowed names' pages read the answers."""
+class _AllowedHostsCORS(CORSMiddleware):
+    """Lets web pages from the hosts of -allow_host read the answers."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         super().__init__(app, allow_methods=["GET", "HEAD", "POST"], allow_headers=["*"])
@@ -54,14 +54,15 @@ class _AllowedPages(CORSMiddleware):
         return self._access.allows_origin(origin)
 
 
-class _Exchange:
+class _BodyDrainer:
     """Sends an early answer at once, but ends it only when the rest of the request has been thrown away.
 
     A socket that is closed with bytes unread is reset, and its client sees that in place of the answer.
     """
 
     def __init__(self, request: Request, receive: Receive, send: Send) -> None:
-        self._receive, self._send = receive, send
+        self._receive = receive
+        self._send = send
         self._has_more_body = "content-length" in request.headers or "transfer-encoding" in request.headers
 
     async def receive(self) -> Message:

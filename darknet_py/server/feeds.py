@@ -22,11 +22,12 @@ log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 1  # for viewers to take the last frames
 
-Part = Callable[[], bytes]  # called only when a viewer is ready for it, and not on the sender's thread
+# A part makes its bytes only when a viewer is ready for them, and not on the sender's thread.
+Part = Callable[[], bytes]
 
 
 class Feed(ABC):
-    """Sending never waits. Viewers read one short history, and a slow one skips what has dropped out."""
+    """Sending never waits. All viewers read one short history, and a slow viewer skips older parts."""
 
     NAME: ClassVar[str]
     _MEDIA_TYPE: ClassVar[str]
@@ -38,11 +39,11 @@ class Feed(ABC):
         self._loop: asyncio.AbstractEventLoop | None = None  # the server's, known from the first viewer on
         self._history: deque[Part] = deque(maxlen=self._HISTORY)
         self._sent = 0
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._is_closed = False
 
     def close(self) -> None:
-        if self._loop:  # then the end must come after the parts that are on their way
+        if self._loop:  # The end must come after the parts that are on their way to the event loop.
             self._loop.call_soon_threadsafe(self._end)
         else:
             self._is_closed = True
@@ -54,11 +55,11 @@ class Feed(ABC):
     def _add(self, part: Part) -> None:
         self._history.append(part)
         self._sent += 1
-        self._news.set()
+        self._changed.set()
 
     def _end(self) -> None:
         self._is_closed = True
-        self._news.set()
+        self._changed.set()
 
     async def _watch(self, request: Request) -> Response:
         self.app.access.check_key(request, key_in(request))
@@ -67,17 +68,18 @@ class Feed(ABC):
         return StreamingResponse(body, headers={"Cache-Control": "no-store"}, media_type=self._MEDIA_TYPE)
 
     async def _parts(self, seen: int) -> AsyncIterator[bytes]:
-        while (behind := min(self._sent - seen, self._HISTORY)) or not self._is_closed:
+        while seen < self._sent or not self._is_closed:
+            behind = min(self._sent - seen, self._HISTORY)
             if behind:
                 seen = self._sent - behind + 1
                 yield await asyncio.to_thread(self._history[-behind])
             else:
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
 
     @abstractmethod
     def _body(self, parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """All that one viewer is sent."""
+        """Yield the whole body of the answer to one viewer."""
 
 
 class PictureFeed(Feed):
@@ -90,11 +92,9 @@ class PictureFeed(Feed):
 
     async def _body(self, parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         yield b"--mjpegstream\r\n"
-        async for jpeg in parts:  # a browser shows each when the boundary after it has come
-            yield b"Content-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n--mjpegstream\r\n" % (
-                len(jpeg),
-                jpeg,
-            )
+        async for jpeg in parts:  # A browser shows a picture only when the boundary after it has come.
+            headers = b"Content-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
+            yield headers + jpeg + b"\r\n--mjpegstream\r\n"
 
 
 class RecordFeed(Feed):
@@ -107,10 +107,10 @@ class RecordFeed(Feed):
 
     async def _body(self, parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         yield JSON_ARRAY.opening.encode()
-        lead = b""
+        separator = b""
         async for record in parts:
-            yield lead + record
-            lead = JSON_ARRAY.separator.encode()
+            yield separator + record
+            separator = JSON_ARRAY.separator.encode()
         yield JSON_ARRAY.closing.encode()
 
 

@@ -15,18 +15,19 @@ import uvicorn
 
 from ..errors import DarknetError
 from .app import App
-from .connections import Connection, still_open, sweep
+from .connections import Connection, close_stalled, still_open
 
 log = logging.getLogger(__name__)
 
-_ACCEPTED_AT_ONCE = 4  # each takes a file some turns of the loop before another is closed to make room
+# Few connections are accepted at once, since each uses a file before another is closed to make room for it.
+_ACCEPTED_AT_ONCE = 4
 _BACKLOG = 2048
 _GRACE_SECONDS = 60  # for the last requests of `darknet serve`
 _AIRPLAY_PORTS = 5000, 7000
 
 
 class Server(uvicorn.Server):
-    """Has a thread of its own, which leaves the main one and its signals to the command."""
+    """The server runs on its own thread, and leaves the main thread and its signals to the caller."""
 
     def __init__(self, app: App, listener: socket.socket, grace: float) -> None:
         settings: dict[str, Any] = {"ws": "none", "lifespan": "off", "log_config": None, "access_log": False}
@@ -55,25 +56,25 @@ class Server(uvicorn.Server):
             listener.listen(_BACKLOG)
 
     async def on_tick(self, counter: int) -> bool:
-        sweep(self.server_state.connections)
+        close_stalled(self.server_state.connections)
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # uvicorn's own time limit cancels the requests, and prints a traceback for each.
-        asyncio.get_running_loop().call_later(self._grace, self._hang_up)
+        asyncio.get_running_loop().call_later(self._grace, self._abort_all)
         for connection in still_open(self.server_state.connections):
             if connection.is_refused:
-                connection.hang_up()
+                connection.abort()
         await super().shutdown(sockets)
 
-    def _hang_up(self) -> None:
+    def _abort_all(self) -> None:
         for connection in still_open(self.server_state.connections):
-            connection.hang_up()
+            connection.abort()
 
 
 @contextmanager
 def serving(app: App, host: str, port: int, grace: float) -> Iterator[Server]:
-    """Port 0 is any free one. At the block's end, the requests in hand have `grace` seconds to finish."""
+    """Port 0 is any free one. At the block's end, the open requests have `grace` seconds to finish."""
     with _listen(host, port) as listener:
         is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         app.access.listen_as(host, is_loopback)

@@ -1,4 +1,4 @@
-"""Receiving pictures, within a budget of bytes that no stalled or keyless client can hold against others."""
+"""Receiving pictures within a memory budget, which no stalled or unauthorised client can use up."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from .access import Access, key_in
 from .limits import Limits, busy
 
-# A damaged form is for its sender to hear of, and not for the server's log.
+# A damaged form is reported to its sender, and not in the server's log.
 logging.getLogger("python_multipart").addHandler(logging.NullHandler())
 
 Fields = dict[str, str]  # of the query and the form
@@ -30,17 +30,18 @@ class Upload:
         self.fields: Fields = dict(request.query_params)
         self.has_key = False
         self.length = 0  # of the body so far
-        self.last_heard = monotonic()
+        self.last_active = monotonic()
 
 
 class Uploads:
     def __init__(self, access: Access, limits: Limits) -> None:
-        self._access, self._limits = access, limits
+        self._access = access
+        self._limits = limits
         self._held: set[Upload] = set()
 
     @asynccontextmanager
     async def received(self, request: Request) -> AsyncIterator[Upload]:
-        """A whole upload that has the key. Its bytes count against the budget until the block ends."""
+        """Yield a whole upload that has the key. Its bytes count against the budget until the block ends."""
         upload = Upload(request)
         upload.reading = asyncio.create_task(self._read(upload))
         self._held.add(upload)
@@ -59,9 +60,10 @@ class Uploads:
             del upload.reading, upload.picture, upload.fields
 
     async def _read(self, upload: Upload) -> None:
-        headers, key = upload.request.headers, key_in(upload.request)
+        headers = upload.request.headers
+        key = key_in(upload.request)
         is_form = headers.get("content-type", "").lower().startswith("multipart/")
-        if key or not is_form:  # a form may have it further on
+        if key or not is_form:  # A form may have the key in one of its fields.
             self._access.check_key(upload.request, key)
         upload.has_key = self._access.is_key(key)
         self._check_length(int(headers.get("content-length", 0)))
@@ -75,7 +77,8 @@ class Uploads:
             """Frigate and Home Assistant send the key before the picture, so it can be judged early."""
             async for chunk in self._chunks(upload):
                 yield chunk
-                if not upload.has_key and isinstance(key := dict(parser.items).get("api_key"), str):
+                key = None if upload.has_key else dict(parser.items).get("api_key")
+                if isinstance(key, str):
                     self._access.check_key(upload.request, key)
                     upload.has_key = True
 
@@ -84,11 +87,12 @@ class Uploads:
         try:
             form = await parser.parse()
             upload.fields |= {name: value for name, value in form.items() if isinstance(value, str)}
-            if isinstance(image := form.get("image"), UploadFile):
+            image = form.get("image")
+            if isinstance(image, UploadFile):
                 upload.picture = await image.read()
-        except (MultiPartException, FormParserError) as error:  # older Starlettes let the second through
+        except (MultiPartException, FormParserError) as error:  # Older Starlette raises the second.
             raise HTTPException(400, f"the form is damaged: {error}") from None
-        finally:  # a refusal's traceback keeps the parser, for as long as the client goes on sending
+        finally:  # An error's traceback keeps the parser for as long as the client goes on sending.
             await FormData(parser.items).close()
             parser.items.clear()
         if not upload.has_key:
@@ -97,16 +101,16 @@ class Uploads:
     async def _chunks(self, upload: Upload) -> AsyncGenerator[bytes, None]:
         async for chunk in upload.request.stream():
             upload.length += len(chunk)
-            upload.last_heard = monotonic()
+            upload.last_active = monotonic()
             self._check_length(upload.length)
             self._make_room()
             yield chunk
 
     def _make_room(self) -> None:
-        """Unfinished uploads give way: first those that have shown no key, and the longest silent first."""
+        """Cancel unfinished uploads: first those that have shown no key, and then the longest silent."""
         while sum(upload.length for upload in self._held) > self._limits.all_bodies_bytes:
             unfinished = (upload for upload in self._held if upload.length and not upload.reading.done())
-            dropped = min(unfinished, key=lambda upload: (upload.has_key, upload.last_heard))
+            dropped = min(unfinished, key=lambda upload: (upload.has_key, upload.last_active))
             dropped.reading.cancel()
             self._held.remove(dropped)
 

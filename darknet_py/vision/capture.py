@@ -14,7 +14,7 @@ import cv2
 from ..addresses import is_address, is_pipeline, is_stream, public_name
 from ..errors import DarknetError
 from ..formats.files import PathLike, protect_inputs, wrap_os_errors
-from .footage import Footage
+from .frame_history import FrameHistory
 from .pictures import Picture
 from .probe import Probe, is_http, probe
 
@@ -26,14 +26,16 @@ USUAL_FPS = 25.0
 _OPENCV_ERRORS_ONLY = 2  # LOG_LEVEL_ERROR
 _TIMEOUT_SECONDS = 15.0
 # OpenCV reports a bad frame just as it does the end, so only failures in a row tell them apart.
-# At the end each takes some 40 microseconds.
-_LEAST_FAILURES, _MOST_FAILURES = 100, 10_000
+# At the end, each failed read takes about 40 microseconds.
+_LEAST_FAILURES = 100
+_MOST_FAILURES = 10_000
+_FAILING_SECONDS = 2  # For a stream, each failed read may be a time-out, so the tries also end after this.
 # FFmpeg makes up times for the formats that have none, and then counts in one of these ticks a second:
 # 25 for JPEGs one after another, as in MJPEG over HTTP, and 1,200,000 for a bare codec such as H.264.
 _MADE_UP_CLOCKS = (25, 1_200_000)
 _LONG_OPENING_SECONDS = 1
-_DECODING_SPEED = 4  # times the camera's own, at the least
-_FILE_SPEED = 4  # times the speed at which it plays. No camera keeps that up.
+_DECODING_SPEED = 4  # Stored frames are decoded at least this many times faster than a camera sends them.
+_FILE_SPEED = 4  # A source that comes this many times faster than it plays is not a camera.
 _UNKNOWN_AVI_LENGTH = 1 << 30  # what FFmpeg writes in a header that it cannot come back to
 
 _DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
@@ -41,7 +43,7 @@ _FINITE_PIPELINE = re.compile(r"filesrc\b|\b(splitmuxsrc|fdsrc|num-buffers)\b|fi
 
 
 def is_camera(source: str | int) -> bool:
-    """A camera's number or its device."""
+    """Whether a source is a camera's number or its device."""
     if isinstance(source, int):
         return True
     return "\0" not in source and any(map(_DEVICE.fullmatch, (source, os.path.realpath(source))))
@@ -68,8 +70,9 @@ class Capture:
         self._capture, remedy = _open(source)
         if not self._capture.isOpened():
             raise DarknetError(f"cannot open {name_of(source)}: {remedy}")
-        self._reading_seconds, self._pictures_read = monotonic() - self.began, 0
-        # Only now, so that a server that answers just once has answered FFmpeg.
+        self._reading_seconds = monotonic() - self.began
+        self._pictures_read = 0
+        # The probe comes second, so that a server that answers just once gives that answer to FFmpeg.
         self.probed = probed or (probe(str(source)) if is_http(source) else Probe())
         self._opening_seconds = monotonic() - self.began
         self._probing_seconds = self._opening_seconds - self._reading_seconds
@@ -99,18 +102,20 @@ class Capture:
 
     @property
     def came_without_waiting(self) -> bool:
-        """True of a file, but also of a camera whose frames have piled up before a slow reader."""
+        """This is true of a file, but also of a camera whose frames are buffered for a slow reader."""
         return self._pictures_read / self.fps > _FILE_SPEED * self._reading_seconds
 
     @property
-    def outran_the_clock(self) -> bool:
-        return self._pictures_read / self.fps > _FILE_SPEED * (
-            monotonic() - self.began - self._probing_seconds
-        )
+    def came_faster_than_real_time(self) -> bool:
+        """Whether the pictures came much faster than they play, counting the reader's time too."""
+        elapsed = monotonic() - self.began - self._probing_seconds
+        return self._pictures_read / self.fps > _FILE_SPEED * elapsed
 
-    def pictures(self, stop: threading.Event, seen: Footage | None = None) -> Iterator[tuple[Picture, int]]:
-        """Each sound one not yet `seen`, with the number of bad ones just before it."""
-        # While FFmpeg studies a bare codec it stores frames, and when each of those came is not known.
+    def pictures(
+        self, stop: threading.Event, seen: FrameHistory | None = None
+    ) -> Iterator[tuple[Picture, int]]:
+        """Yield each good picture that is not in `seen`, with the number of bad ones just before it."""
+        # FFmpeg stores frames while it analyses a bare codec. Their times are unknown, so they are skipped.
         backlog_ends = -math.inf
         if self._is_address and not self.has_times and self._opening_seconds > _LONG_OPENING_SECONDS:
             backlog_ends = monotonic() + self._opening_seconds / _DECODING_SPEED
@@ -122,11 +127,11 @@ class Capture:
     def _grab(self, stop: threading.Event) -> tuple[Picture, int] | None:
         began = monotonic()
         for skipped in range(min(max(self.length or 0, _LEAST_FAILURES), _MOST_FAILURES)):
-            if stop.is_set() or (self.may_drop and monotonic() - began > 2):  # each may be a time-out
+            if stop.is_set() or (self.may_drop and monotonic() - began > _FAILING_SECONDS):
                 break
             picture = self._capture.read()[1]
             if self._is_address and monotonic() - began >= _TIMEOUT_SECONDS:
-                break  # after a time-out the decoder gives up the frames that it holds, one for each wait
+                break  # After a time-out, the decoder returns its stored frames, one for each time-out.
             if picture is not None:
                 self._reading_seconds += monotonic() - began
                 self._pictures_read += 1
@@ -138,10 +143,10 @@ class Capture:
 
 
 def _open(source: str | int) -> tuple[cv2.VideoCapture, str]:
-    """With what to say if it has not opened."""
+    """Return the capture, and the advice to give if it has not opened."""
     if isinstance(source, int):
         return cv2.VideoCapture(source), "choose another with -c N, or give a video"
-    if is_stream(source) and re.search("[\0\ud800-\udfff]", source):  # on which OpenCV's binding crashes
+    if is_stream(source) and re.search("[\0\ud800-\udfff]", source):  # These crash OpenCV's binding.
         raise DarknetError(f"cannot open {public_name(source)}: it is not UTF-8 text")
     if is_address(source):
         return _open_address(source), (
@@ -152,7 +157,7 @@ def _open(source: str | int) -> tuple[cv2.VideoCapture, str]:
         return _open_pipeline(source), "GStreamer cannot run this pipeline; gst-launch-1.0 will say why"
     if "%" in source and not os.path.exists(source):  # a pattern for numbered pictures
         with suppress(TypeError, ValueError):
-            numbered = (source % number for number in itertools.count(5))  # FFmpeg's start from 0 to 4
+            numbered = (source % number for number in itertools.count(5))  # The first is 0 to 4.
             protect_inputs(
                 *(source % number for number in range(5)), *itertools.takewhile(os.path.exists, numbered)
             )
@@ -181,16 +186,16 @@ def _open_pipeline(pipeline: str) -> cv2.VideoCapture:
 
 
 def _silence_opencv_warnings() -> None:
-    """They quote a pipeline's properties, and repeat at every try at a source that is away."""
-    logging = getattr(cv2.utils, "logging", cv2)  # early releases of OpenCV 4 have the function at the top
+    """The warnings quote a pipeline's properties, and repeat at each attempt to reconnect."""
+    logging = getattr(cv2.utils, "logging", cv2)  # Early releases of OpenCV 4 have the function in cv2.
     logging.setLogLevel(_OPENCV_ERRORS_ONLY)
 
 
 def for_ffmpeg(path: PathLike) -> str:
-    """Absolute, or FFmpeg would take the start of 12:30.mp4 for a protocol."""
+    """Make a path absolute, or FFmpeg would take the start of 12:30.mp4 for a protocol."""
     absolute = os.path.abspath(path)
     try:
         absolute.encode()
-    except UnicodeEncodeError:  # on which OpenCV's binding crashes
+    except UnicodeEncodeError:  # Such a name crashes OpenCV's binding.
         raise DarknetError(f"OpenCV cannot open {absolute!r}, whose name is not UTF-8; rename it") from None
     return absolute

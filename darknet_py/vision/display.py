@@ -37,7 +37,8 @@ def window(title: str) -> Iterator[Callable[[Picture], bool]]:
             visible = cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) > 0  # -1 where it is not known
         except cv2.error:
             visible = False
-        closed, was_visible = was_visible and not visible, visible
+        closed = was_visible and not visible
+        was_visible = visible
         return key not in (_ESCAPE, ord("q")) and not closed
 
     cv2.namedWindow(title, cv2.WINDOW_NORMAL)

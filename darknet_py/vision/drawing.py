@@ -19,9 +19,10 @@ Rectangle = tuple[int, int, int, int]  # left, top, right, bottom, as slice boun
 Line = tuple[int, int, int, int]  # x and y of one end, then of the other
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-_SMALLEST_LABEL, _SMALLEST_SQUEEZED_LABEL = 15, 10  # heights in pixels
+_SMALLEST_LABEL = 15  # pixels high
+_SMALLEST_SQUEEZED_LABEL = 10  # for a label that would not fit in the picture
 _TALLY_COLOUR = (0, 230, 255)
-_MOST_LABELS = 300  # more would hide the picture and each other
+_MOST_LABELS = 300  # More would hide the picture and each other.
 
 
 class Style(NamedTuple):
@@ -57,7 +58,7 @@ def draw_boxes(
     """Draw on a BGR picture, in place. Rows that have the same box share one label."""
     height, width = canvas.shape[:2]
     scale = math.sqrt(width * height)
-    lettering = load_font(style.font)
+    font = load_font(style.font)
 
     boxes: dict[Rectangle, tuple[Colour, list[str]]] = {}  # best first
     bounds = pixel_bounds(xyxy, width, height).tolist()
@@ -65,81 +66,94 @@ def draw_boxes(
         class_id = int(class_ids[row])
         _, words = boxes.setdefault(tuple(bounds[row]), (class_colour(class_id), []))
         number = "" if track_ids is None or words else f"#{track_ids[row]} "
-        words.append(f"{number}{_legible(lettering, names, class_id)} {confidences[row]:.0%}")
+        words.append(f"{number}{_name_or_number(font, names, class_id)} {confidences[row]:.0%}")
 
     for box, (colour, _) in reversed(boxes.items()):
-        _outline(canvas, box, colour, style.line_width or max(round(min(scale / 320, _side(box) / 25)), 1))
+        default_width = max(round(min(scale / 320, _mean_side(box) / 25)), 1)
+        _draw_outline(canvas, box, colour, style.line_width or default_width)
+    if not style.labels:
+        return
     taken: list[Rectangle] = []
     labels = []
-    for box, (colour, words) in list(boxes.items())[: _MOST_LABELS * style.labels]:
-        ink = _fitted(lettering, ", ".join(words[:3]), _label_height(box, scale), width, height)
-        taken.append(_place(box, ink.shape[1], ink.shape[0], width, height, taken))
+    for box, (colour, words) in list(boxes.items())[:_MOST_LABELS]:
+        ink = _render_label(font, ", ".join(words[:3]), _label_height(box, scale), width, height)
+        taken.append(_place_label(box, ink.shape[1], ink.shape[0], width, height, taken))
         labels.append((taken[-1], colour, ink))
     for (left, top, right, bottom), colour, ink in reversed(labels):
         canvas[top:bottom, left:right] = _shades(colour)[ink]
 
 
 def draw_tallies(canvas: Picture, tallies: Sequence[Tally], names: Sequence[str], style: Style) -> None:
-    """Each line, with a label for each direction beside its first end."""
+    """Draw each line, with a label for each direction beside its first end."""
     height, width = canvas.shape[:2]
-    scale, lettering = math.sqrt(width * height), load_font(style.font)
+    scale = math.sqrt(width * height)
+    font = load_font(style.font)
     thickness = min(style.line_width or max(round(scale / 320), 1), 1000)
     for line, _ in tallies:
         cv2.line(canvas, line[:2], line[2:], _TALLY_COLOUR, thickness, cv2.LINE_AA)
     taken: list[Rectangle] = []
     for line, counts in tallies:
-        x, y = min(max(line[0], 0), width), min(max(line[1], 0), height)
+        x = min(max(line[0], 0), width)
+        y = min(max(line[1], 0), height)
         for direction, by_class in counts.items():
-            words = [f"{_legible(lettering, names, at)} {count}" for at, count in sorted(by_class.items())]
+            words = [f"{_name_or_number(font, names, at)} {count}" for at, count in sorted(by_class.items())]
             text = f"{direction}: {', '.join(words) or 0}"
-            ink = _fitted(lettering, text, max(round(scale / 32), _SMALLEST_LABEL), width, height)
-            down, across = ink.shape
-            taken.append(_place((x, y, x, y - down), across, down, width, height, taken))
+            ink = _render_label(font, text, max(round(scale / 32), _SMALLEST_LABEL), width, height)
+            label_height, label_width = ink.shape
+            taken.append(
+                _place_label((x, y, x, y - label_height), label_width, label_height, width, height, taken)
+            )
             left, top, right, bottom = taken[-1]
             canvas[top:bottom, left:right] = _shades(_TALLY_COLOUR)[ink]
 
 
-def _legible(font: Font, names: Sequence[str], class_id: int) -> str:
+def _name_or_number(font: Font, names: Sequence[str], class_id: int) -> str:
     return names[class_id] if names[class_id] and font.has_glyphs(names[class_id]) else str(class_id)
 
 
-def _side(box: Rectangle) -> float:
+def _mean_side(box: Rectangle) -> float:
     return math.sqrt((box[2] - box[0]) * (box[3] - box[1]))
 
 
 def _label_height(box: Rectangle, scale: float) -> int:
-    """A fifth of a small box, and ever less of a large one. Half-octave steps keep to a few sizes of type."""
-    largest, wanted = scale / 32, min(_side(box) / 5, 3 * math.sqrt(_side(box)))
+    """A fifth of a small box, and less of a large one. Heights go in steps of sqrt(2), to have few sizes."""
+    largest = scale / 32
+    wanted = min(_mean_side(box) / 5, 3 * math.sqrt(_mean_side(box)))
     steps = max(math.ceil(2 * math.log2(largest / wanted)), 0)
     return max(round(largest / 2 ** (steps / 2)), _SMALLEST_LABEL)
 
 
-def _outline(canvas: Picture, box: Rectangle, colour: Colour, line: int) -> None:
+def _draw_outline(canvas: Picture, box: Rectangle, colour: Colour, line: int) -> None:
     """The line grows inwards, so that it keeps its full width at the picture's edge."""
     left, top, right, bottom = box
     for inset in range(min(line, (right - left + 1) // 2, (bottom - top + 1) // 2)):
         cv2.rectangle(canvas, (left + inset, top + inset), (right - 1 - inset, bottom - 1 - inset), colour)
 
 
-def _fitted(font: Font, text: str, size: int, width: int, height: int) -> Picture:
+def _render_label(font: Font, text: str, size: int, width: int, height: int) -> Picture:
     ink = font.render(text[:200], size)
-    if (shrink := min(width / ink.shape[1], height / ink.shape[0])) < 1:
+    shrink = min(width / ink.shape[1], height / ink.shape[0])
+    if shrink < 1:
         ink = font.render(text[:200], max(int(size * shrink * 0.95), _SMALLEST_SQUEEZED_LABEL))
     return ink[:height, :width]
 
 
-def _place(
-    box: Rectangle, across: int, down: int, width: int, height: int, taken: list[Rectangle]
+def _place_label(
+    box: Rectangle, label_width: int, label_height: int, width: int, height: int, taken: list[Rectangle]
 ) -> Rectangle:
-    """Above the box if that is free and in the picture; otherwise the first free place down its side."""
-    left = min(box[0], width - across)
-    tops = [box[1] - down, box[1], box[1] + down, box[3] - down, box[3]]
-    places = [(left, top, left + across, top + down) for top in tops if 0 <= top <= height - down]
-    free = (place for place in places if not any(_touch(place, other) for other in taken))
-    return next(free, places[0] if places else (left, height - down, left + across, height))
+    """A label goes above its box if there is room, and otherwise in the first free place down its side."""
+    left = min(box[0], width - label_width)
+    tops = [box[1] - label_height, box[1], box[1] + label_height, box[3] - label_height, box[3]]
+    places = [
+        (left, top, left + label_width, top + label_height)
+        for top in tops
+        if 0 <= top <= height - label_height
+    ]
+    free = (place for place in places if not any(_overlap(place, other) for other in taken))
+    return next(free, places[0] if places else (left, height - label_height, left + label_width, height))
 
 
-def _touch(a: Rectangle, b: Rectangle) -> bool:
+def _overlap(a: Rectangle, b: Rectangle) -> bool:
     return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
 
 

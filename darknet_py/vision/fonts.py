@@ -1,4 +1,4 @@
-"""Lettering for labels: OpenCV's own for ASCII, or any TrueType font through Pillow."""
+"""Fonts for labels: OpenCV's own for ASCII, or any TrueType font through Pillow."""
 
 import io
 import threading
@@ -13,7 +13,7 @@ from ..errors import DarknetError, import_extra
 from ..formats.files import PathLike, checked_path, protect_inputs, wrap_os_errors
 from .pictures import Picture
 
-_NO_GLYPH = "\uffff"  # never a character, so every font draws its "missing" box for it
+_NO_GLYPH = "\uffff"  # This is not a character, so every font draws its "missing" box for it
 
 
 class Font(Protocol):
@@ -33,7 +33,9 @@ class _BuiltIn:
         return text.isascii() and text.isprintable()
 
     def render(self, text: str, height: int) -> Picture:
-        face, thickness, margin = cv2.FONT_HERSHEY_SIMPLEX, max(round(height / 18), 1), max(height // 5, 1)
+        face = cv2.FONT_HERSHEY_SIMPLEX
+        thickness = max(round(height / 18), 1)
+        margin = max(height // 5, 1)
         scale = 0.62 * height / cv2.getTextSize("H", face, 1.0, 1)[0][1]
         width = cv2.getTextSize(text, face, scale, thickness)[0][0]
         ink = np.zeros((height, width + 2 * margin), np.uint8)
@@ -44,8 +46,8 @@ class _BuiltIn:
 class _TrueType:
     def __init__(self, path: str) -> None:
         self._pillow = import_extra("PIL.ImageFont", "font")
-        self._turns = threading.Lock()  # a FreeType face serves one thread at a time
-        self._sized = lru_cache(maxsize=8)(self._load)
+        self._lock = threading.Lock()  # A FreeType face serves one thread at a time.
+        self._face_of_size = lru_cache(maxsize=8)(self._load)
         with wrap_os_errors(path):
             self._data = Path(path).read_bytes()
         try:
@@ -59,8 +61,8 @@ class _TrueType:
         return self._pillow.truetype(io.BytesIO(self._data), size)
 
     def _glyph(self, character: str) -> bytes:
-        with self._turns:
-            return bytes(self._sized(16).getmask(character))
+        with self._lock:
+            return bytes(self._face_of_size(16).getmask(character))
 
     def has_glyphs(self, text: str) -> bool:
         return all(
@@ -71,8 +73,8 @@ class _TrueType:
         from PIL import Image, ImageDraw
 
         margin = max(height // 5, 1)
-        with self._turns:
-            face = self._sized(max(round(0.76 * height), 1))
+        with self._lock:
+            face = self._face_of_size(max(round(0.76 * height), 1))
             ink = Image.new("L", (round(face.getlength(text)) + 2 * margin, height))
             ImageDraw.Draw(ink).text((margin, height / 2), text, 255, face, anchor="lm")
         return np.asarray(ink)

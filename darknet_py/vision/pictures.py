@@ -35,8 +35,8 @@ class PILImage(Protocol):
 Encoded: TypeAlias = bytes | bytearray | memoryview  # the contents of a picture file
 Source: TypeAlias = PathLike | Encoded | NDArray[Any] | PILImage
 
-_DIM = 64  # 14 bits of 16 stay below this
-_EXIF_TAGS = (b"eXIf", b"exif", b"Exif", b"EXIF")  # a file with none of these has no rotation to obey
+_DIM = 64  # A 16-bit picture that uses only 14 bits stays below this level in 8 bits.
+_EXIF_TAGS = (b"eXIf", b"exif", b"Exif", b"EXIF")  # A file with none of these has no rotation to obey.
 _BLENDED_AT_ONCE = 1 << 16  # pixels
 
 # The EXIF orientations that need each step to become upright. The transposition comes before the flips.
@@ -71,7 +71,7 @@ def as_stored(data: bytes, channels: int = 3) -> Picture:
     """The picture in a file's bytes, without its EXIF rotation."""
     name = "the picture"
     with _wrap_opencv_errors(name):
-        return _with_channels(_decoded(name, data, channels, obey_exif=False), channels)
+        return _with_channels(_decode_file(name, data, channels, obey_exif=False), channels)
 
 
 def turn_upright(picture: Picture, orientation: int) -> Picture:
@@ -104,16 +104,17 @@ def bytes_to_read(path: PathLike) -> int | None:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             size = declared_size(data)
             return None if size is None else len(data) + 3 * size[0] * size[1]
-    except (OSError, ValueError):  # whoever reads it will say why
+    except (OSError, ValueError):  # The error is reported later, when the file is read.
         return None
 
 
 def bytes_to_decode(data: bytes, header: PictureHeader) -> int:
     """The most memory that `as_picture` takes for this file, apart from a few rows.
 
-    It follows the steps of `_decoded`. In each, OpenCV holds first its scratch and then a copy of its result.
+    The steps are those of `_decode_file`. In each, OpenCV holds scratch memory, then a copy of its result.
     """
-    stored, colour = header.pixels * header.channels * header.sample_bytes, 3 * header.pixels
+    stored = header.pixels * header.channels * header.sample_bytes
+    colour = 3 * header.pixels
     steps = [max(header.scratch_bytes, stored), colour]
     if not _is_jpeg(data) and _needs_second_pass(data, header.sample_bytes):
         steps.append(colour + max(header.scratch_bytes, colour))
@@ -127,7 +128,9 @@ def _pixels(source: Source, name: str, channels: int) -> NDArray[Any]:
         return source
     if isinstance(source, str | os.PathLike | Encoded):
         with span("load_image"):
-            return _decoded(name, bytes(source) if isinstance(source, Encoded) else _read(source), channels)
+            return _decode_file(
+                name, bytes(source) if isinstance(source, Encoded) else _read(source), channels
+            )
     if hasattr(source, "getexif"):
         return _from_pil(source, channels)
     raise DarknetError(f"expected a path, bytes, a uint8 array or a PIL image, not {type(source).__name__}")
@@ -171,7 +174,7 @@ def _needs_second_pass(data: bytes, sample_bytes: int) -> bool:
     return sample_bytes > 1 or any(tag in data for tag in _EXIF_TAGS)
 
 
-def _decoded(name: str, data: bytes, channels: int, obey_exif: bool = True) -> Picture:
+def _decode_file(name: str, data: bytes, channels: int, obey_exif: bool = True) -> Picture:
     flags = 0 if obey_exif else cv2.IMREAD_IGNORE_ORIENTATION
     _check_size(name, *declared_size(data) or (0, 0))
     if _is_jpeg(data):
@@ -190,8 +193,9 @@ def _decoded(name: str, data: bytes, channels: int, obey_exif: bool = True) -> P
         else:
             picture = _decode(name, data, cv2.IMREAD_COLOR | flags)
     if channels != 4:
-        picture = _over_white(picture, premultiplied=data.startswith((b"II", b"MM")))  # as libtiff gives it
-    if stored.dtype != np.uint8 or data.startswith(b"P"):  # a PNM file may have any depth
+        is_tiff = data.startswith((b"II", b"MM"))
+        picture = _blend_over_white(picture, premultiplied=is_tiff)  # libtiff premultiplies by alpha.
+    if stored.dtype != np.uint8 or data.startswith(b"P"):  # A PNM file may have any depth.
         _warn_if_dim(name, picture, stored)
     return picture
 
@@ -199,7 +203,8 @@ def _decoded(name: str, data: bytes, channels: int, obey_exif: bool = True) -> P
 def _decode(name: str, data: bytes, mode: int) -> NDArray[Any]:
     if not data:
         raise DarknetError(f"cannot decode {name}: it is empty")
-    if (decoded := cv2.imdecode(np.frombuffer(data, np.uint8), mode)) is None:
+    decoded = cv2.imdecode(np.frombuffer(data, np.uint8), mode)
+    if decoded is None:
         raise DarknetError(
             f"cannot decode {name}: it is cut short, not a picture, "
             "or of a format or bit depth that OpenCV does not read, such as HEIC or 12-bit JPEG"
@@ -229,14 +234,18 @@ def _obeyed_orientation(name: str, data: bytes) -> int:
     return orientation if is_obeyed else 1
 
 
-def _over_white(picture: Picture, premultiplied: bool = False) -> Picture:
-    """As on a page: under transparent pixels most programs store black. An alpha of all zeros is padding."""
-    if picture.shape[2] != 4 or (alpha := picture[..., 3]).min() == 255 or not alpha.any():
+def _blend_over_white(picture: Picture, premultiplied: bool = False) -> Picture:
+    """Blend a picture over white. Most programs store black under transparent pixels."""
+    if picture.shape[2] != 4:
+        return picture
+    alpha = picture[..., 3]
+    if alpha.min() == 255 or not alpha.any():  # An alpha channel of all zeros is only padding.
         return picture
     blended = cv2.cvtColor(picture, cv2.COLOR_BGRA2BGR)
-    rows = max(_BLENDED_AT_ONCE // picture.shape[1], 1)  # all at once would take 12 more bytes a pixel
+    rows = max(_BLENDED_AT_ONCE // picture.shape[1], 1)  # All at once would take 12 more bytes a pixel.
     for top in range(0, len(picture), rows):
-        colour, opacity = blended[top : top + rows], cv2.merge([alpha[top : top + rows].copy()] * 3)
+        colour = blended[top : top + rows]
+        opacity = cv2.merge([alpha[top : top + rows].copy()] * 3)
         if not premultiplied:
             cv2.multiply(colour, opacity, colour, scale=1 / 255)
         cv2.add(colour, ~opacity, colour)
@@ -245,7 +254,10 @@ def _over_white(picture: Picture, premultiplied: bool = False) -> Picture:
 
 def _warn_if_dim(name: str, picture: Picture, stored: NDArray[Any]) -> None:
     """A sensor's 10 or 12 bits are often saved as 16, and nothing in the file says so."""
-    if picture[..., :3].max() < _DIM and (brightest := int(stored[..., :3].max())):
+    if picture[..., :3].max() >= _DIM:
+        return
+    brightest = int(stored[..., :3].max())
+    if brightest:
         message = "%s uses only %d of its %d bits, so it is nearly black; scale its values to the full range"
         log.warning(message, name, brightest.bit_length(), 8 * min(stored.itemsize, 2))
 
@@ -257,21 +269,23 @@ def _sample_type_error(name: str, dtype: np.dtype[Any]) -> DarknetError:
 def _from_pil(image: Any, channels: int) -> Picture:
     from PIL import ImageOps
 
-    _check_size(name := "the PIL image", *image.size)
+    name = "the PIL image"
+    _check_size(name, *image.size)
     try:
         image = ImageOps.exif_transpose(image)
-        if not image.mode.startswith(("I", "F")):  # which `convert` would clip
+        if not image.mode.startswith(("I", "F")):  # `convert` would clip the values of those modes.
             rgba = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
             picture = cv2.cvtColor(np.asarray(rgba), cv2.COLOR_RGBA2BGRA)
-            return picture if channels == 4 else _over_white(picture)
+            return picture if channels == 4 else _blend_over_white(picture)
         stored = np.atleast_3d(np.asarray(image))
     except (OSError, ValueError) as error:
         raise DarknetError(f"cannot read {name}: {error}") from error
     if image.mode == "F" or stored.min(initial=0) < 0 or stored.max(initial=0) > 0xFFFF:
         raise _sample_type_error(name, stored.dtype)
-    if image.mode == "I" and stored.max(initial=0) <= 0xFF:  # as `convert("I")` leaves a picture of 8 bits
+    if image.mode == "I" and stored.max(initial=0) <= 0xFF:  # `convert("I")` does not scale 8 bits up.
         return stored.astype(np.uint8)
-    _warn_if_dim(name, picture := (stored >> 8).astype(np.uint8), stored)
+    picture = (stored >> 8).astype(np.uint8)
+    _warn_if_dim(name, picture, stored)
     return picture
 
 

@@ -1,4 +1,4 @@
-"""Frames, with their times, to a video file."""
+"""Writing frames, with their times, to a video file."""
 
 import logging
 import os
@@ -22,10 +22,12 @@ log = logging.getLogger(__name__)
 CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "XVID", ".webm": "VP80"}
 _H264_SUFFIXES = (".mp4", ".m4v", ".mov")
 
-_SAMPLE = 6  # the frames whose times choose the rate
+_RATE_SAMPLE = 6  # The times of this many first frames decide the rate.
 _PLAUSIBLE_FPS = 120  # above this, a declared rate is often just the container's clock
 _MOST_REPEATS = 3000  # a longer gap is a jump in the source's clock
-_BUFFERED_BYTES, _INDEX_BYTES = 1 << 19, 64  # what FFmpeg has yet to write: in all, and for each frame
+# FFmpeg has yet to write its buffer, and an index with an entry for each frame.
+_BUFFERED_BYTES = 1 << 19
+_INDEX_BYTES = 64
 
 
 def check_video_name(path: PathLike) -> None:
@@ -38,18 +40,21 @@ def check_video_name(path: PathLike) -> None:
 
 
 class Recording:
-    """A video at one steady rate, in which frames repeat to fill their time. It gets its name at `close`."""
+    """A video at a constant rate, where frames repeat to fill their time. The file appears at `close`."""
 
     def __init__(self, path: PathLike, declared_fps: float | None = None) -> None:
         check_video_name(path)
-        self._path, self._declared = path, declared_fps
-        self._waiting: list[tuple[Picture, float]] = []  # the last always waits, to learn how long it lasts
-        self._encoder: _OpenCV | _H264 | None = None
-        self._pending, self._count = ExitStack(), 0
+        self._path = path
+        self._declared_fps = declared_fps
+        # The last frame always waits here, since the time of the next one decides how long it lasts.
+        self._waiting: list[tuple[Picture, float]] = []
+        self._encoder: _OpenCVEncoder | _H264Encoder | None = None
+        self._pending = ExitStack()  # When this closes, the temporary file gets its final name.
+        self._count = 0  # frames written, including repeats
 
     def add(self, picture: Picture, time: float) -> None:
         self._waiting.append((picture, time))
-        if self._encoder or len(self._waiting) == _SAMPLE:
+        if self._encoder or len(self._waiting) == _RATE_SAMPLE:
             self._flush()
             # An MP4 file without its index does not play, so stop while there is room for that.
             if _room(self._temporary) < _BUFFERED_BYTES + _INDEX_BYTES * self._count + 2 * picture.nbytes:
@@ -64,41 +69,44 @@ class Recording:
             self._write(encoder, picture, time + max(self._gap, 1 / self._fps))
             encoder.close()
             capture = cv2.VideoCapture(for_ffmpeg(self._temporary))  # OpenCV's writer hides its failures
-            length, plays = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.grab()
+            length = capture.get(cv2.CAP_PROP_FRAME_COUNT)
+            plays = capture.grab()
             capture.release()
             if not plays:
                 raise DiskFullError(f"cannot write {self._path}: none of it would play; is the disk full?")
         if 0 < length < 0.9 * self._count - 1:
             raise DiskFullError(f"{self._path} came out incomplete; is the disk full?")
 
-    def _flush(self) -> "_OpenCV | _H264":
+    def _flush(self) -> "_OpenCVEncoder | _H264Encoder":
         encoder = self._encoder = self._encoder or self._start()
         while len(self._waiting) > 1:
             self._write(encoder, self._waiting.pop(0)[0], until=self._waiting[0][1])
         return encoder
 
-    def _start(self) -> "_OpenCV | _H264":
+    def _start(self) -> "_OpenCVEncoder | _H264Encoder":
         first, self._origin = self._waiting[0]
         gaps = np.diff([time for _, time in self._waiting])
-        self._gap = max(float(np.median(gaps)), 1e-3) if len(gaps) else 1 / (self._declared or USUAL_FPS)
-        if self._declared and 0.8 / self._gap <= self._declared <= _PLAUSIBLE_FPS:
-            self._fps = self._declared
+        self._gap = max(float(np.median(gaps)), 1e-3) if len(gaps) else 1 / (self._declared_fps or USUAL_FPS)
+        if self._declared_fps and 0.8 / self._gap <= self._declared_fps <= _PLAUSIBLE_FPS:
+            self._fps = self._declared_fps
         else:
             self._fps = max(round(1 / self._gap, 2), USUAL_FPS)
         self._size = width, height = first.shape[1], first.shape[0]
-        even, suffix = (width + width % 2, height + height % 2), Path(self._path).suffix.lower()
+        even_size = width + width % 2, height + height % 2
+        suffix = Path(self._path).suffix.lower()
         with ExitStack() as pending:
             self._temporary = pending.enter_context(atomic_write(self._path))
-            self._temporary.touch()  # OpenCV would not say why it cannot
-            kind = _H264 if suffix in _H264_SUFFIXES and find_spec("av") else _OpenCV
-            encoder = kind(self._temporary, self._fps, even)
+            self._temporary.touch()  # If the file cannot be written, OpenCV does not say why.
+            kind = _H264Encoder if suffix in _H264_SUFFIXES and find_spec("av") else _OpenCVEncoder
+            encoder = kind(self._temporary, self._fps, even_size)
             self._pending.push(pending.pop_all())
         return encoder
 
-    def _write(self, encoder: "_OpenCV | _H264", picture: Picture, until: float) -> None:
+    def _write(self, encoder: "_OpenCVEncoder | _H264Encoder", picture: Picture, until: float) -> None:
         repeats = round((until - self._origin) * self._fps) - self._count
         if repeats > _MOST_REPEATS:
-            self._origin, repeats = self._origin + (repeats - _MOST_REPEATS) / self._fps, _MOST_REPEATS
+            self._origin += (repeats - _MOST_REPEATS) / self._fps
+            repeats = _MOST_REPEATS
         if picture.shape[1::-1] != self._size:
             picture = cv2.resize(picture, self._size)
         width, height = self._size  # the codecs need even sides
@@ -115,31 +123,35 @@ def _room(path: Path) -> int:
     if sys.platform != "win32":
         import resource
 
-        if (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
+        limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if limit != resource.RLIM_INFINITY:
             room = min(room, limit - path.stat().st_size)
     return room
 
 
-class _OpenCV:
+class _OpenCVEncoder:
     def __init__(self, path: Path, fps: float, size: Size) -> None:
-        codec = cv2.VideoWriter.fourcc(*CODECS[suffix := path.suffix.lower()])
+        suffix = path.suffix.lower()
+        codec = cv2.VideoWriter.fourcc(*CODECS[suffix])
         writer = cv2.VideoWriter(for_ffmpeg(path), codec, fps, size)
         if not writer.isOpened():
             raise DarknetError(f"OpenCV has no encoder for this video as {suffix}; try .avi or .mp4")
         if suffix in _H264_SUFFIXES:
             log.info("hint: browsers do not play MPEG-4; for H.264, pip install av")
-        self.write, self.close = writer.write, writer.release
+        self.write = writer.write
+        self.close = writer.release
 
 
-class _H264:
-    """As browsers want it: 4:2:0, with the index at the front."""
+class _H264Encoder:
+    """Writes the kind of H.264 that browsers play: 4:2:0, with the index at the front."""
 
     def __init__(self, path: Path, fps: float, size: Size) -> None:
         self._av = import_extra("av", "video")
         self._file = self._av.open(for_ffmpeg(path), "w", options={"movflags": "faststart"})
         rate = Fraction(fps).limit_denominator(1001)
         self._stream = self._file.add_stream("libx264", rate, {"preset": "veryfast"})
-        self._stream.width, self._stream.height, self._stream.pix_fmt = *size, "yuv420p"
+        self._stream.width, self._stream.height = size
+        self._stream.pix_fmt = "yuv420p"
 
     def write(self, picture: Picture) -> None:
         self._file.mux(self._stream.encode(self._av.VideoFrame.from_ndarray(picture, "bgr24")))

@@ -1,4 +1,4 @@
-"""Frames, with their times, from a video file, a stream or a camera, which is reconnected if it drops."""
+"""Reading frames and their times from a video file, a stream or a camera, and reconnecting if it drops."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..addresses import RECONNECT_SECONDS, is_stream
 from ..errors import DarknetError
 from .capture import Capture, is_camera, name_of
-from .footage import Footage
+from .frame_history import FrameHistory
 from .pictures import Picture
 from .probe import is_http
 
@@ -34,23 +34,26 @@ class VideoFrame(NamedTuple):
 
 
 class Video:
-    """A file's path, a stream's address, a GStreamer pipeline, or a camera's number or device, opened.
+    """An open source: a file's path, a stream's address, a GStreamer pipeline, or a camera.
 
     A source that drops is tried again for `reconnect` seconds.
     """
 
     def __init__(self, source: str | int, reconnect: float = RECONNECT_SECONDS) -> None:
-        self._source, self._reconnect = source, reconnect
+        self._source = source
+        self._reconnect_seconds = reconnect
         self._capture = capture = Capture(source)
         self.name = name_of(source)
         self.path = source if isinstance(source, str) and not is_stream(source) else None
-        self.fps, self.length, self.live = capture.fps, capture.length, capture.live
+        self.fps = capture.fps
+        self.length = capture.length
+        self.live = capture.live
         self._origin = capture.began  # the moment of a live source's time 0
         self._start = 0.0  # the time at which the source's own clock read 0
         # After a drop a recording starts again, and a camera carries on from the present. Over HTTP either
-        # may state a length or none, so unless the server vouches for a file, the frames have to tell.
+        # may state a length or none, so unless the headers prove a file, the frames are compared.
         self._starts_again = capture.probed.is_file if is_http(source) else not capture.live
-        self._seen = Footage() if is_http(source) and not self._starts_again else None
+        self._seen = FrameHistory() if is_http(source) and not self._starts_again else None
         self._waiting: Queue[VideoFrame | None] = Queue()  # None only wakes the reader, at a stop.
         self._stop = Event()
         self._error: Exception | None = None
@@ -126,12 +129,13 @@ class Video:
                     return
 
     def _all_frames(self) -> Generator[VideoFrame, None, None]:
-        """Through every reconnection, to the true end."""
+        """Yield the frames of each connection in turn, until the source really ends."""
         last: VideoFrame | None = None
-        pauses: Iterator[float] | None = None  # what is left of them, while the source is away
+        pauses: Iterator[float] | None = None  # the pauses that are left, while the source is disconnected
         is_checking = False  # whether this connection is only to see if the one before reached the end
         while True:
-            before, reached = last, 0
+            before = last  # the last frame of the earlier connections
+            reached = 0  # the number of this connection's last frame
             for frame in self._connected_frames(after=None if self._starts_again else last):
                 reached = frame.number
                 if last is None or frame.number > last.number:
@@ -139,7 +143,9 @@ class Video:
                         pauses = self._report_drop()
                     if pauses:
                         log.info("%s is back", self.name)
-                    last, pauses, is_checking = frame, None, False
+                    last = frame
+                    pauses = None
+                    is_checking = False
                     yield frame
             if self._stop.is_set():
                 return
@@ -154,14 +160,18 @@ class Video:
                 return
             is_checking = last is not before and self._may_have_ended(last)
             if is_checking:
-                is_one_off = not (before or self._capture.probed.answered) and self._capture.outran_the_clock
+                has_answered_once = before is None and not self._capture.probed.answered
+                is_one_off = has_answered_once and self._capture.came_faster_than_real_time
                 if self._reopen([_FIRST_PAUSE]):
                     continue
                 is_checking = False
                 if is_one_off:
                     log.warning("%s came as fast as a file, and only once; it may be cut short", self.name)
                     return
-            if self._stop.is_set() or not self._await_return(pauses := pauses or self._report_drop()):
+            if self._stop.is_set():
+                return
+            pauses = pauses or self._report_drop()
+            if not self._reconnect_or_raise(pauses):
                 return
 
     def _no_frame_error(self) -> DarknetError:
@@ -174,12 +184,16 @@ class Video:
         return DarknetError(f"cannot decode any frame of {self.name}: {cause}")
 
     def _report_drop(self) -> Iterator[float]:
-        """Returns the pauses before the tries at it."""
-        if self._reconnect == 0:
+        """Log that the source has dropped, and return the pauses before the attempts to reconnect."""
+        if self._reconnect_seconds == 0:
             raise DarknetError(f"lost {self.name}; with -reconnect 0 it is not tried again")
-        limit = "until it is back" if math.isinf(self._reconnect) else f"for up to {self._reconnect:g} s"
+        limit = (
+            "until it is back"
+            if math.isinf(self._reconnect_seconds)
+            else f"for up to {self._reconnect_seconds:g} s"
+        )
         log.warning("%s has dropped; trying again %s", self.name, limit)
-        return _pauses(self._reconnect)
+        return _pauses(self._reconnect_seconds)
 
     def _report_if_short(self, last: VideoFrame) -> None:
         if self._is_short(last):
@@ -192,19 +206,19 @@ class Video:
             raise DarknetError(f"{short}, twice; it may be cut short")
         log.warning("%s; it may be cut short", short)
 
-    def _await_return(self, pauses: Iterator[float]) -> bool:
-        """Returns False if it is stopped first."""
+    def _reconnect_or_raise(self, pauses: Iterator[float]) -> bool:
+        """Reconnect, or raise when the pauses run out. Return False if `stop` is called first."""
         if self._reopen(pauses):
             return True
         if self._stop.is_set():
             return False
         raise DarknetError(
-            f"lost {self.name}, which did not come back within {self._reconnect:g} s; "
+            f"lost {self.name}, which did not come back within {self._reconnect_seconds:g} s; "
             "-reconnect SECONDS sets that limit"
         )
 
     def _reopen(self, pauses: Iterable[float]) -> bool:
-        """Returns False if the pauses run out, or it is stopped."""
+        """Try to connect after each pause. Return False if the pauses run out, or `stop` is called."""
         self._capture.close()
         for pause in pauses:
             if self._stop.wait(pause):
@@ -218,7 +232,7 @@ class Video:
         return False
 
     def _connected_frames(self, after: VideoFrame | None) -> Iterator[VideoFrame]:
-        """Those of one connection. Their times rise, whatever the source's do."""
+        """Yield the frames of one connection. Their times always rise, even if the source's do not."""
         capture = self._capture
         number, time = (after.number, after.time) if after else (0, -math.inf)
         for picture, skipped in capture.pictures(self._stop, self._seen):
@@ -233,23 +247,26 @@ class Video:
                     self._start = time + 1 / self.fps - capture.position
                 time = self._start + capture.position
             elif number == 0:
-                self._origin, time = monotonic(), 0.0
+                self._origin = monotonic()
+                time = 0.0
             else:
                 time = max(monotonic() - self._origin, time + _LEAST_GAP)
             number += skipped + 1
-            yield VideoFrame(picture, number, round(time, 6))
+            yield VideoFrame(picture=picture, number=number, time=round(time, 6))
 
     def _has_stated_length(self, last: VideoFrame) -> bool:
         if self.length is None or self._is_short(last):
             return False
-        return self._starts_again or last.number <= self.length  # a camera runs past what it has stated
+        return self._starts_again or last.number <= self.length  # A camera runs past its stated length.
 
     def _is_short(self, last: VideoFrame) -> bool:
-        """By time too, as a variable rate makes the count wrong. The sound may last a little longer."""
+        """Whether the video ended early, by count and by time. A variable rate makes the count wrong."""
         if self.length is None or last.number >= self.length:
             return False
-        duration, gap = self.length / self.fps, max(last.time / max(last.number - 1, 1), 1 / self.fps)
-        return duration - last.time > 2 * gap + min(duration / 10, 1)
+        duration = self.length / self.fps
+        gap = max(last.time / max(last.number - 1, 1), 1 / self.fps)
+        extra_sound = min(duration / 10, 1)  # The sound may last a little longer than the frames.
+        return duration - last.time > 2 * gap + extra_sound
 
     def _may_have_ended(self, last: VideoFrame) -> bool:
         """OpenCV reports a broken connection just as it does the end of a file."""
@@ -263,13 +280,14 @@ class Video:
             return self._seen.came_again and self._repeats_mean_a_file(self._seen)
         return self._starts_again and reached == last.number
 
-    def _repeats_mean_a_file(self, seen: Footage) -> bool:
+    def _repeats_mean_a_file(self, seen: FrameHistory) -> bool:
         return seen.has_motion or self._capture.probed.has_end or self._capture.came_without_waiting
 
 
 def _pauses(limit: float) -> Iterator[float]:
-    """They double up to the longest, and the last ends `limit` seconds after the first began."""
-    deadline, pause = monotonic() + limit, _FIRST_PAUSE
+    """Yield pauses that double up to the longest. The last ends `limit` seconds after the first began."""
+    deadline = monotonic() + limit
+    pause = _FIRST_PAUSE
     while (left := deadline - monotonic()) > 0:
         yield min(pause, left)
         pause = min(2 * pause, _LONGEST_PAUSE)

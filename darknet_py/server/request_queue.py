@@ -1,4 +1,4 @@
-"""From a request to a turn at the detector, which comes when there is a thread and memory for its picture."""
+"""The queue of requests. Each waits until there is a thread, and enough memory for its picture."""
 
 import asyncio
 import math
@@ -18,7 +18,7 @@ from .app import refusal
 from .limits import Limits, busy
 from .uploads import Fields, Upload, Uploads
 
-_WORKERS = 3  # while one has the network, the others decode and draw
+_WORKERS = 3  # While one thread runs the network, the others decode and draw.
 
 
 class Job(NamedTuple):
@@ -26,29 +26,32 @@ class Job(NamedTuple):
     pixel_bytes: int = 0  # the memory that it takes for each pixel, once the picture is decoded
 
 
-class Intake:
+class RequestQueue:
     """An upload has no place in the queue until it is whole, so one that stalls costs only its bytes."""
 
     def __init__(self, uploads: Uploads, limits: Limits, channels: int) -> None:
         """`channels` are the network's."""
-        self._uploads, self._limits, self._channels = uploads, limits, channels
+        self._uploads = uploads
+        self._limits = limits
+        self._channels = channels
         self._pool = ThreadPoolExecutor(_WORKERS, "darknet-serve")
         self._working: list[int] = []  # the memory of each picture that has its turn
-        self._front = asyncio.Lock()  # of the queue, so that small pictures cannot hold back a large one
+        # The first request in the queue holds this lock, so that small pictures cannot overtake a large one.
+        self._front = asyncio.Lock()
         self._turn_ended = asyncio.Event()
         self.queued = 0
 
-    async def answer(self, request: Request, plan: Callable[[Fields], Job]) -> Response:
-        """`plan` checks the fields at once, and its job runs on another thread when its turn comes."""
+    async def answer(self, request: Request, make_job: Callable[[Fields], Job]) -> Response:
+        """`make_job` checks the fields at once, and its job runs on another thread when its turn comes."""
         self._check_queue()
         try:
             async with self._uploads.received(request) as upload:
-                job = plan(upload.fields)
+                job = make_job(upload.fields)
                 async with self._turn(self._memory_for(job, upload)):
                     # Frigate gives up after 0.1 s. Work for a client that has gone would make the next late.
                     if await request.is_disconnected():
                         raise ClientDisconnect
-                    return await asyncio.wrap_future(self._pool.submit(_attempt, job, upload.picture))
+                    return await asyncio.wrap_future(self._pool.submit(_run_job, job, upload.picture))
         except DarknetError as error:
             raise HTTPException(400, str(error)) from None
 
@@ -84,7 +87,8 @@ class Intake:
                 "no picture was sent, as the body or as a form's file named image; "
                 "with curl, write -F image=@dog.jpg"
             )
-        if (header := read_header(upload.picture)) is None:
+        header = read_header(upload.picture)
+        if header is None:
             raise DarknetError("the picture is damaged, or is not JPEG, PNG, WebP, BMP, GIF, TIFF or PNM")
         size = f"{header.width}x{header.height}"
         if header.pixels > self._limits.pixels:
@@ -92,10 +96,11 @@ class Intake:
                 413, f"the picture is {size}, over the limit of {self._limits.pixels:,} pixels"
             )
         memory = max(bytes_to_decode(upload.picture, header), job.pixel_bytes * header.pixels)
-        if self._channels != 3:  # then the network has a copy of its own
+        if self._channels != 3:  # The network then needs a converted copy.
             memory += self._channels * header.pixels
         if memory > self._limits.decoded_bytes:
-            needed, limit = math.ceil(memory / 2**20), self._limits.decoded_bytes >> 20
+            needed = math.ceil(memory / 2**20)
+            limit = self._limits.decoded_bytes >> 20
             raise HTTPException(
                 413,
                 f"this {size} picture needs {needed} MiB, over the limit of {limit}; "
@@ -104,8 +109,8 @@ class Intake:
         return memory
 
 
-def _attempt(job: Job, picture: bytes) -> Response:
+def _run_job(job: Job, picture: bytes) -> Response:
     try:
         return job.run(picture)
-    except DarknetError as error:  # it ends here, since its traceback holds the pixels
+    except DarknetError as error:  # The error is handled here, since its traceback keeps the pixels.
         return refusal(HTTPException(400, str(error)))
