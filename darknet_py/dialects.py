@@ -6,10 +6,12 @@ from .errors import DarknetError, suggestion
 
 _T = TypeVar("_T")
 
-Fit = Literal["stretch", "letterbox", "cover", "square"]  # see `fit_picture`
+Fit = Literal["stretch", "letterbox", "cover", "square"]  # see `task.Fitting`
 
 
 class Dialect(NamedTuple):
+    """One C program's choices."""
+
     name: str
 
     # Pictures and thresholds
@@ -23,8 +25,9 @@ class Dialect(NamedTuple):
     ranks_tree_leaves_only: bool  # `classifier predict` with a softmax tree
 
     # Maths and file layout
-    variance_epsilon: float  # batch norm divides by sqrt(variance + this) ...
-    deviation_epsilon: float  # ... + this
+    # Batch norm divides by sqrt(variance + variance_epsilon) + deviation_epsilon.
+    variance_epsilon: float
+    deviation_epsilon: float
     batchnorm_has_biases: bool  # the [batchnorm] layer
     lstm_gates: str  # file order
     gru_sets: tuple[str, str]  # file order

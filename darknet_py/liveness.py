@@ -7,11 +7,12 @@ T = TypeVar("T", bound=Hashable)
 
 
 def lifetimes(uses: Iterable[Iterable[T]]) -> dict[T, tuple[int, int]]:
-    """The first and the last step to touch each tensor, given those that each step in turn touches."""
+    """Find the first and the last step that uses each tensor. `uses` lists the tensors of each step."""
     spans: dict[T, tuple[int, int]] = {}
     for time, tensors in enumerate(uses):
         for tensor in tensors:
-            spans[tensor] = spans.get(tensor, (time,))[0], time
+            first, _ = spans.get(tensor, (time, time))
+            spans[tensor] = first, time
     return spans
 
 

@@ -6,21 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 BYTE = np.dtype(np.uint8)
-MOST_DEPTH = 2**31 // (255 * 128)  # of products in a sum, so that it fits 32 bits
+MOST_DEPTH = 2**31 // (255 * 128)  # the most products whose sum always fits in 32 bits
 SMALLEST_SCALE = 1e-30  # its inverse is still a float32
 # Without VNNI, ONNX Runtime and OpenVINO add each two products of bytes in 16 bits, which saturate.
-MOST_PAIR = 2**15 // 255  # of the sum of the two weights
+MOST_PAIR = 2**15 // 255  # the largest sum of the two weights that cannot saturate
 
 
 class Quantization(NamedTuple):
-    """A byte q stands for (q - zero_point) * scale."""
+    """A uint8 value q stands for (q - zero_point) * scale."""
 
     scale: float = 1.0
     zero_point: int = 0
 
     @classmethod
     def covering(cls, low: float, high: float) -> "Quantization":
-        """The range is widened to hold zero, which padding needs exactly."""
+        """The quantization for values in this range. It is widened to hold zero, which padding needs."""
         low, high = min(low, 0.0), max(high, 0.0)
         scale = float(np.float32(max((high - low) / 255, SMALLEST_SCALE)))
         return cls(scale, round(-low / scale))
@@ -45,15 +45,15 @@ def quantize_filters(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], ND
 
 
 def adds_in_pairs(weights_shape: tuple[int, ...], groups: int) -> bool:
-    """Whether a convolution can saturate so. A depthwise one has kernels that widen each product."""
+    """Whether other runtimes add this convolution's products in pairs. Their depthwise kernels do not."""
     filters, channels = weights_shape[:2]
     return not (channels == 1 and filters == groups > 1)
 
 
 def largest_pairs(weights: NDArray[Any]) -> NDArray[np.float32]:
-    """For each filter of a convolution, the most that two weights whose products are added first come to.
+    """For each filter of a convolution, the largest magnitude of the sum of a pair of weights.
 
-    They are those of input channels 2i and 2i + 1. With an odd number of channels, they may be any two.
+    A pair is the weights of input channels 2i and 2i + 1. With an odd number of channels, it may be any two.
     """
     weights = weights.astype(np.float32)
     pairs = 2 * weights if weights.shape[1] % 2 else weights[:, 0::2] + weights[:, 1::2]
@@ -61,7 +61,7 @@ def largest_pairs(weights: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def to_bfloat16(x: NDArray[np.float32]) -> NDArray[np.uint16]:
-    """The upper halves of the floats, to the nearest, with ties to even."""
+    """Round floats to their upper 16 bits: to the nearest, with ties to even."""
     bits = np.ascontiguousarray(x, np.float32).view(np.uint32)
     return ((bits + (0x7FFF + (bits >> 16 & 1))) >> 16).astype(np.uint16)
 

@@ -42,7 +42,7 @@ class Network:
         self._task = model.task_for(self._backend.outputs)
         self._start = start
         self._reload = reload
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         _networks.add(self)
 
     @property
@@ -80,7 +80,7 @@ class Network:
 
     @property
     def layers(self) -> list[Layer]:
-        """Each has `index`, `type`, `input_shape`, `output_shape` and `parameters`."""
+        """Each layer has `index`, `type`, `input_shape`, `output_shape` and `parameters`."""
         return list(self._model.layers)
 
     @property
@@ -95,12 +95,12 @@ class Network:
     def forward(self, x: ArrayLike) -> list[Tensor]:
         """Run a batch, [N, channels, height, width] or [N, inputs]. The arrays returned are the caller's."""
         batch = self._as_batch(x)
-        with self._turn, span("forward_network"):
+        with self._lock, span("forward_network"):
             return self._backend.forward(batch)
 
     def reset(self) -> None:
         """Clear the recurrent state, which otherwise carries from call to call."""
-        with self._turn:
+        with self._lock:
             self._backend.reset()
 
     def _as_batch(self, x: ArrayLike) -> Tensor:
@@ -126,8 +126,8 @@ class Network:
         return f"<Network {self._model.cfg_path}: {len(self.layers)} layers, {self.dialect}, {self.backend}>"
 
 
-# What the rest of the package may ask of a network. These are functions, since every member of the
-# class is a promise to users.
+# The functions below are for the rest of the package. They are not methods, because every member of the
+# class is public.
 
 
 def model_of(network: Network) -> Model:
@@ -141,7 +141,7 @@ def backend_of(network: Network) -> Backend:
 def find_candidates(network: Network, x: ArrayLike, thresh: float, hier: float = 0.5) -> list[Candidates]:
     """Each image's boxes before suppression, by the backend's quickest way."""
     batch = network._as_batch(x)
-    with network._turn, np.errstate(all="ignore"):
+    with network._lock, np.errstate(all="ignore"):
         return network._backend.candidates(batch, thresh, hier)
 
 
@@ -194,7 +194,7 @@ def load_network(
         model = open_model(cfg, weights, dialect=dialect, size=size, force=force, seed=seed)
         indices = _output_indices(model, outputs)
         reading: dict[str, Any] = {"dialect": model.dialect.name, "size": size, "force": force, "seed": seed}
-        reading["weights"] = model.weights_path and model.weights_path.absolute()
+        reading["weights"] = model.weights_path.absolute() if model.weights_path else None
         reload = functools.partial(
             load_network, locate(cfg).absolute(), outputs=indices, **reading, **running
         )
@@ -208,7 +208,7 @@ def start_network(model: Model, *, threads: int | None = None, device: str | Non
 
 
 def as_network(cfg: PathLike | Network, weights: PathLike | None, options: dict[str, Any]) -> Network:
-    """For functions that take either a loaded network or the arguments of `load_network`."""
+    """Return a network that is already loaded, or load one from the arguments of `load_network`."""
     if not isinstance(cfg, Network):
         return load_network(cfg, weights, **options)
     if weights is not None or options:
@@ -226,11 +226,11 @@ def _output_indices(model: Model, outputs: Iterable[int] | None) -> list[int]:
     return [int(index) % count for index in indices]
 
 
-def _free_turns_after_fork() -> None:
-    """A thread that held a network's lock does not exist in the child."""
+def _renew_locks_after_fork() -> None:
+    """A thread that held a network's lock does not exist in the child, so it could never release it."""
     for network in _networks:
-        network._turn = threading.Lock()
+        network._lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_turns_after_fork)
+    os.register_at_fork(after_in_child=_renew_locks_after_fork)

@@ -44,7 +44,8 @@ class Window(NamedTuple):
 
         Dilation spreads the taps and the padding alike, so the output's size does not depend on it.
         """
-        (height, width), (down, across) = image[-2:], strides
+        height, width = image[-2:]
+        down, across = strides
         rows, columns = (Axis(size, stride, padding // 2 * dilation, dilation) for stride in strides)
         outputs = (height + padding - size) // down + 1, (width + padding - size) // across + 1
         return cls(rows, columns, (height, width), outputs)
@@ -67,15 +68,25 @@ class Window(NamedTuple):
 
     @property
     def taps(self) -> list[list[tuple[int, slice, slice]]]:
-        """Those of the rows, then of the columns."""
-        return list(map(list, map(Axis.taps, (self.rows, self.columns), self.input_size, self.output_size)))
+        """The taps of the rows, then those of the columns."""
+        return [
+            list(self.rows.taps(self.input_size[0], self.output_size[0])),
+            list(self.columns.taps(self.input_size[1], self.output_size[1])),
+        ]
 
     @property
     def margins(self) -> list[tuple[int, int]]:
-        return list(map(Axis.margins, (self.rows, self.columns), self.input_size, self.output_size))
+        """The padding (above, below), then (left, right)."""
+        return [
+            self.rows.margins(self.input_size[0], self.output_size[0]),
+            self.columns.margins(self.input_size[1], self.output_size[1]),
+        ]
 
     def padded_by(self, before: int) -> "Window":
-        return Window(self.rows._replace(before=before), self.columns._replace(before=before), *self[2:])
+        """The same window, with this much padding at the top and at the left."""
+        return self._replace(
+            rows=self.rows._replace(before=before), columns=self.columns._replace(before=before)
+        )
 
     def band(self, first_row: int, height: int) -> "Window":
         """The part of this window that computes some of the output's rows."""

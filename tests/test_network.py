@@ -164,7 +164,7 @@ def test_a_forked_child_can_run_a_network_that_another_thread_was_using(cfg):
 import os, signal, numpy, darknet_py
 network, x = darknet_py.load_network({str(cfg)!r}, seed=0, threads=2), numpy.ones((1, *{SHAPE}))
 expected = network.forward(x)[0]
-with network._turn:
+with network._lock:
     if not os.fork():
         signal.alarm(20)
         os._exit(int((network.forward(x)[0] != expected).any()))

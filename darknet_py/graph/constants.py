@@ -17,7 +17,10 @@ class Constant:
     def __init__(
         self, shape: Shape, function: Callable[..., Any], *arguments: object, dtype: str = "f4"
     ) -> None:
-        self.shape, self.function, self.arguments, self.dtype = shape, function, arguments, dtype
+        self.shape = shape
+        self.function = function
+        self.arguments = arguments
+        self.dtype = dtype
 
     @classmethod
     def of(cls, values: ArrayLike) -> "Constant":
@@ -28,11 +31,12 @@ class Constant:
         return Constant(shape, np.reshape, self, shape)
 
 
-ONE, ZERO = Constant.of(1), Constant.of(0)
+ONE = Constant.of(1)
+ZERO = Constant.of(0)
 
 
 def read(*constants: Constant) -> list[Tensor]:
-    """Their values. What they have in common, such as a layer's part of the weights file, is read once."""
+    """Compute the constants' values. An argument that they share, such as a part of a file, is read once."""
     known: dict[Constant, Any] = {}
     with np.errstate(all="ignore"):
         return [_value(constant, known) for constant in constants]
@@ -54,11 +58,11 @@ class FilterBank(NamedTuple):
     weights: Constant  # [filters, ...], float32 or int8
     gains: Constant = ONE
     biases: Constant = ZERO
-    has_batch_norm: bool = False  # folded into those two
+    has_batch_norm: bool = False  # whether a batch norm is folded into the gains and the biases
 
     def read(self) -> list[Tensor]:
         """The three arrays, with a gain and a bias for every filter."""
-        weights, *by_filter = read(*self[:3])
+        weights, *by_filter = read(self.weights, self.gains, self.biases)
         return [weights, *(x if x.ndim else np.full(len(weights), x) for x in by_filter)]
 
     def folded(self) -> tuple[Tensor, Tensor]:

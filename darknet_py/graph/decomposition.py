@@ -1,4 +1,4 @@
-"""A pass that spells Darknet's own operations in those that every framework has."""
+"""A pass that rewrites Darknet's own operations with those that every framework has."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from .nodes import Node
 
 
 def decompose(graph: Graph) -> Graph:
-    """It leaves no SquashOp, AddAtOp or composite activation, and no window with unusual padding."""
+    """The result has no SquashOp, AddAtOp or composite activation, and no window with unusual padding."""
 
     def rule(_: Node, node: Node) -> Node | None:
         x = node.inputs[0]
@@ -20,8 +20,11 @@ def decompose(graph: Graph) -> Graph:
             case op.ActivateOp(name) if name in _COMPOSITE_ACTIVATIONS:
                 return _COMPOSITE_ACTIVATIONS[name](x)
             case op.SquashOp(squashed, gains, offsets):  # OpenCV 4 loads no Where with a constant mask
-                passed = x.scaled((gains * ~squashed)[:, None, None], offsets[:, None, None])
-                return passed + x.activate("logistic") * (gains * squashed)[:, None, None]
+                linear_gains = np.where(squashed, 0, gains)[:, None, None]
+                logistic_gains = np.where(squashed, gains, 0)[:, None, None]
+                return (
+                    x.scaled(linear_gains, offsets[:, None, None]) + x.activate("logistic") * logistic_gains
+                )
             case op.AddAtOp(ranges):
                 part = _spread(node.inputs[1], ranges[1].step)
                 return x + part.pad(*((0, x.shape[axis] - part.shape[axis]) for axis in range(3)))
@@ -46,6 +49,7 @@ def _pads_within(window: Window, most: int) -> bool:
 
 
 def _cells_inside(axis: Axis, inputs: int, outputs: int) -> np.ndarray:
+    """For each output along one axis, how many of its window's cells lie inside the image."""
     first = np.arange(outputs) * axis.stride - axis.before
     return (first + axis.size).clip(0, inputs) - first.clip(0, inputs)
 
@@ -57,13 +61,14 @@ def _spread(x: Node, step: int) -> Node:
     return squares.reshape(channels, height * step, width * step)
 
 
-def _beyond(x: Node, low: float, high: float, slope: float, outer_slope: float) -> Node:
+def _two_slopes(x: Node, low: float, high: float, slope: float, outer_slope: float) -> Node:
     """One slope between two bounds, and another outside them."""
     return x.map("clip", low, high) * (slope - outer_slope) + x * outer_slope
 
 
 def _stair(x: Node) -> Node:
-    whole, pairs = x.map("floor"), (x * 0.5).map("floor")
+    whole = x.map("floor")
+    pairs = (x * 0.5).map("floor")
     return pairs + (x - whole) * (whole - 2 * pairs)
 
 
@@ -76,8 +81,8 @@ _COMPOSITE_ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
     "ramp": lambda x: x.activate("relu") + 0.1 * x,
     "loggy": lambda x: x.activate("logistic").scaled(2, -1),
     "hardtan": lambda x: x.map("clip", -1, 1),
-    "lhtan": lambda x: _beyond(x, 0, 1, 1, 0.001),
-    "plse": lambda x: _beyond(x, -4, 4, 0.125, 0.01) + 0.5,
+    "lhtan": lambda x: _two_slopes(x, 0, 1, 1, 0.001),
+    "plse": lambda x: _two_slopes(x, -4, 4, 0.125, 0.01) + 0.5,
     "stair": _stair,
     "hard_mish": lambda x: x * x.scaled(0.5, 1).map("clip", 0, 1),
     "normalize_channels": lambda x: _share_of_channels(x.activate("relu")),

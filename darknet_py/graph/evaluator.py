@@ -1,4 +1,4 @@
-"""Each operation in NumPy, on one image. It defines what a graph means, and runs what has no kernel."""
+"""Each operation in NumPy, on one image. This defines what a graph means, and runs what has no kernel."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -46,11 +46,13 @@ class Evaluator:
 
 
 def numpy_function(node: Node) -> Function:
-    """It reads the operation's constants now."""
-    operation, shape, source = node.op, node.shape, node.inputs[0]
+    """Make the function that computes a node from its inputs. The node's constants are read now."""
+    operation = node.op
+    shape = node.shape
+    source = node.inputs[0]
     match operation:
         case op.FusedOp():
-            return _fused(node, operation)
+            return _fused_function(node, operation)
         case op.QuantizeOp() if node.quantization:
             return node.quantization.quantize
         case op.DequantizeOp() if source.quantization:
@@ -59,8 +61,8 @@ def numpy_function(node: Node) -> Function:
             return _integer_convolution(bank, window, source.quantization)
         case op.ConvOp(bank, window, "bf16"):
             weights, biases = bank.folded()
-            weights = _rounded(weights)
-            return lambda x: convolve(_rounded(x), weights, window, blas) + biases[:, None, None]
+            weights = _round_to_bfloat16(weights)
+            return lambda x: convolve(_round_to_bfloat16(x), weights, window, blas) + biases[:, None, None]
         case op.PoolOp("max", window) if node.stored_quantization:
             return lambda q: max_pool(q, window).clip(0)
         case op.FillOp(constant):
@@ -79,7 +81,10 @@ def numpy_function(node: Node) -> Function:
             (weights,) = read(constant)
             return lambda x: np.matmul(weights, x[:, :, None])[:, :, 0]
         case op.BatchNormOp():
-            scales, shifts = batch_norm_affine(*read(*operation[:4]), operation.epsilons)  # type: ignore
+            scales, biases, means, variances = read(
+                operation.scales, operation.biases, operation.means, operation.variances
+            )
+            scales, shifts = batch_norm_affine(scales, biases, means, variances, operation.epsilons)
             return lambda x: (x.T * scales + shifts).T
         case op.GroupNormOp(_, _, groups, epsilon):
             scales, shifts = read(operation.scales, operation.biases)
@@ -88,14 +93,16 @@ def numpy_function(node: Node) -> Function:
             return lambda x: softmax(x, axis)
         case op.ReduceOp(function, axes):
             return lambda x: getattr(x, function)(axes, keepdims=True)
-        case op.PoolOp(function, window):
-            return lambda x: (max_pool if function == "max" else mean_pool)(x, window)
+        case op.PoolOp("max", window):
+            return lambda x: max_pool(x, window)
+        case op.PoolOp("mean", window):
+            return lambda x: mean_pool(x, window)
         case op.ResizeOp("linear"):
             return lambda x: resize_bilinear(x, *shape[1:])
         case op.ResizeOp("nearest"):
             return lambda x: x.repeat(shape[2] // x.shape[2], 2).repeat(shape[1] // x.shape[1], 1)
         case op.ActivateOp(name):
-            return lambda x: _activated(x, name)
+            return lambda x: _activate_repeatably(x, name)
         case op.MapOp(function, arguments):
             return lambda x: getattr(np, "greater" if function == "above" else function)(x, *arguments)
         case op.AffineOp():
@@ -106,7 +113,7 @@ def numpy_function(node: Node) -> Function:
         case op.ArithmeticOp(function):
             return getattr(np, function)
         case op.AddAtOp(ranges):
-            return lambda x, other: _added_at(x, other, op.as_slices(ranges))
+            return lambda x, other: _add_at(x, other, op.as_slices(ranges))
         case op.ConcatOp(axis):
             return lambda *parts: np.concatenate(parts, axis)
         case op.SliceOp(ranges):
@@ -122,13 +129,13 @@ def numpy_function(node: Node) -> Function:
     raise TypeError(f"{operation} cannot be evaluated")
 
 
-def _added_at(x: Tensor, other: Tensor, part: tuple[slice, ...]) -> Tensor:
+def _add_at(x: Tensor, other: Tensor, part: tuple[slice, ...]) -> Tensor:
     y = x.copy()
     y[part] += other
     return y
 
 
-def _rounded(x: Tensor) -> Tensor:
+def _round_to_bfloat16(x: Tensor) -> Tensor:
     return from_bfloat16(to_bfloat16(x))
 
 
@@ -137,24 +144,25 @@ def _integer_convolution(bank: FilterBank, window: Window, source: Quantization)
         out[:] = a.astype(np.float64) @ b.astype(np.float64)
 
     weights, gains, biases = bank.read()
-    scales, shifts = (gains * np.float32(source.scale))[:, None, None], biases[:, None, None]
+    scales = (gains * np.float32(source.scale))[:, None, None]
+    shifts = biases[:, None, None]
     return lambda q: (
         convolve(q.astype(np.float32) - source.zero_point, weights, window, exact) * scales + shifts
     )
 
 
-def _fused(node: Node, fused: op.FusedOp) -> Function:
-    function, residual = numpy_function(node.remade(fused.operation, *node.inputs)), node.inputs[-1]
+def _fused_function(node: Node, fused: op.FusedOp) -> Function:
+    function = numpy_function(node.remade(fused.operation, *node.inputs))
+    residual_quantization = node.inputs[-1].stored_quantization
 
     def compute(*inputs: Any) -> Any:
-        y = _activated(function(*inputs[: -1 if fused.residual else None]), fused.activation)
+        operands = inputs[:-1] if fused.residual else inputs
+        y = _activate_repeatably(function(*operands), fused.activation)
         if fused.residual:
-            other = (
-                residual.stored_quantization.dequantize(inputs[1])
-                if residual.stored_quantization
-                else inputs[1]
-            )
-            y = _activated(y + other, fused.residual)
+            residual = inputs[-1]
+            if residual_quantization:
+                residual = residual_quantization.dequantize(residual)
+            y = _activate_repeatably(y + residual, fused.residual)
         if fused.pooled:
             y = y.reshape(*node.shape[:2], 2, -1, 2).max(axis=(2, 4))
         return node.stored_quantization.quantize(y) if node.stored_quantization else y
@@ -162,7 +170,7 @@ def _fused(node: Node, fused: op.FusedOp) -> Function:
     return compute
 
 
-def _activated(x: Tensor, name: str) -> Tensor:
+def _activate_repeatably(x: Tensor, name: str) -> Tensor:
     """An exponential is worked out in float64, so that its rounding does not depend on the maths library."""
     if name in ("logistic", "swish", "mish", "tanh"):
         return activate(x.astype(np.float64), name).astype(np.float32)

@@ -28,32 +28,37 @@ class Tracer:
     def fill(self, values: Constant) -> Node:
         return Node(FillOp(values), values.shape, self.input)
 
-    def recall(self, *shape: int) -> Node:
+    def read_state(self, *shape: int) -> Node:
+        """Make the node for a state that the previous pass left."""
         return Node(InputOp(), shape)
 
-    def remember(self, recalled: Node, update: Node) -> Node:
-        self.states.append(State(recalled, update))
-        return update
+    def write_state(self, before: Node, after: Node) -> Node:
+        """Say that `after` takes the place of the state `before` in the next pass, and return `after`."""
+        self.states.append(State(before, after))
+        return after
 
 
 class Graph:
-    """`nodes` are its operations in the order of running, with those that `first` needs before the rest."""
+    """`nodes` lists the operations in the order in which they run. Those that `first` needs come first."""
 
     def __init__(
         self, source: Node, outputs: Sequence[Node], states: Sequence[State] = (), first: Sequence[Node] = ()
     ) -> None:
-        self.input, self.outputs, self.states = source, list(outputs), list(states)
+        self.input = source
+        self.outputs = list(outputs)
+        self.states = list(states)
         self.inputs = [source, *(state.before for state in states)]
         self.results = [*outputs, *(state.after for state in states)]
         in_order = dict.fromkeys([*topological_order(first), *topological_order(self.results)])
         self.nodes = [node for node in in_order if node.inputs]
 
     def giving(self, outputs: Sequence[Node], first: Sequence[Node] = ()) -> "Graph":
+        """The graph with the same input and states, and these outputs."""
         return Graph(self.input, outputs, self.states, first)
 
     @cached_property
     def readers(self) -> dict[Node, list[Node]]:
-        """In order, and twice if it reads the tensor twice."""
+        """The nodes that read each node, in order. A node that reads a tensor twice is listed twice."""
         readers = defaultdict(list)
         for node in self.nodes:
             for source in node.inputs:
@@ -61,7 +66,7 @@ class Graph:
         return readers
 
     def is_read_once(self, node: Node) -> bool:
-        """Whether one operation needs it, and nothing else does."""
+        """Whether exactly one operation reads the node, which is also no result of the graph."""
         return len(self.readers[node]) == 1 and node not in self.results
 
     def rewritten(self, rule: Callable[[Node, Node], Node | None]) -> "Graph":
@@ -72,7 +77,8 @@ class Graph:
         new = {node: node for node in self.inputs}
         for node in self.nodes:
             copy = node.remade(node.op, *[new[source] for source in node.inputs])
-            new[node] = copy if (replacement := rule(node, copy)) is None else replacement
+            replacement = rule(node, copy)
+            new[node] = copy if replacement is None else replacement
             new[node].quantization = node.quantization
             if new[node].layer is None:
                 attribute(node.layer, new[node])

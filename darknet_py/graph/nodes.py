@@ -25,43 +25,47 @@ class Node:
     __array_ufunc__ = None  # so that `array * node` comes to __rmul__
 
     def __init__(self, operation: op.Operation, shape: Shape, *inputs: "Node") -> None:
-        self.op, self.shape, self.inputs = operation, shape, inputs
+        self.op = operation
+        self.shape = shape
+        self.inputs = inputs
         self.dtype: np.dtype = FLOAT
-        self.quantization: Quantization | None = None  # how bytes hold it, or would if it were quantized
+        self.quantization: Quantization | None = None  # its scale and zero point as uint8, if it has a range
         self.layer: op.Origin | None = None
         self.serial = next(_serials)  # higher than those of its inputs
 
     def remade(self, operation: op.Operation, *inputs: "Node") -> "Node":
         """The same tensor, computed in another way."""
         node = Node(operation, self.shape, *inputs)
-        node.layer, node.dtype, node.quantization = self.layer, self.dtype, self.quantization
+        node.layer = self.layer
+        node.dtype = self.dtype
+        node.quantization = self.quantization
         return node
 
     @property
     def stored_quantization(self) -> Quantization | None:
-        """What its bytes stand for, if it holds bytes."""
+        """The scale and zero point if the tensor is uint8, and None if it is float32."""
         return None if self.dtype == FLOAT else self.quantization
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def _with(self, function: Any, other: "Node") -> "Node":
+    def _arithmetic(self, function: Any, other: "Node") -> "Node":
         shape = self.shape if self.shape == other.shape else np.broadcast_shapes(self.shape, other.shape)
         return Node(op.ArithmeticOp(function), shape, self, other)
 
     def __add__(self, other: "Node | ArrayLike") -> "Node":
-        return self._with("add", other) if isinstance(other, Node) else self.scaled(1, other)
+        return self._arithmetic("add", other) if isinstance(other, Node) else self.scaled(1, other)
 
     def __mul__(self, other: "Node | ArrayLike") -> "Node":
-        return self._with("multiply", other) if isinstance(other, Node) else self.scaled(other)
+        return self._arithmetic("multiply", other) if isinstance(other, Node) else self.scaled(other)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __sub__(self, other: "Node") -> "Node":
-        return self._with("subtract", other)
+        return self._arithmetic("subtract", other)
 
     def __truediv__(self, other: "Node") -> "Node":
-        return self._with("divide", other)
+        return self._arithmetic("divide", other)
 
     def __getitem__(self, slices: slice | tuple[slice, ...]) -> "Node":
         ranges = self.ranges(slices if isinstance(slices, tuple) else (slices,))
@@ -108,7 +112,7 @@ class Node:
         return Node(op.TransposeOp(axes), tuple(self.shape[axis] for axis in axes), self)
 
     def pad(self, *widths: tuple[int, int], fill: float = 0.0) -> "Node":
-        """(before, after) for each leading axis. A negative `after` cuts the end off."""
+        """`widths` has (before, after) for each leading axis. A negative `after` cuts the end off."""
         widths += ((0, 0),) * (len(self.shape) - len(widths))
         added = tuple((before, max(after, 0)) for before, after in widths)
         shape = tuple(length + sum(pair) for length, pair in zip(self.shape, added, strict=True))
@@ -116,7 +120,7 @@ class Node:
         return padded[tuple(slice(after if after < 0 else None) for _, after in widths)]
 
     def padded_for(self, window: Window, fill: float) -> tuple["Node", Window]:
-        """With the window's padding written out, and the window that then needs none."""
+        """Pad the tensor as the window would. Return it with the same window, less its padding."""
         x = self.pad((0, 0), *window.margins, fill=fill)
         return x, window.padded_by(0)._replace(input_size=(x.shape[1], x.shape[2]))
 
@@ -137,14 +141,15 @@ def topological_order(roots: Iterable[Node], follows: Callable[[Node], bool] = l
     found: set[Node] = set()
     waiting = list(roots)
     while waiting:
-        if (node := waiting.pop()) not in found and follows(node):
+        node = waiting.pop()
+        if node not in found and follows(node):
             found.add(node)
             waiting += node.inputs
     return sorted(found, key=lambda node: node.serial)
 
 
 def attribute(layer: op.Origin | None, *results: Node) -> list[Node]:
-    """Count the new nodes behind `results` as the layer's, and return them."""
+    """Assign to this layer the nodes behind `results` that have no layer yet, and return those nodes."""
     new = topological_order(results, lambda node: node.layer is None and bool(node.inputs))
     for node in new:
         node.layer = layer
@@ -152,14 +157,17 @@ def attribute(layer: op.Origin | None, *results: Node) -> list[Node]:
 
 
 def _constant(values: Constant | ArrayLike) -> Constant:
-    """The smallest that broadcasts to the same values."""
+    """Make the smallest constant that broadcasts to these values."""
     if isinstance(values, Constant):
         return values
     array = np.asarray(values, np.float32)
     for axis in range(array.ndim):
-        if (array == (first := array.take([0], axis))).all():
+        first = array.take([0], axis)
+        if (array == first).all():
             array = first
     if array.size > 1:
         return Constant.of(array)
     value = array.item()
-    return ZERO if value == 0 else ONE if value == 1 else Constant.of(value)
+    if value == 0:
+        return ZERO
+    return ONE if value == 1 else Constant.of(value)

@@ -35,7 +35,7 @@ class FillOp(NamedTuple):
 
 
 class ConvOp(NamedTuple):
-    """Its result is float32. In int8 its input is bytes, and its sums are exact."""
+    """A convolution, whose result is float32. In int8 its input is uint8, and its sums are exact."""
 
     bank: FilterBank  # [filters, channels / groups, size, size]
     window: Window
@@ -151,17 +151,17 @@ class TransposeOp(NamedTuple):
 
 
 class QuantizeOp(NamedTuple):
-    """From float32 to the node's own bytes."""
+    """From float32 to uint8, with the node's own quantization."""
 
 
 class DequantizeOp(NamedTuple):
-    """From the input's bytes to float32."""
+    """From uint8 to float32, with the input's quantization."""
 
 
 class FusedOp(NamedTuple):
     """An operation and what follows it: an activation, and after a convolution, a residual or a pool.
 
-    If the node holds bytes it also quantizes, and a residual that is bytes is dequantized.
+    If the node is uint8, the result is also quantized. A residual that is uint8 is dequantized first.
     """
 
     operation: "Operation"

@@ -5,12 +5,12 @@ from collections.abc import Container, Mapping, Sequence
 from ..low_precision import BYTE, Quantization
 from . import operations as op
 from .graph import Graph
-from .nodes import FLOAT, Node
+from .nodes import Node
 from .passes import fold_batch_norm
 
 
 def int8_convolutions(graph: Graph) -> list[Node]:
-    """Those that the model's file gives integer weights, and a range for their input."""
+    """The convolutions for which the model's file has integer weights and a range of the input."""
     convolutions = [(node, node.op) for node in graph.nodes if isinstance(node.op, op.ConvOp)]
     return [
         node for node, conv in convolutions if conv.bank.weights.dtype == "i1" and node.inputs[0].quantization
@@ -18,7 +18,7 @@ def int8_convolutions(graph: Graph) -> list[Node]:
 
 
 def in_integers(graph: Graph, simulate: bool = False) -> Graph:
-    """What an int8 model means: every tensor that has a range is bytes. A backend may round fewer."""
+    """What an int8 model means: every tensor that has a range is uint8. A backend may round fewer."""
     graph = fold_batch_norm(graph)
     return quantize(graph, set(int8_convolutions(graph)), simulate, rounded=graph.nodes)
 
@@ -31,7 +31,7 @@ def simulated_int8(graph: Graph) -> Graph:
 def with_rounded_results(graph: Graph, ranges: Mapping[int, Quantization]) -> Graph:
     """As `in_integers` simulates it, with these layers' convolutions also rounded before their activations.
 
-    ONNX Runtime has a quick integer kernel only for a convolution that both reads and writes bytes.
+    ONNX Runtime has a quick integer kernel only for a convolution that both reads and writes uint8.
     """
     graph = fold_batch_norm(graph)
     for node in graph.nodes:
@@ -45,59 +45,69 @@ def quantize(
 ) -> Graph:
     """Compute the chosen convolutions in integers, or with `simulate`, in floats on the same rounded values.
 
-    Their inputs are held as bytes, from as far back as values are only moved, and so are those in `rounded`
-    that have a range. Such a tensor exists in no other form, so whatever else reads it reads it dequantized.
+    Their inputs become uint8. So do the tensors before those, as far back as operations only move values, and
+    the tensors in `rounded` that have a range. A uint8 tensor has no float32 copy, so its other readers
+    dequantize it.
     """
-    held = {node: node.quantization for node in rounded if node.quantization}
-    moved: set[Node] = set()
-
-    def fit(tensors: Sequence[Node], units: Quantization) -> bool:
-        return all((held.get(x) or x.quantization or units) == units for x in tensors)
-
-    for node in reversed(graph.nodes):
-        if node in chosen and (units := node.inputs[0].quantization):
-            held[node.inputs[0]] = units
-        elif (units := held.get(node)) and moves_values(node) and fit(node.inputs, units):
-            held |= dict.fromkeys(node.inputs, units)
-            moved.add(node)
-
+    uint8_tensors, moved = _choose_uint8_tensors(graph, chosen, rounded)
     computed = {node: node for node in graph.inputs}
-    as_bytes: dict[Node, Node] = {}
+    quantized: dict[Node, Node] = {}
     dequantized: dict[Node, Node] = {}
 
-    def converted(
-        operation: op.Operation, x: Node, layer: op.Origin | None, units: Quantization | None
-    ) -> Node:
-        y = Node(operation, x.shape, x)
-        y.layer, y.dtype, y.quantization = layer, BYTE if units else FLOAT, units
-        return y
+    def as_uint8(x: Node, reader: Node) -> Node:
+        if x not in quantized:
+            y = Node(op.QuantizeOp(), x.shape, computed[x])
+            y.layer = x.layer or reader.layer
+            y.dtype = BYTE
+            y.quantization = uint8_tensors[x]
+            quantized[x] = y
+        return quantized[x]
 
-    def integers(x: Node, reader: Node) -> Node:
-        if x not in as_bytes:
-            as_bytes[x] = converted(op.QuantizeOp(), computed[x], x.layer or reader.layer, held[x])
-        return as_bytes[x]
-
-    def reals(x: Node, reader: Node) -> Node:
-        if x not in held or (x in graph.inputs and reader not in chosen):
+    def as_float(x: Node, reader: Node) -> Node:
+        if x not in uint8_tensors or (x in graph.inputs and reader not in chosen):
             return computed[x]
         if x not in dequantized:
-            dequantized[x] = converted(op.DequantizeOp(), integers(x, reader), reader.layer, None)
+            y = Node(op.DequantizeOp(), x.shape, as_uint8(x, reader))
+            y.layer = reader.layer
+            dequantized[x] = y
         return dequantized[x]
 
     for node in graph.nodes:
         if node in moved:
-            y = as_bytes[node] = node.remade(node.op, *(integers(x, node) for x in node.inputs))
-            y.dtype, y.quantization = BYTE, held[node]
+            y = node.remade(node.op, *(as_uint8(x, node) for x in node.inputs))
+            y.dtype = BYTE
+            y.quantization = uint8_tensors[node]
+            quantized[node] = y
         elif node in chosen and isinstance(node.op, op.ConvOp) and not simulate:
-            computed[node] = node.remade(node.op._replace(precision="int8"), integers(node.inputs[0], node))
+            computed[node] = node.remade(node.op._replace(precision="int8"), as_uint8(node.inputs[0], node))
         else:
-            computed[node] = node.remade(node.op, *(reals(x, node) for x in node.inputs))
-    states = [state._replace(after=reals(state.after, state.after)) for state in graph.states]
-    return Graph(graph.input, [reals(node, node) for node in graph.outputs], states)
+            computed[node] = node.remade(node.op, *(as_float(x, node) for x in node.inputs))
+    states = [state._replace(after=as_float(state.after, state.after)) for state in graph.states]
+    return Graph(graph.input, [as_float(node, node) for node in graph.outputs], states)
+
+
+def _choose_uint8_tensors(
+    graph: Graph, chosen: Container[Node], rounded: Sequence[Node]
+) -> tuple[dict[Node, Quantization], set[Node]]:
+    """Return the quantization of each tensor that becomes uint8, and the nodes that only move such values."""
+    tensors = {node: node.quantization for node in rounded if node.quantization}
+    moved: set[Node] = set()
+
+    def can_take(x: Node, quantization: Quantization) -> bool:
+        return (tensors.get(x) or x.quantization) in (None, quantization)
+
+    for node in reversed(graph.nodes):
+        source = node.inputs[0]
+        if node in chosen and source.quantization:
+            tensors[source] = source.quantization
+        elif node in tensors and moves_values(node) and all(can_take(x, tensors[node]) for x in node.inputs):
+            tensors |= dict.fromkeys(node.inputs, tensors[node])
+            moved.add(node)
+    return tensors, moved
 
 
 def moves_values(node: Node) -> bool:
-    """Whether each of its values is one of its inputs', so that it works on bytes as well as on floats."""
+    """Whether the node only copies values of its inputs, so that it works on uint8 as well as on floats."""
     match node.op:
         case op.PoolOp("max") | op.ResizeOp("nearest") | op.ConcatOp(0):
             return len(node.shape) == 3

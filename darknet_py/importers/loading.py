@@ -35,7 +35,9 @@ def open_model(
     if isinstance(source, Archive):
         model.bind(source.reader(model))
         if source.cfg_text and "letter_box" not in model.sections[0]:  # then the file's own cfg decides
-            model.letter_box |= parse_cfg(source.cfg_text, str(model.weights_path))[0].flag("letter_box")
+            own_net = parse_cfg(source.cfg_text, str(model.weights_path))[0]
+            if own_net.flag("letter_box"):
+                model.letter_box = True
     elif source and model.header:
         check_anchors(model)
         surplus = source.size - model.header.size - model.stored_bytes
@@ -67,7 +69,9 @@ def describe_model(
 ) -> tuple[Model, Archive | WeightsFile | None]:
     """A model with no parameters bound, and the file that has them, whether or not it fits."""
     cfg_path = locate(cfg)
-    weights_path = locate(weights) if weights is not None else cfg_path if is_archive(cfg_path) else None
+    weights_path = cfg_path if is_archive(cfg_path) else None
+    if weights is not None:
+        weights_path = locate(weights)
     if cfg_path.suffix.lower() == ".weights":
         raise DarknetError(f"{cfg} is where the cfg should be; give the cfg first, then the weights")
     text = None if is_archive(cfg_path) else read_cfg_text(cfg_path)
@@ -75,8 +79,9 @@ def describe_model(
     described = source
     if text is None:
         described = source if cfg_path == weights_path else _open_source(cfg_path)
-        if not isinstance(described, Archive) or (text := described.cfg_text) is None:
+        if not isinstance(described, Archive) or described.cfg_text is None:
             raise DarknetError(f"{cfg} does not describe its network; give its cfg before it")
+        text = described.cfg_text
 
     sections = parse_cfg(text, str(cfg_path))
     if isinstance(described, Archive):
@@ -89,10 +94,14 @@ def describe_model(
     except DarknetError:
         _report_warnings(sections, all_read=False)  # a misspelt key may be the cause
         raise
-    model.cfg_text, model.cfg_path, model.weights_path = text, cfg_path, weights_path
-    model.dialect_reason, model.dialect_inferred = reason, asked is None
+    model.cfg_text = text
+    model.cfg_path = cfg_path
+    model.weights_path = weights_path
+    model.dialect_reason = reason
+    model.dialect_inferred = asked is None
     if isinstance(source, Archive):
-        model.names, model.header = source.names, source.header
+        model.names = source.names
+        model.header = source.header
         source.declare_types(model)
     elif source:
         model.header = source.header(model.stored_bytes)
@@ -114,9 +123,11 @@ def _open_source(path: Path) -> Archive | WeightsFile:
 def _asked_dialect(name: str | Dialect) -> tuple[Dialect, str] | None:
     if isinstance(name, Dialect):
         return name, "as asked"
-    if (name := str(name).lower()) != "auto":
+    name = str(name).lower()
+    if name != "auto":
         return dialect_named(name), "as asked"
-    if (name := os.environ.get("DARKNET_DIALECT", "").strip().lower()) in ("", "auto"):
+    name = os.environ.get("DARKNET_DIALECT", "").strip().lower()
+    if name in ("", "auto"):
         return None
     try:
         return dialect_named(name), "as DARKNET_DIALECT asks"

@@ -36,14 +36,14 @@ def class_names(model: "HasTask", classes: int, given: Names | None = None) -> t
         log.info("hint: classes are shown as numbers; give their names with -names FILE")
         return tuple(map(str, range(classes)))
     if isinstance(given, str | os.PathLike):
-        names = _fitted(read_names(given), classes, os.fspath(given))
+        names = _one_for_each_class(read_names(given), classes, os.fspath(given))
         check_names(model, names, os.fspath(given))
         return names
     if isinstance(given, Mapping):  # by class number, as other detectors keep them
         given = [given.get(at, "") for at in range(len(given))]
     if isinstance(given, bytes | Set) or not isinstance(given, Iterable):
         raise DarknetError(f"names must be a file's path or a list of names, not {given!r:.60}")
-    return _fitted([str(name) for name in given], classes, "the list of names")
+    return _one_for_each_class([str(name) for name in given], classes, "the list of names")
 
 
 def names_file_of(data_path: PathLike) -> str | None:
@@ -68,7 +68,7 @@ def class_ids(wanted: Iterable[str | int], names: Sequence[str]) -> list[int]:
 
 
 def reported_classes(names: Sequence[str], wanted: Iterable[str | int] | None) -> list[bool]:
-    """Whether each class is among those wanted. By default all are, but for those named dont_show."""
+    """Whether each class is among those wanted. By default all are, except those named dont_show."""
     if wanted is None:
         return [not name.startswith("dont_show") for name in names]
     if isinstance(wanted, str) or not isinstance(wanted, Iterable):
@@ -78,12 +78,13 @@ def reported_classes(names: Sequence[str], wanted: Iterable[str | int] | None) -
 
 
 def default_names_file(cfg: Path | None, classes: int) -> Path | None:
-    if cfg and os.path.isfile(beside := Path(cfg).with_suffix(".names")):
+    beside = Path(cfg).with_suffix(".names") if cfg else None
+    if beside and os.path.isfile(beside):
         return beside
     return BUNDLED / "data/coco.names" if classes == _COCO_CLASSES else None
 
 
-def _fitted(names: list[str], classes: int, origin: str) -> tuple[str, ...]:
+def _one_for_each_class(names: list[str], classes: int, origin: str) -> tuple[str, ...]:
     written = [name for name in names if name]
     if len(names) > classes:  # so blank lines are spacing, and not classes without a name
         if len(written) < classes:

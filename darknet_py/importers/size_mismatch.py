@@ -37,12 +37,12 @@ _OTHER_FILES = {
 
 class Cause(NamedTuple):
     text: str  # with its remedy
-    # If it is right, the file holds this many of the first layers as the cfg has them. None says nothing.
+    # If this is the cause, so many of the first layers in the file agree with the cfg. None means unknown.
     sound_layers: int | None = 0
 
 
 def explain_size_mismatch(model: Model, file: WeightsFile, header: Header) -> str:
-    """Both sizes and where they part, then the likely cause."""
+    """Write a message with both sizes, the place where the file ends, and the likely cause."""
     needed = header.size + model.stored_bytes
     sizes = f"{file.path} has {file.size} bytes, but {model.cfg_path} needs {needed}"
     if other := what_else(file):
@@ -64,8 +64,8 @@ def what_else(file: WeightsFile) -> str | None:
 
 
 def likely_cause(model: Model, file: WeightsFile, header: Header) -> Cause:
-    surplus, ragged = divmod(file.size - header.size - model.stored_bytes, VALUE_BYTES)
-    if not ragged and not what_else(file):
+    surplus, odd_bytes = divmod(file.size - header.size - model.stored_bytes, VALUE_BYTES)
+    if not odd_bytes and not what_else(file):
         exact = [
             *_published_for_another_cfg(file),
             *_backbone(model, file, header),
@@ -82,7 +82,7 @@ def likely_cause(model: Model, file: WeightsFile, header: Header) -> Cause:
         return Cause(f"The download was cut short; run: darknet pull {Path(file.path).stem} -overwrite")
     if surplus >= 0:
         return Cause("It probably belongs to another cfg; use the one that it was trained with")
-    if ragged or file.size <= header.size:
+    if odd_bytes or file.size <= header.size:
         return Cause("Its download or copy was cut short; download it again")
     return Cause("Its download was cut short, or it belongs to another cfg or input size")
 
@@ -97,7 +97,7 @@ def _published_for_another_cfg(file: WeightsFile) -> Iterator[Cause]:
 
 def _backbone(model: Model, file: WeightsFile, header: Header) -> Iterator[Cause]:
     ends = _layer_ends(model, header)
-    if header.size < file.size in ends:
+    if file.size > header.size and file.size in ends:
         last = ends.index(file.size)
         yield Cause(
             f"It is a backbone-only file that ends after layer {last}, for starting training; "
@@ -108,18 +108,23 @@ def _backbone(model: Model, file: WeightsFile, header: Header) -> Iterator[Cause
 
 def _other_classes(model: Model, surplus: int) -> Iterator[Cause]:
     """Each class takes a fixed number of filters in the layers that feed the outputs."""
-    feeders, values_per_class, classes = [], 0, 0
+    feeders = []
+    values_per_class = 0
+    classes = 0
     for output in (model.layers[index] for index in model.default_outputs):
         feeder = _last_with_parameters(model, output)
         if not isinstance(feeder, Convolutional | Connected):
             return
         filters = feeder.output_shape[0]
         if isinstance(output, Yolo | Region):
-            filters_per_class, classes = len(output.anchors), output.classes
+            filters_per_class = len(output.anchors)
+            classes = output.classes
         elif isinstance(output, Detection):
-            filters_per_class, classes = output.record.side**2, output.classes
+            filters_per_class = output.record.side**2
+            classes = output.classes
         elif isinstance(output, Softmax) and output.inputs == filters:
-            filters_per_class, classes = 1, filters
+            filters_per_class = 1
+            classes = filters
         else:
             return
         feeders.append((feeder, filters_per_class))
@@ -132,9 +137,9 @@ def _other_classes(model: Model, surplus: int) -> Iterator[Cause]:
         key = "filters" if isinstance(feeder, Convolutional) else "output"
         width = feeder.output_shape[0] + more * filters_per_class
         edits.append(f"{key}={width} in layer {feeder.index}")
+    trained_for = "1 class" if classes + more == 1 else f"{classes + more} classes"
     yield Cause(
-        f"It was probably trained for {classes + more} class{'es' * (classes + more != 1)}, not {classes}; "
-        f"set {', '.join(edits)}",
+        f"It was probably trained for {trained_for}, not {classes}; set {', '.join(edits)}",
         min(feeder.index for feeder, _ in feeders),
     )
 
@@ -143,7 +148,8 @@ def _other_channels(model: Model, surplus: int) -> Iterator[Cause]:
     first = next((layer for layer in model.layers if layer.specs), None)
     if isinstance(first, Convolutional) and first.groups == 1:
         more, rest = divmod(surplus, first.filters * first.size**2)
-        if not rest and (channels := model.input_shape[0] + more) in (1, 3, 4):
+        channels = model.input_shape[0] + more
+        if not rest and channels in (1, 3, 4):
             yield Cause(f"It was probably trained on other pictures; set channels={channels} in [net]")
 
 

@@ -16,13 +16,13 @@ from ..layers.base import Layer, Parameters
 from ..layers.model import Model
 from ..layers.storage import check_values
 from . import Archive
-from .solov2_cfg import Recipe, Translation
-from .solov2_settings import Settings
+from .solov2_cfg import ParameterSource, Translation
+from .solov2_settings import CheckpointConfig
 
 log = logging.getLogger(__name__)
 
 _ORIGINAL = "from the original SOLO code (WXinlong/SOLO or Epiphqny/SOLOv2, with bbox_head.* keys)"
-# Part of a tensor's name, and what it gives away. The first that matches counts.
+# Part of a tensor's name, and the kind of model that it shows. The first that matches counts.
 _OTHER_FAMILIES = {
     "bbox_head.kernel_convs.": _ORIGINAL,
     "bbox_head.solo_": _ORIGINAL,
@@ -39,13 +39,13 @@ _SUPPORTED = "only mmdetection's SOLOv2 can be read, on a ResNet or ResNeXt with
 def open_archive(path: PathLike) -> Archive:
     checkpoint = read_checkpoint(path)
     _check_family(path, checkpoint.tensors.keys())
-    translation = Translation(path, checkpoint.tensors, Settings(path, checkpoint.meta))
+    translation = Translation(path, checkpoint.tensors, CheckpointConfig(path, checkpoint.meta))
     if unused := sorted(name for name in translation.unused if not name.endswith("num_batches_tracked")):
         raise DarknetError(
             f"{path} has a part that SOLOv2 lacks, with the tensor {unused[0]!r}; {_SUPPORTED}"
         )
     return Archive(
-        reader=partial(_reader, path, translation.recipes),
+        reader=partial(_reader, path, translation.sources),
         cfg_text=translation.cfg_text,
         names=_class_names(path, checkpoint.meta, translation.classes),
         dialect=ALEXEYAB.name,  # whose program has share_index
@@ -75,16 +75,16 @@ def _class_names(path: PathLike, meta: dict[str, Any], classes: int) -> list[str
     return None
 
 
-def _reader(path: PathLike, recipes: list[Recipe], model: Model) -> Callable[[Layer], Parameters]:
+def _reader(path: PathLike, sources: list[ParameterSource], model: Model) -> Callable[[Layer], Parameters]:
     """The cfg need not be the translation's own, but its parameters must come in the same order."""
     layers = [layer for layer in model.layers if layer.specs]
-    if len(layers) != len(recipes):
-        raise DarknetError(f"{path} has parameters for {len(recipes)} layers, but the cfg has {len(layers)}")
-    by_index = {layer.index: recipe for layer, recipe in zip(layers, recipes, strict=True)}
-    for layer, recipe in zip(layers, recipes, strict=True):
-        if {spec.name: spec.shape for spec in layer.specs} != recipe.shapes:
+    if len(layers) != len(sources):
+        raise DarknetError(f"{path} has parameters for {len(sources)} layers, but the cfg has {len(layers)}")
+    by_index = {layer.index: source for layer, source in zip(layers, sources, strict=True)}
+    for layer, source in zip(layers, sources, strict=True):
+        if {spec.name: spec.shape for spec in layer.specs} != source.shapes:
             raise DarknetError(
-                f"{path}: {recipe.module} does not fit layer {layer.index} [{layer.type}]; "
+                f"{path}: {source.module} does not fit layer {layer.index} [{layer.type}]; "
                 "the file is damaged, or belongs with another cfg"
             )
 

@@ -14,14 +14,14 @@ from ..errors import DarknetError
 from ..formats.files import PathLike
 from ..layers.base import INPUT, Parameters
 from ..ops import Shape
-from .solov2_settings import Settings
+from .solov2_settings import CheckpointConfig
 
 _STAGES = 4
-_LIGHT_TOWER = 2  # convolutions
+_LIGHT_TOWER = 2  # how many convolutions each tower has in the "light" models
 _FEATURES = "mask_head.mask_feature_head"
 
 
-class Recipe(NamedTuple):
+class ParameterSource(NamedTuple):
     """How a layer's parameters are made from the checkpoint's tensors."""
 
     module: str
@@ -30,26 +30,30 @@ class Recipe(NamedTuple):
 
 
 class Translation:
-    """Its methods add layers that read the layer `x`, and return the index of the last."""
+    """A checkpoint written as a cfg. The methods add layers after the layer `x`, and return the last one."""
 
-    def __init__(self, path: PathLike, tensors: dict[str, NDArray[Any]], settings: Settings) -> None:
-        self.recipes: list[Recipe] = []  # one for each layer that has parameters of its own
+    def __init__(self, path: PathLike, tensors: dict[str, NDArray[Any]], settings: CheckpointConfig) -> None:
+        self.sources: list[ParameterSource] = []  # one for each layer that has parameters of its own
         self.unused = set(tensors)
-        self._path, self._tensors, self._settings = path, tensors, settings
+        self._path = path
+        self._tensors = tensors
+        self._settings = settings
         self._lines: list[str] = []
         self._channels: list[int] = []  # of each layer so far
         self._owners: dict[str, int] = {}  # the first layer to use each module
 
         light = len(list(self._numbered("mask_head.cls_convs.{}", ".conv.weight"))) <= _LIGHT_TOWER
         box = settings.box(light)
-        width, height = size = [side + -side % settings.pad_to for side in box]
+        width, height = (side + -side % settings.pad_to for side in box)
         self._lines += ["[net]", f"width={width}", f"height={height}", "channels=3"]
         pyramid = self._pyramid(self._backbone())
         features = self._mask_features(pyramid)
         categories, kernels = self._grids(pyramid)
         self.classes = self._channels[categories[0]]
         self._lines += ["", "# Masks"]
-        options = ({} if box == size else {"box": box}) | settings.head_options()
+        options = settings.head_options()
+        if box != [width, height]:
+            options = {"box": box, **options}
         self._add("solo", 0, features=features, categories=categories, kernels=kernels, **options)
         self.cfg_text = "\n".join(self._lines) + "\n"
 
@@ -71,7 +75,8 @@ class Translation:
         if f"{block}.downsample.0.weight" in self._tensors:
             skip = self._convolution(x, f"{block}.downsample.0", f"{block}.downsample.1", "linear", stride)
         for n in range(1, depth + 1):
-            activation, step = "relu" if n < depth else "linear", stride if n == strided else 1
+            activation = "relu" if n < depth else "linear"
+            step = stride if n == strided else 1
             x = self._convolution(x, f"{block}.conv{n}", self._norm(f"{block}.", n), activation, step)
         return self._sum(x, skip, "relu")
 
@@ -117,28 +122,31 @@ class Translation:
         return self._convolution(x, f"mask_head.conv_{name}", None, "linear")
 
     def _module(self, x: int, module: str, activation: str) -> int:
-        """mmcv's ConvModule."""
+        """Add one of mmcv's ConvModules: a convolution, a normalisation and an activation."""
         return self._convolution(x, f"{module}.conv", self._norm(f"{module}.", ""), activation)
 
     def _convolution(self, x: int, module: str, norm: str | None, activation: str, stride: int = 1) -> int:
-        """With the batch norm or group norm that follows it, if any."""
+        """Add a convolution, with the batch norm or group norm that follows it, if any."""
         weights = self._tensor(f"{module}.weight")
         channels = 3 if x == INPUT else self._channels[x]
         if weights.ndim != 4 or not weights.size or channels % weights.shape[1]:
-            raise self._misshapen(f"{module}.weight")
+            raise self._shape_error(f"{module}.weight")
         filters, depth, size, _ = weights.shape
         batch_norm = norm if f"{norm}.running_var" in self._tensors else None
         options: dict[str, object] = {"filters": filters, "size": size, "stride": stride, "pad": 1}
-        options |= {"groups": channels // depth} if depth < channels else {}
+        if depth < channels:
+            options["groups"] = channels // depth
         options["activation"] = activation if norm == batch_norm else "linear"
         self._select(x)
         if x == INPUT and self._settings.takes_bgr:
             weights = weights[:, ::-1]
-        options |= self._parameters(self._folding(module, weights, batch_norm))
+        options |= self._parameters(self._convolution_source(module, weights, batch_norm))
         x = self._add("convolutional", filters, module, **options)
         return self._group_norm(x, norm, activation) if norm and not batch_norm else x
 
-    def _folding(self, module: str, weights: NDArray[Any], batch_norm: str | None) -> Recipe:
+    def _convolution_source(
+        self, module: str, weights: NDArray[Any], batch_norm: str | None
+    ) -> ParameterSource:
         filters = len(weights)
         has_bias = f"{module}.bias" in self._tensors
         biases = self._vector(f"{module}.bias", filters) if has_bias else np.zeros(filters)
@@ -156,35 +164,37 @@ class Translation:
                 "weights": np.multiply(weights, scale[:, None, None, None], dtype=np.float32, order="C"),
             }
 
-        return Recipe(module, {"biases": (filters,), "weights": weights.shape}, read)
+        return ParameterSource(module, {"biases": (filters,), "weights": weights.shape}, read)
 
     def _group_norm(self, x: int, module: str, activation: str) -> int:
-        channels, part = self._channels[x], _part_of(module)
+        channels = self._channels[x]
+        part = _part_of(module)
         biases, scales = (self._vector(f"{module}.{name}", channels) for name in ("bias", "weight"))
-        recipe = Recipe(
+        source = ParameterSource(
             module,
             {"biases": (channels,), "scales": (channels,)},
             lambda: {"biases": biases.astype(np.float32), "scales": scales.astype(np.float32)},
         )
-        if not (groups := self._settings.groups(part)) or channels % groups:
+        groups = self._settings.groups(part)
+        if not groups or channels % groups:
             raise DarknetError(
                 f"{self._path}: {groups} groups do not divide the {channels} channels of {module}; "
                 "use a checkpoint that still has its config, as training saves it"
             )
         options = {"groups": groups, "epsilon": self._settings.epsilon(part), "activation": activation}
-        return self._add("groupnorm", channels, module, **options, **self._parameters(recipe))
+        return self._add("groupnorm", channels, module, **options, **self._parameters(source))
 
-    def _parameters(self, recipe: Recipe) -> dict[str, int]:
-        """Give the next layer a module's parameters. Returns the option that shares them, if one must."""
-        if recipe.module in self._owners:
-            return {"share_index": self._owners[recipe.module]}
-        self._owners[recipe.module] = len(self._channels)
-        self.recipes.append(recipe)
+    def _parameters(self, source: ParameterSource) -> dict[str, int]:
+        """Give the next layer a module's parameters. If a layer has them already, return `share_index`."""
+        if source.module in self._owners:
+            return {"share_index": self._owners[source.module]}
+        self._owners[source.module] = len(self._channels)
+        self.sources.append(source)
         return {}
 
     def _sum(self, x: int, other: int, activation: str = "linear") -> int:
         if self._channels[x] != self._channels[other]:  # [shortcut] would add those that overlap
-            raise self._misshapen(f"{self.recipes[-1].module}.weight")
+            raise self._shape_error(f"{self.sources[-1].module}.weight")
         options: dict[str, Any] = {"from": other, "activation": activation}
         return self._after(x, "shortcut", **options)
 
@@ -219,11 +229,12 @@ class Translation:
         return self._tensors[name]
 
     def _vector(self, name: str, length: int) -> NDArray[np.float64]:
-        if (tensor := self._tensor(name)).shape != (length,):
-            raise self._misshapen(name)
+        tensor = self._tensor(name)
+        if tensor.shape != (length,):
+            raise self._shape_error(name)
         return tensor.astype(np.float64)
 
-    def _misshapen(self, name: str) -> DarknetError:
+    def _shape_error(self, name: str) -> DarknetError:
         shape = list(self._tensors[name].shape)
         return DarknetError(
             f"{self._path}: {name} has the shape {shape}, which does not fit the other tensors"

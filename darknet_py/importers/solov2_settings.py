@@ -1,4 +1,4 @@
-"""What a SOLOv2 checkpoint's tensors cannot say. It comes from the saved config, or else is the default."""
+"""The settings of SOLOv2 that its tensors do not show. They come from the saved config, or are defaults."""
 
 import logging
 import math
@@ -39,21 +39,23 @@ _THRESHOLDS = {  # the config's name for each key of [solo], and its default
 }
 
 
-class Settings:
+class CheckpointConfig:
     def __init__(self, path: PathLike, meta: dict[str, Any]) -> None:
         self._path = path
-        config = self._parsed(meta.get("cfg") or meta.get("config"))  # mmdetection 3, then 2
+        config = self._parse(meta.get("cfg") or meta.get("config"))  # mmdetection 3, then 2
         self._model = config.get("model")
         for key, supported in _FIXED.items():
-            if (value := look_up(self._model, key)) is not None and value not in supported:
+            value = look_up(self._model, key)
+            if value is not None and value not in supported:
                 raise self._fault(key, value, "is not supported")
 
         places = ("test_dataloader.dataset.pipeline", "data.test.pipeline", "test_pipeline")
-        self._steps = next(filter(None, (list(transforms(look_up(config, at))) for at in places)), [])
+        pipelines = (list(transforms(look_up(config, place))) for place in places)
+        self._steps = next((steps for steps in pipelines if steps), [])
         # mmdetection 2 normalises and pads in the pipeline; 3 does both in the model.
         self._preprocessor = look_up(self._model, "data_preprocessor")
 
-    def _parsed(self, text: object) -> Config:
+    def _parse(self, text: object) -> Config:
         try:
             return parse_config(text) if isinstance(text, str) else {}
         except ValueError as error:
@@ -79,14 +81,16 @@ class Settings:
     def takes_bgr(self) -> bool:
         if isinstance(self._preprocessor, dict):
             return not (self._preprocessor.get("bgr_to_rgb") or self._preprocessor.get("rgb_to_bgr"))
-        return self._of_steps("to_rgb") is False
+        return self._step_option("to_rgb") is False
 
     def box(self, light: bool) -> list[int]:
         """What pictures are scaled to fit, as (width, height)."""
-        scale = self._of_steps("scale", "img_scale", "scales")
+        scale = self._step_option("scale", "img_scale", "scales")
         if isinstance(scale, list) and scale and isinstance(scale[0], list):
             scale = scale[0]  # of several, for test-time augmentation
-        box = [int(side) for side in self._checked("scale", scale, [768, 448] if light else [1333, 800])]
+        box = [
+            int(side) for side in self._checked_numbers("scale", scale, [768, 448] if light else [1333, 800])
+        ]
         return sorted(box, reverse=True) if self.keep_ratio else box
 
     @property
@@ -96,18 +100,18 @@ class Settings:
 
     @property
     def pad_to(self) -> int:
-        given = look_up(self._preprocessor, "pad_size_divisor") or self._of_steps("size_divisor")
-        return math.lcm(32, int(self._checked("pad_size_divisor", [given or 32], [32])[0])) or 32
+        given = look_up(self._preprocessor, "pad_size_divisor") or self._step_option("size_divisor")
+        return math.lcm(32, int(self._checked_numbers("pad_size_divisor", [given or 32], [32])[0])) or 32
 
     def head_options(self) -> dict[str, object]:
-        """The keys of [solo] that name no layers, but for `box`."""
+        """The keys of [solo] that name no layers, except `box`."""
         options: dict[str, object] = {"min_areas": self._numbers("mask_head.strides", [8, 8, 16, 32, 32])}
         options |= {"keep_ratio": int(self.keep_ratio), "pad_to": self.pad_to}
         for key, usual, neutral in (("mean", IMAGENET_MEAN, 0), ("std", IMAGENET_STD, 1)):
             if isinstance(self._preprocessor, dict):
-                values = self._checked(key, self._preprocessor.get(key), [neutral] * 3)
+                values = self._checked_numbers(key, self._preprocessor.get(key), [neutral] * 3)
             else:
-                values = self._checked(key, self._of_steps(key), list(usual))
+                values = self._checked_numbers(key, self._step_option(key), list(usual))
             options[key] = values[::-1] if self.takes_bgr else values
         options |= {
             key: self._number(f"test_cfg.{name}", usual) for key, (name, usual) in _THRESHOLDS.items()
@@ -115,22 +119,23 @@ class Settings:
         options["nms_kernel"] = (
             "linear" if look_up(self._model, "test_cfg.kernel") == "linear" else "gaussian"
         )
-        for key, name, most in (("nms_pre", "nms_pre", 500), ("max_instances", "max_per_img", 100)):
-            count = self._number(f"test_cfg.{name}", most)
+        for key, name, default in (("nms_pre", "nms_pre", 500), ("max_instances", "max_per_img", 100)):
+            count = self._number(f"test_cfg.{name}", default)
             options[key] = count if 0 < count < MAX_NMS_PRE else MAX_NMS_PRE  # -1 is "no limit"
         return options
 
-    def _of_steps(self, *keys: str) -> Any:
+    def _step_option(self, *keys: str) -> Any:
+        """The first value that a step of the test pipeline has for one of these keys."""
         return next((step[key] for step in self._steps for key in keys if step.get(key) is not None), None)
 
     def _number(self, key: str, default: float) -> float:
         value = look_up(self._model, key)
-        return default if value is None else self._checked(key, [value], [default])[0]
+        return default if value is None else self._checked_numbers(key, [value], [default])[0]
 
     def _numbers(self, key: str, default: list[float]) -> list[float]:
-        return self._checked(key, look_up(self._model, key), default)
+        return self._checked_numbers(key, look_up(self._model, key), default)
 
-    def _checked(self, key: str, values: Any, default: list[float]) -> list[float]:
+    def _checked_numbers(self, key: str, values: Any, default: list[float]) -> list[float]:
         """Only numbers pass from the config into the cfg's text."""
         if values is None:
             return default

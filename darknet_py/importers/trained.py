@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from ..layers.model import Model
     from ..task import HasTask
 
-_OF_A_RUN = re.compile(r"(?P<stem>.+)_(last|best|final|\d+)\.weights")
+_CHECKPOINT_NAME = re.compile(r"(?P<stem>.+)_(last|best|final|\d+)\.weights")
 
 
 def trained_with(weights: Path | None, suffix: str) -> Path | None:
     """The .cfg or .names file of the run that wrote these weights, if it has left one."""
-    if weights is None or not (name := _OF_A_RUN.fullmatch(weights.name)):
+    name = _CHECKPOINT_NAME.fullmatch(weights.name) if weights else None
+    if weights is None or name is None:
         return None
     # Weights that a later run was given stay in its folder, but their own run's files are in kept_N.
     file = (kept_copy(weights) or weights).with_name(f"{name['stem']}_trained{suffix}")
@@ -54,7 +55,7 @@ def check_anchors(model: "Model") -> None:
 
 
 def _anchors(sections: Sequence[Section]) -> list[list[float]]:
-    """Those that each head uses, as widths and heights in turn."""
+    """The anchors that each head uses, as widths and heights in turn."""
     used = []
     for section in sections:
         if section.name == "yolo":

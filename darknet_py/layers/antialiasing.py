@@ -14,7 +14,7 @@ from .base import MAX_STEP, Layer, shape_cell
 
 
 def read_strides(section: Section) -> tuple[int, int]:
-    """(down, across)"""
+    """Read the strides, as (down, across)."""
     stride = section.integer("stride", 1, high=MAX_STEP)
     down, across = (section.integer(key, stride, high=MAX_STEP) for key in ("stride_y", "stride_x"))
     return down, across
@@ -39,7 +39,7 @@ class Blur(NamedTuple):
 
     @property
     def weights(self) -> Tensor:
-        """As for a depthwise convolution."""
+        """The blur as the weights of a depthwise convolution."""
         taps = np.array([1, 2, 1] if self.window.size == 3 else [1, 1], np.float32)
         return np.tile(np.outer(taps, taps) / taps.sum() ** 2, (self.input_shape[0], 1, 1, 1))
 
@@ -50,7 +50,8 @@ class Blur(NamedTuple):
         return x.convolve(FilterBank(Constant.of(self.weights)), self.window)
 
     def row(self) -> str:
-        channels, size = self.input_shape[0], self.window.size
+        channels = self.input_shape[0]
+        size = self.window.size
         flops = 2 * channels * size * size * self.window.positions
         return (
             f"conv  {channels:5d}/{channels:4d} {size:2d} x{size:2d}/{self.window.columns.stride:2d}   "

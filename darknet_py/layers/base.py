@@ -32,7 +32,7 @@ class SizeError(DarknetError):
 
 
 class Parameter(NamedTuple):
-    """One array of a layer's, and how the weights file holds it."""
+    """One array of a layer's parameters, and how the weights file holds it."""
 
     name: str
     shape: Shape
@@ -55,7 +55,7 @@ class GemmShape(NamedTuple):
 
 
 class Site(NamedTuple):
-    """Where a layer stands in the network."""
+    """Where a layer stands in the network: what it may look at while it configures itself."""
 
     dialect: Dialect
     network_input: Shape
@@ -76,8 +76,9 @@ class Layer:
 
     type: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
-    for_training: ClassVar[bool] = False  # never a default output
-    needs_float32: ClassVar[bool] = False  # squares and exponentials overflow float16; a box needs more bits
+    for_training: ClassVar[bool] = False  # such a layer is never a default output
+    # Squares and exponentials overflow float16, and a box's position needs more bits than float16 has.
+    needs_float32: ClassVar[bool] = False
     can_be_int8 = False  # whether its "weights" may be stored so, with a scale for each output channel
     shares: "Layer | None" = None  # the layer whose parameters it uses, having none of its own
     # A layer that ends a network may say how masks are made, and how a picture is fitted for that.
@@ -96,7 +97,7 @@ class Layer:
         self.section = section
         self.dialect = site.dialect
         self.specs: list[Parameter] = []  # in file order
-        self.read_stored: Callable[[], Parameters] = dict  # a fresh copy from the model's source
+        self.read_stored: Callable[[], Parameters] = dict  # reads a fresh copy; `Model.bind` sets it
         self.is_int8 = False
         self.configure(section, site)
 
@@ -104,25 +105,27 @@ class Layer:
         """Read the options, and work out the sources, the output's shape and the parameters."""
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
-        """One image's output, given one tensor per source. It must leave those unchanged."""
+        """Compute one image's output from one tensor for each source. The inputs must not be changed."""
         return inputs[0]
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        """The same function as operations, which is what the other backends and ONNX run."""
+        """Write the same function as graph operations, which the other backends and ONNX run."""
         return inputs[0]
 
     def rows(self) -> Iterator[str]:
-        """Its lines in the dialect's table of layers."""
+        """The layer's lines in the dialect's table of layers."""
         yield self.type
 
     @property
     def stored_specs(self) -> list[Parameter]:
         """The arrays that `read_stored` gives."""
+        if not self.is_int8:
+            return list(self.specs)
         filters = self.output_shape[0]
-        return self.specs + [Parameter("weight_scales", (filters,), filters)] * self.is_int8
+        return [*self.specs, Parameter("weight_scales", (filters,), stored=filters)]
 
     def read_parameters(self) -> Parameters:
-        """A fresh copy, in float32."""
+        """Read a fresh copy of the parameters, in float32."""
         stored = self.read_stored()
         if self.is_int8:
             stored["weights"] = np.ascontiguousarray((stored["weights"].T * stored.pop("weight_scales")).T)
@@ -136,7 +139,7 @@ class Layer:
 
     @cached_property
     def constants(self) -> dict[str, Constant]:
-        """The same for `graph`, unread."""
+        """The parameters as `graph` uses them: constants, which are read only when a backend needs them."""
         if self.shares:
             return self.shares.constants
         stored = Constant((), lambda: self.read_stored())  # which may not be bound yet
@@ -165,12 +168,12 @@ class Layer:
 
     @property
     def flops(self) -> int:
-        """Two for each multiply-add."""
+        """The floating-point operations of one pass. A multiply-add counts as two."""
         return sum(2 * math.prod(shape) for shape in self.gemm_shapes)
 
     @property
     def listed_flops(self) -> float:
-        """Its part of AlexeyAB's "Total BFLOPS", which counts pooling but not connected layers."""
+        """The layer's part of AlexeyAB's "Total BFLOPS", which counts pooling but not connected layers."""
         return 0
 
     @property
@@ -184,8 +187,8 @@ class Layer:
     def __repr__(self) -> str:
         return f"<layer {self.index} [{self.type}] {self.input_shape} -> {self.output_shape}>"
 
-    def traced(self, tracer: Tracer, *inputs: Node) -> Node:
-        """`graph`, between the shapes that the layer declares."""
+    def trace(self, tracer: Tracer, *inputs: Node) -> Node:
+        """Call `graph`, with its input and its result in the shapes that the layer declares."""
         if len(inputs) == 1:
             inputs = (inputs[0].reshape(*self.input_shape),)
         return self.graph(tracer, *inputs).reshape(*self.output_shape)
@@ -193,11 +196,15 @@ class Layer:
     # The rest is for subclasses to configure themselves with.
 
     def declare(self, name: str, *shape: int, stored: int | None = None, **layout: bool) -> None:
-        stored = math.prod(shape) if stored is None else stored
-        self.specs.append(Parameter(name, shape, 0 if self.section.flag("dontload") else stored, **layout))
+        """Add an array of parameters. `stored` and `layout` are as in `Parameter`."""
+        if self.section.flag("dontload"):
+            stored = 0
+        elif stored is None:
+            stored = math.prod(shape)
+        self.specs.append(Parameter(name, shape, stored, **layout))
 
     def take_image(self, site: Site) -> tuple[int, int, int]:
-        """Have the input as (channels, height, width); a flat vector is one pixel."""
+        """Treat the input as (channels, height, width). A flat vector counts as one pixel."""
         if site.earlier and (reason := site.earlier[-1].why_not_an_image()):
             raise SizeError(reason)
         channels, height, width = as_image(self.input_shape)
@@ -213,7 +220,8 @@ class Layer:
 
     def read_sources(self, key: str, site: Site) -> list["Layer"]:
         """The earlier layers that an option lists. A negative number counts back from this one."""
-        if not (numbers := self.section.integers(key)):
+        numbers = self.section.integers(key)
+        if not numbers:
             raise self.section.fault(key, f"[{self.type}] needs a line such as {key}=-2")
         for number in numbers:
             if not -self.index <= number < self.index:
@@ -223,8 +231,8 @@ class Layer:
                 )
         return [site.earlier[number] for number in numbers]
 
-    def slide(self, size: int, strides: tuple[int, int], padding: int, dilation: int = 1) -> Window:
-        """A window over the input, which must leave at least one output."""
+    def make_window(self, size: int, strides: tuple[int, int], padding: int, dilation: int = 1) -> Window:
+        """Make a window that slides over the input, and refuse one that leaves no output."""
         window = Window.over(self.input_shape, size, strides, padding, dilation)
         if min(window.output_size) < 1:
             raise self.size_fault(f"gets {in_words(self.input_shape)}, less than its {size}x{size} window")
@@ -249,5 +257,5 @@ def shape_cell(shape: Shape) -> str:
 
 
 def in_words(shape: Shape) -> str:
-    """Width first, as Darknet writes sizes."""
+    """Write a shape with its width first, as Darknet does."""
     return "x".join(map(str, reversed(shape)))

@@ -14,10 +14,10 @@ from ..timing import span
 from ..window import Window
 from .base import MAX_STEP, MAX_WINDOW, ForwardContext, GemmShape, Layer, Site, in_words, shape_cell
 from .convolutional import read_padding
-from .normalization import Normalized
+from .normalization import NormalizingLayer
 
 
-class Connected(Normalized):
+class Connected(NormalizingLayer):
     type = "connected"
     aliases = ("conn",)
     can_be_int8 = True
@@ -37,7 +37,7 @@ class Connected(Normalized):
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
         bank = self.filter_bank(self.constants["weights"])
         y = Node(op.DenseOp(bank), self.output_shape, inputs[0].reshape(-1))
-        return self.normalized(y).activate(self.activation)
+        return self.normalize_graph(y).activate(self.activation)
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:
@@ -60,7 +60,7 @@ class Local(Layer):
         stride = section.integer("stride", 1, high=MAX_STEP)
         pad = section.integer("pad", 0, low=0, high=MAX_STEP)
         # Any padding keeps the map's size, though it shifts the window by only `pad`.
-        self.window = self.slide(size, (stride, stride), size - 1 if pad else 0).padded_by(pad)
+        self.window = self.make_window(size, (stride, stride), size - 1 if pad else 0).padded_by(pad)
         self.output_shape = self.filters, *self.window.output_size
         self.declare("biases", *self.output_shape)
         self.declare("weights", self.window.positions, self.filters, channels, size, size)
@@ -73,7 +73,8 @@ class Local(Layer):
         return activate(y.reshape(self.output_shape) + self.parameters["biases"], self.activation)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        (x,), positions = inputs, self.window.positions
+        (x,) = inputs
+        positions = self.window.positions
         # Number the pixels from 1, so that im2col's border of zeros picks a zero put before them.
         pixels = 1 + np.arange(x.shape[1] * x.shape[2], dtype=np.float32).reshape(1, *x.shape[1:])
         patches = x.reshape(len(x), -1).pad((0, 0), (1, 0)).take(im2col(pixels, self.window), 1)
@@ -97,7 +98,7 @@ class Local(Layer):
         yield f"Local Layer: {before}, {self.filters} filters -> {after}"
 
 
-class Deconvolutional(Normalized):
+class Deconvolutional(NormalizingLayer):
     """The transpose of a convolution from its output to its input."""
 
     type = "deconvolutional"
@@ -128,7 +129,7 @@ class Deconvolutional(Normalized):
         shape = self.filters, self.input_shape[0], self.size, self.size
         bank = self.filter_bank(Constant(shape, np.swapaxes, self.constants["weights"], 0, 1))
         y = Node(op.ConvTransposeOp(bank, self.window), self.output_shape, *inputs)
-        return self.normalized(y).activate(self.activation)
+        return self.normalize_graph(y).activate(self.activation)
 
     @property
     def gemm_shapes(self) -> list[GemmShape]:

@@ -12,20 +12,22 @@ from ..ops.activations import activate
 from ..ops.im2col import convolve
 from .antialiasing import Blur, read_strides
 from .base import MAX_STEP, MAX_WINDOW, ForwardContext, GemmShape, Site, shape_cell
-from .normalization import Normalized
+from .normalization import NormalizingLayer
 
 
 def read_padding(section: Section, size: int) -> int:
-    """On each side."""
+    """Read the padding of each side. `pad` is a switch, which means half of the size."""
     padding = section.integer("padding", 0, low=0, high=MAX_STEP)
-    if not (pad := section.integer("pad", 0, low=-MAX_INTEGER)):
+    pad = section.integer("pad", 0, low=-MAX_INTEGER)
+    if not pad:
         return padding
-    if (padding or pad > 1) and (meant := padding or pad) != size // 2:
+    meant = padding or pad
+    if (padding or pad > 1) and meant != size // 2:
         section.warn("pad", f"pad means size/2, here {size // 2}; for {meant}, write only padding={meant}")
     return size // 2
 
 
-class Convolutional(Normalized):
+class Convolutional(NormalizingLayer):
     type = "convolutional"
     aliases = ("conv",)
     shares: "Convolutional | None"
@@ -43,16 +45,18 @@ class Convolutional(Normalized):
                 f"groups={self.groups} must divide the {channels} channels and {self.filters} filters",
             )
         self.activation = self.read_activation("logistic")
-        self.batch_normalize = section.flag("batch_normalize") | section.flag("cbn")
+        cross_batch_norm = section.flag("cbn")  # which differs from batch norm only in training
+        self.batch_normalize = section.flag("batch_normalize") or cross_batch_norm
         self.binary = section.flag("binary") or self.xnor
         self.bin_output = section.flag("bin_output") and self.xnor
         self.coordconv = section.flag("coordconv")
 
         self.size = section.integer("size", 1, high=MAX_WINDOW)
         dilation = section.integer("dilation", 1, high=MAX_WINDOW) if self.size > 1 else 1
-        strides, blurs = read_strides(section), section.flag("antialiasing")
+        strides = read_strides(section)
+        blurs = section.flag("antialiasing")
         padding = 2 * read_padding(section, self.size)
-        self.window = self.slide(self.size, (1, 1) if blurs else strides, padding, dilation)
+        self.window = self.make_window(self.size, (1, 1) if blurs else strides, padding, dilation)
         self.output_shape = self.filters, *self.window.output_size
         self.blur = Blur.after(self, strides) if blurs else None
         if self.blur:
@@ -96,10 +100,11 @@ class Convolutional(Normalized):
         return y
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        (x,), window = inputs, self.window
+        (x,) = inputs
+        window = self.window
         if self.xnor:
             x, window = x.map("above", 0).scaled(2, -1).padded_for(window, self.dialect.xnor_border)
-        y = self.normalized(x.convolve(self.bank, window)).activate(self.applied_activation)
+        y = self.normalize_graph(x.convolve(self.bank, window)).activate(self.applied_activation)
         if self.blur:
             y = self.blur.graph(y)
         if self.coordconv:
@@ -117,7 +122,7 @@ class Convolutional(Normalized):
 
     @cached_property
     def bank(self) -> FilterBank:
-        """The very same one for layers that share their weights."""
+        """Layers that share their weights get the same object, so that a backend packs it once."""
         if self.shares and self.shares.binary == self.binary:
             return self.shares.bank
         weights = self.constants["weights"]
@@ -142,7 +147,8 @@ class Convolutional(Normalized):
         return self.flops / 32 if self.xnor else self.flops
 
     def rows(self) -> Iterator[str]:
-        yield self.dialect.pick(pjreddie=self._pjreddie_row, alexeyab=self._alexeyab_row)()
+        make_row = self.dialect.pick(pjreddie=self._pjreddie_row, alexeyab=self._alexeyab_row)
+        yield make_row()
         if self.blur:
             yield self.blur.row()
 
@@ -150,11 +156,19 @@ class Convolutional(Normalized):
         window = f"{self.size:2d} x{self.size:2d} /{self.window.columns.stride:2d}"
         return f"conv  {self.filters:5d} {window}  {self.shapes_cell()}  {self.flops / 1e9:5.3f} BFLOPs"
 
+    def _alexeyab_mark(self) -> str:
+        """The letters that follow "conv" in the table."""
+        if self.xnor:
+            return "XB" if self.section.flag("bin_output") else "X"
+        if self.shares:
+            return "S"
+        return "AE" if self.section.flag("assisted_excitation") else ""
+
     def _alexeyab_row(self) -> str:
-        marks = {"X": self.xnor, "S": self.shares, "AE": self.section.flag("assisted_excitation"), "": True}
-        mark = "XB" if self.xnor and self.section.flag("bin_output") else next(m for m in marks if marks[m])
+        mark = self._alexeyab_mark()
         filters = f"{self.filters:5d}" + (f"/{self.groups:4d}" if self.groups > 1 else "")
-        (down, across), dilation = self.window.strides, self.window.rows.dilation
+        down, across = self.window.strides
+        dilation = self.window.rows.dilation
         if down != across:
             window = f"{self.size:2d}x{self.size:2d}/{across:2d}x{down:2d} "
         else:

@@ -45,13 +45,13 @@ class Model:
     cfg_text: str = ""
     cfg_path: Path | None = None
     weights_path: Path | None = None  # None when the parameters are seeded or unbound
-    header: Header | None = None  # of the .weights file that they come, or once came, from
+    header: Header | None = None  # of the .weights file that the parameters come from, or were converted from
     dialect_reason: str = ""
     dialect_inferred: bool = False
     names: list[str] | None = None  # when the model's own file has them
-    # For an int8 model, how bytes hold each layer's output, and the input.
+    # For an int8 model, the quantization of each layer's output, and of the input.
     ranges: Mapping[int, Quantization] = field(default_factory=dict)
-    # And its convolutions' results before their activations, for runtimes that round those too.
+    # The same for the convolutions' results before their activations, which some runtimes round too.
     preactivation_ranges: Mapping[int, Quantization] = field(default_factory=dict)
 
     @property
@@ -126,20 +126,20 @@ class Model:
 
     @property
     def stored_bytes(self) -> int:
-        """The size of its weights file, less the header."""
+        """The size of the model's weights file, less the header."""
         return VALUE_BYTES * sum(spec.stored for layer in self.layers for spec in layer.specs)
 
     def shape_of(self, index: int) -> Shape:
         return self.input_shape if index == INPUT else self.layers[index].output_shape
 
     def bind(self, read: Callable[[Layer], Parameters]) -> None:
-        """Say how a layer's stored parameters are got. Nothing is read yet."""
+        """Set the function that reads a layer's stored parameters. Nothing is read yet."""
         for layer in self.layers:
             if layer.specs:
                 layer.read_stored = partial(read, layer)
 
     def declare_int8(self, layers: Iterable[int], ranges: Mapping[int, Quantization]) -> None:
-        """Say whose weights are stored as integers, and how bytes hold the tensors that they read."""
+        """Mark the layers whose weights are int8, and set the quantization of the tensors that they read."""
         self.ranges = ranges
         for index in layers:
             self.layers[index].is_int8 = True
@@ -150,7 +150,10 @@ class Model:
 
     @property
     def inner_convolutions(self) -> list[Convolutional]:
-        """Those that may be rounded before their activations. Heads and outputs need over 256 steps."""
+        """The convolutions that may be rounded before their activations.
+
+        One that feeds a head or is an output may not, because those values need more than 256 levels.
+        """
         needed = self.needed_for(self.default_outputs)
         last = {*self.default_outputs, *(x.sources[0] for x in needed if isinstance(x, Head | Softmax))}
         convolutions = [layer for layer in needed if isinstance(layer, Convolutional)]
@@ -191,8 +194,9 @@ class Model:
         tracer = Tracer(self.input_shape)
         tensors = {INPUT: tracer.input}
         for layer in self.needed_for(outputs):
-            tensors[layer.index] = layer.traced(tracer, *[tensors[source] for source in layer.sources])
-            for node in attribute(layer, tensors[layer.index], *(state.after for state in tracer.states)):
+            tensors[layer.index] = layer.trace(tracer, *[tensors[source] for source in layer.sources])
+            new_states = [state.after for state in tracer.states]
+            for node in attribute(layer, tensors[layer.index], *new_states):
                 _check_tensor(layer.section, f"the working space of layer {layer.index}", node.shape)
         for index in self.ranges.keys() & tensors.keys():
             tensors[index].quantization = self.ranges[index]
@@ -214,8 +218,10 @@ class Model:
 
     def peak_activation_bytes(self, outputs: Sequence[int] | None = None) -> int:
         """The most that the tensors alive at one time hold, if each is freed after its last reader."""
+        if outputs is None:
+            outputs = self.default_outputs
         peak = alive = math.prod(self.input_shape)
-        for index, released in self.releases(self.default_outputs if outputs is None else outputs).items():
+        for index, released in self.releases(outputs).items():
             alive += self.layers[index].outputs
             peak = max(peak, alive)
             alive -= sum(math.prod(self.shape_of(source)) for source in released)
@@ -287,7 +293,7 @@ def _build_layers(sections: list[Section], dialect: Dialect, input_shape: Shape)
         for spec in layer.specs:
             _check_tensor(section, f"the {spec.name} of layer {layer.index}", spec.shape)
         _check_tensor(section, f"the working space of layer {layer.index}", (layer.scratch_values,))
-        if isinstance(layer, Joining):  # it needs their values, not just their signs
+        if isinstance(layer, Joining):  # it needs its sources' values, not just their signs
             for source in (layers[index] for index in layer.sources):
                 if isinstance(source, Convolutional):
                     source.bin_output = False
@@ -296,7 +302,8 @@ def _build_layers(sections: list[Section], dialect: Dialect, input_shape: Shape)
 
 
 def _check_tensor(section: Section, what: str, shape: Shape) -> None:
-    if (needed := VALUE_BYTES * math.prod(shape)) > MAX_TENSOR_BYTES:
+    needed = VALUE_BYTES * math.prod(shape)
+    if needed > MAX_TENSOR_BYTES:
         raise _too_large(section, f"{what} ({in_words(shape)})", needed, MAX_TENSOR_BYTES)
 
 
@@ -317,10 +324,12 @@ def _size_advice(sections: list[Section], dialect: Dialect, input_shape: Shape) 
             return False
 
     channels, *sides = input_shape
+    if not sides:
+        return ""
     best: list[Shape] = []
-    for step in (2**power for power in range(1, 11) if sides):
+    for step in (2**power for power in range(1, 11)):
         below = (channels, *(side // step * step for side in sides))
-        above = (channels, *(-(-side // step) * step for side in sides))
+        above = (channels, *(math.ceil(side / step) * step for side in sides))
         fitting = [shape for shape in (below, above) if shape != input_shape and fits(shape)]
         best = max(best, fitting, key=len)
         if len(best) == 2:

@@ -14,7 +14,7 @@ from .base import MAX_WINDOW, ForwardContext, Layer, Site
 BATCH_NORM_ARRAYS = ("scales", "rolling_mean", "rolling_variance")
 
 
-class Normalized(Layer):
+class NormalizingLayer(Layer):
     """A layer that ends by scaling and shifting each channel: batch norm, or just a bias."""
 
     batch_normalize: bool
@@ -25,9 +25,10 @@ class Normalized(Layer):
                 self.declare(name, channels, stored=0 if self.section.flag("dontloadscales") else stored)
 
     def normalize(self, x: Tensor) -> Tensor:
-        """In place."""
+        """Apply the batch norm or the biases, in place."""
         with span("forward_batchnorm_layer" if self.batch_normalize else "add_bias"):
-            channels_last, shift = x.T, self.parameters.get("biases", np.zeros(1, np.float32))
+            channels_last = x.T
+            shift = self.parameters.get("biases", np.zeros(1, np.float32))
             if self.batch_normalize:
                 scales, means, variances = (self.parameters[name] for name in BATCH_NORM_ARRAYS)
                 scale, shift = batch_norm_affine(scales, shift, means, variances, self._epsilons)
@@ -36,11 +37,12 @@ class Normalized(Layer):
             return x
 
     def filter_bank(self, weights: Constant) -> FilterBank:
-        """With the biases, unless batch norm adds them."""
+        """The bank includes the biases, unless batch norm adds them."""
         biases = ZERO if self.batch_normalize else self.constants["biases"]
         return FilterBank(weights, self.constants.get("weight_scales", ONE), biases)
 
-    def normalized(self, x: Node) -> Node:
+    def normalize_graph(self, x: Node) -> Node:
+        """Apply the batch norm, if there is one. Otherwise `filter_bank` has added the biases."""
         if not self.batch_normalize:
             return x
         scales, means, variances = (self.constants[name] for name in BATCH_NORM_ARRAYS)
@@ -52,7 +54,7 @@ class Normalized(Layer):
         return self.dialect.variance_epsilon, self.dialect.deviation_epsilon
 
 
-class BatchNorm(Normalized):
+class BatchNorm(NormalizingLayer):
     type = "batchnorm"
     batch_normalize = True
 
@@ -66,7 +68,7 @@ class BatchNorm(Normalized):
         return self.normalize(inputs[0].copy())
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        return self.normalized(inputs[0])
+        return self.normalize_graph(inputs[0])
 
     def rows(self) -> Iterator[str]:
         channels, height, width = as_image(self.input_shape)
@@ -95,7 +97,8 @@ class LocalResponseNorm(Layer):
         return x * (self.kappa + self.alpha * total) ** -self.beta
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        (x,), size = inputs, self.size
+        (x,) = inputs
+        size = self.size
         squares = (x * x).pad(((size - 1) // 2, size // 2))
         total = sum((squares[first : first + len(x)] for first in range(1, size)), squares[: len(x)])
         return x * (total - squares[size - 1 : size]).scaled(self.alpha, self.kappa).map("power", -self.beta)

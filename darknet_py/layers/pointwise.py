@@ -12,7 +12,7 @@ from .base import ForwardContext, Layer, Site
 
 
 class Identity(Layer):
-    """Its output is its input."""
+    """A layer whose output is its input."""
 
 
 class Dropout(Identity):
@@ -20,10 +20,10 @@ class Dropout(Identity):
 
     def rows(self) -> Iterator[str]:
         count = self.inputs
-        p = self.section.number("probability", self.dialect.pick(pjreddie=0.5, alexeyab=0.2))
+        probability = self.section.number("probability", self.dialect.pick(pjreddie=0.5, alexeyab=0.2))
         yield self.dialect.pick(
-            pjreddie=f"dropout       p = {p:.2f}{'':15}{count:4d}  ->  {count:4d}",
-            alexeyab=f"dropout    p = {p:.3f}{'':8}{count:4d}  ->   {count:4d}",
+            pjreddie=f"dropout       p = {probability:.2f}{'':15}{count:4d}  ->  {count:4d}",
+            alexeyab=f"dropout    p = {probability:.3f}{'':8}{count:4d}  ->   {count:4d}",
         )
 
 
@@ -81,7 +81,8 @@ class InstanceSegmentation(Layer):
 
     def configure(self, section: Section, site: Site) -> None:
         channels, _, _ = self.take_image(site)
-        self.classes, ids = section.integer("classes", 20), section.integer("ids", 32, low=0)
+        self.classes = section.integer("classes", 20)
+        ids = section.integer("ids", 32, low=0)
         if channels != self.classes + ids:
             raise section.fault(
                 "classes", f"[iseg] gets {channels} channels, but classes + ids is {self.classes + ids}"
@@ -114,6 +115,7 @@ class Implicit(Layer):
         return tracer.fill(self.constants["weights"].reshape(*self.output_shape))
 
     def rows(self) -> Iterator[str]:
-        mean, deviation = self.section.number("mean", 0.0), self.section.number("std", 0.2)
+        mean = self.section.number("mean", 0.0)
+        deviation = self.section.number("std", 0.2)
         filters, atoms, _ = self.output_shape
         yield f"implicit Layer: {filters} x {atoms} \t mean={mean:.2f}, std={deviation:.2f} "

@@ -18,7 +18,8 @@ class _WindowPool(Layer):
     def configure_window(self, section: Section, site: Site, strides: tuple[int, int]) -> None:
         channels, _, _ = self.take_image(site)
         self.size = section.integer("size", section.integer("stride", 1), high=MAX_STEP)
-        self.window = self.slide(self.size, strides, section.integer("padding", self.size - 1, 0, MAX_STEP))
+        padding = section.integer("padding", self.size - 1, low=0, high=MAX_STEP)
+        self.window = self.make_window(self.size, strides, padding)
         self.output_shape = channels, *self.window.output_size
 
     @property
@@ -31,7 +32,8 @@ class _WindowPool(Layer):
         return self.size**2 * self.input_shape[0] * self.window.positions
 
     def rows(self) -> Iterator[str]:
-        size, (down, across) = self.size, self.window.strides
+        size = self.size
+        down, across = self.window.strides
         window = f"{size:2d}x{size:2d}/{across:2d}"
         window = f" {window}  " if down == across else f"{window}x{down:2d}"
         unblurred = self.output_shape[0], *self.window.output_size
@@ -48,12 +50,13 @@ class MaxPool(_WindowPool):
     label = "max"
 
     def configure(self, section: Section, site: Site) -> None:
-        strides, blurs = read_strides(section), section.flag("antialiasing")
+        strides = read_strides(section)
+        blurs = section.flag("antialiasing")
         self.configure_window(section, site, (1, 1) if blurs else strides)
         self.across_channels = section.flag("maxpool_depth")
         if self.across_channels:
             self.label = "max-depth"
-            self.window = self.slide(1, (1, 1), 0)
+            self.window = self.make_window(1, (1, 1), 0)
             self.output_shape = section.integer("out_channels", 1), *self.input_shape[1:]
         self.blur = Blur.after(self, strides) if blurs else None
         if self.blur:
@@ -62,15 +65,16 @@ class MaxPool(_WindowPool):
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         if self.across_channels:
-            spare = -len(x) % self.output_shape[0]
-            padded = np.pad(x, ((0, spare), (0, 0), (0, 0)), constant_values=LOWEST)
+            missing = -len(x) % self.output_shape[0]
+            padded = np.pad(x, ((0, missing), (0, 0), (0, 0)), constant_values=LOWEST)
             y = padded.reshape(-1, self.output_shape[0], *x.shape[1:]).max(axis=0)
         else:
             y = max_pool(x, self.window)
         return self.blur(y, context.gemm) if self.blur else y
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        (x,), channels = inputs, self.output_shape[0]
+        (x,) = inputs
+        channels = self.output_shape[0]
         if self.across_channels:
             stacked = x.pad((0, -len(x) % channels), fill=LOWEST).reshape(-1, channels, *x.shape[1:])
             y = stacked.reduce("max", 0).reshape(channels, *x.shape[1:])
@@ -113,7 +117,8 @@ class AvgPool(Layer):
         return inputs[0].reduce("mean", 1, 2)
 
     def rows(self) -> Iterator[str]:
-        shape, channels = shape_cell(self.input_shape), self.outputs
+        shape = shape_cell(self.input_shape)
+        channels = self.outputs
         yield self.dialect.pick(
             pjreddie=f"{'avg':24}{shape}   ->  {channels:4d}",
             alexeyab=f"{'avg':29}{shape} ->   {channels:4d}",

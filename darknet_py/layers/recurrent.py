@@ -1,4 +1,4 @@
-"""The layers that carry state from one forward pass to the next. It starts as zeros."""
+"""The layers that carry state from one forward pass to the next. The state starts as zeros."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -31,7 +31,8 @@ class Recurrent(Layer):
     def add(self, name: str, kind: type[Layer], input_shape: Shape, **options: object) -> Layer:
         inherited = {key: int(self.section.flag(key)) for key in ("batch_normalize", "dontload")}
         section = self.section.derived(self.section.name, **inherited, **options)
-        part = self.parts[name] = kind(section, self._site._replace(input_shape=input_shape))
+        part = kind(section, self._site._replace(input_shape=input_shape))
+        self.parts[name] = part
         part.read_stored = partial(self._parameters_of, name)
         self.specs += [spec._replace(name=f"{name}.{spec.name}") for spec in part.specs]
         return part
@@ -40,7 +41,7 @@ class Recurrent(Layer):
         self.add(name, Connected, input_shape, output=outputs, activation=activation)
 
     def add_convolution(self, name: str, input_shape: Shape, filters: int, options: _Options) -> None:
-        """One that keeps the map's size, as anything added to the state must."""
+        """Add a convolution. It must keep the map's size, because its result is added to the state."""
         part = self.add(name, Convolutional, input_shape, filters=filters, **options)
         if part.output_shape[1:] != input_shape[1:]:
             raise self.section.fault(
@@ -59,7 +60,7 @@ class Recurrent(Layer):
     def run(self, name: str, context: ForwardContext, x: Tensor) -> Tensor:
         return self.parts[name].forward(context, x)
 
-    def recall(self, context: ForwardContext, *shape: int) -> Tensor:
+    def read_state(self, context: ForwardContext, *shape: int) -> Tensor:
         return context.state[self.index] if self.index in context.state else np.zeros(shape, np.float32)
 
     @property
@@ -100,23 +101,26 @@ class Rnn(Recurrent):
         self.output_shape = (section.integer("output", 1),)
         hidden = section.integer(self.dialect.rnn_width_key, self.outputs)
         activation = self.read_activation("logistic")
-        squashing = (activation, "logistic", "loggy")[section.integer("logistic", 0, low=0, high=2)]
+        self_activations = {0: activation, 1: "logistic", 2: "loggy"}
+        self_activation = self_activations[section.integer("logistic", 0, low=0, high=2)]
         self.shortcut = section.flag("shortcut")
         self.add_connected("input", self.input_shape, hidden, activation)
-        self.add_connected("self", (hidden,), hidden, squashing)
+        self.add_connected("self", (hidden,), hidden, self_activation)
         self.add_connected("output", (hidden,), self.outputs, activation)
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
-        previous = self.recall(context, *self.parts["self"].output_shape)
+        previous = self.read_state(context, *self.parts["self"].output_shape)
         hidden = self.run("input", context, inputs[0]) + self.run("self", context, previous)
-        context.state[self.index] = hidden = hidden + previous if self.shortcut else hidden
+        if self.shortcut:
+            hidden = hidden + previous
+        context.state[self.index] = hidden
         return self.run("output", context, hidden)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        previous = tracer.recall(*self.parts["self"].output_shape)
-        hidden = self.parts["input"].traced(tracer, *inputs) + self.parts["self"].traced(tracer, previous)
-        hidden = tracer.remember(previous, hidden + previous if self.shortcut else hidden)
-        return self.parts["output"].traced(tracer, hidden)
+        previous = tracer.read_state(*self.parts["self"].output_shape)
+        hidden = self.parts["input"].trace(tracer, *inputs) + self.parts["self"].trace(tracer, previous)
+        hidden = tracer.write_state(previous, hidden + previous if self.shortcut else hidden)
+        return self.parts["output"].trace(tracer, hidden)
 
 
 class Crnn(Rnn):
@@ -124,9 +128,10 @@ class Crnn(Rnn):
 
     def build(self, section: Section) -> None:
         _, height, width = self.take_image(self._site)
-        # pjreddie's names the widths differently, and always pads.
+        # pjreddie's program names the widths differently, and always pads.
         suffix = "_filters" if "hidden_filters" in section or "output_filters" in section else ""
-        hidden, filters = section.integer(f"hidden{suffix}", 1), section.integer(f"output{suffix}", 1)
+        hidden = section.integer(f"hidden{suffix}", 1)
+        filters = section.integer(f"output{suffix}", 1)
         options = self.convolution_options("logistic", default_pad=1 if suffix else 0)
         self.shortcut = section.flag("shortcut")
         self.output_shape = filters, height, width
@@ -153,21 +158,24 @@ class Gru(Recurrent):
         def gate(name: str, state: Tensor) -> Tensor:
             return self.run(f"input_{name}", context, inputs[0]) + self.run(f"state_{name}", context, state)
 
-        hidden = self.recall(context, self.outputs)
-        update, reset = logistic(gate("z", hidden)), logistic(gate("r", hidden))
+        hidden = self.read_state(context, self.outputs)
+        update = logistic(gate("z", hidden))
+        reset = logistic(gate("r", hidden))
         candidate = activate(gate("h", reset * hidden), self.candidate_activation)
-        context.state[self.index] = hidden = update * hidden + (1 - update) * candidate
+        hidden = update * hidden + (1 - update) * candidate
+        context.state[self.index] = hidden
         return hidden
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
         def gate(name: str, state: Node) -> Node:
-            from_input = self.parts[f"input_{name}"].traced(tracer, *inputs)
-            return from_input + self.parts[f"state_{name}"].traced(tracer, state)
+            from_input = self.parts[f"input_{name}"].trace(tracer, *inputs)
+            return from_input + self.parts[f"state_{name}"].trace(tracer, state)
 
-        hidden = tracer.recall(self.outputs)
-        update, reset = (gate(name, hidden).activate("logistic") for name in "zr")
+        hidden = tracer.read_state(self.outputs)
+        update = gate("z", hidden).activate("logistic")
+        reset = gate("r", hidden).activate("logistic")
         candidate = gate("h", reset * hidden).activate(self.candidate_activation)
-        return tracer.remember(hidden, update * hidden + update.scaled(-1, 1) * candidate)
+        return tracer.write_state(hidden, update * hidden + update.scaled(-1, 1) * candidate)
 
     def listed_parts(self) -> Iterable[str]:
         return (f"{side}_{gate}" for gate in "zrh" for side in ("input", "state"))
@@ -187,7 +195,7 @@ class Lstm(Recurrent):
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        hidden, cell = self.recall(context, 2, *self.output_shape)
+        hidden, cell = self.read_state(context, 2, *self.output_shape)
         if "bottleneck" in self.parts:
             x = activate(self.run("bottleneck", context, np.concatenate([hidden, x])), self.cell_activation)
 
@@ -200,31 +208,37 @@ class Lstm(Recurrent):
         cell = logistic(gate("f", cell)) * cell + logistic(gate("i", cell)) * update
         output = logistic(gate("o", cell)) * activate(cell, self.cell_activation)
         context.state[self.index] = np.stack([output, np.clip(cell, -self.cell_limit, self.cell_limit)])
-        if self.shortcut:  # the bottleneck, over the first half of the values
+        if self.shortcut:  # the bottleneck is added to the first half of the values
             output.flat[: output.size // 2] += x.flat[: output.size // 2]
         return output
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        (x,), parts, limit = inputs, self.parts, self.cell_limit
-        hidden, previous = tracer.recall(*self.output_shape), tracer.recall(*self.output_shape)
+        (x,) = inputs
+        parts = self.parts
+        limit = self.cell_limit
+        hidden = tracer.read_state(*self.output_shape)
+        previous = tracer.read_state(*self.output_shape)
         if "bottleneck" in parts:
-            x = parts["bottleneck"].traced(tracer, concat([hidden, x])).activate(self.cell_activation)
+            x = parts["bottleneck"].trace(tracer, concat([hidden, x])).activate(self.cell_activation)
 
         def gate(name: str, cell: Node, activation: str = "logistic") -> Node:
             reads = {f"input_{name}": x, f"state_{name}": hidden, f"cell_{name}": cell}
-            first, *rest = (parts[part].traced(tracer, read) for part, read in reads.items() if part in parts)
+            first, *rest = (parts[part].trace(tracer, read) for part, read in reads.items() if part in parts)
             return sum(rest, first).activate(activation)
 
         update = gate("g", previous, self.cell_activation)
         cell = gate("f", previous) * previous + gate("i", previous) * update
-        tracer.remember(previous, cell.map("clip", -limit, limit) if limit < np.inf else cell)
-        output = tracer.remember(hidden, gate("o", cell) * cell.activate(self.cell_activation))
+        tracer.write_state(previous, cell.map("clip", -limit, limit) if limit < np.inf else cell)
+        output = tracer.write_state(hidden, gate("o", cell) * cell.activate(self.cell_activation))
         if self.shortcut:
-            return output + x * (np.arange(self.outputs) < self.outputs // 2).reshape(x.shape)
+            first_half = np.zeros(x.shape, np.float32)
+            first_half.flat[: self.outputs // 2] = 1
+            return output + x * first_half
         return output
 
     def listed_parts(self) -> Iterable[str]:
-        return sorted(self.parts, key=lambda name: (not name.startswith("input"), name.startswith("cell")))
+        order = ["input", "state", "bottleneck", "cell"]
+        return sorted(self.parts, key=lambda name: order.index(name.partition("_")[0]))
 
 
 class ConvLstm(Lstm):
@@ -237,8 +251,9 @@ class ConvLstm(Lstm):
         self.cell_activation = self.read_activation("tanh", "lstm_activation")
         self.cell_limit = section.integer("state_constrain", 32, low=0) or np.inf
         add = partial(self.add_convolution, filters=filters, options=self.convolution_options("linear"))
-        for gate in "fio" if section.flag("peephole") else "":
-            add(f"cell_{gate}", self.output_shape)
+        if section.flag("peephole"):
+            for gate in "fio":
+                add(f"cell_{gate}", self.output_shape)
         if not section.flag("bottleneck"):
             for gate in "figo":
                 add(f"state_{gate}", self.output_shape)
@@ -265,12 +280,14 @@ class History(Layer):
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         earlier = context.state.get(self.index, np.zeros(self.output_shape, np.float32))
-        context.state[self.index] = stack = np.concatenate([inputs[0], earlier[: -len(inputs[0])]])
+        stack = np.concatenate([inputs[0], earlier[: -len(inputs[0])]])
+        context.state[self.index] = stack
         return stack
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        (x,), earlier = inputs, tracer.recall(*self.output_shape)
-        return tracer.remember(earlier, concat([x, earlier[: len(earlier) - len(x)]]))
+        (x,) = inputs
+        earlier = tracer.read_state(*self.output_shape)
+        return tracer.write_state(earlier, concat([x, earlier[: len(earlier) - len(x)]]))
 
     def rows(self) -> Iterator[str]:
         yield f"HISTORY {self.shapes_cell()}"

@@ -23,15 +23,20 @@ class Upsample(Layer):
         stride = section.integer("stride", 2, low=-MAX_STEP, high=MAX_STEP)
         if stride == 0:
             raise section.fault("stride", "stride in [upsample] cannot be 0")
-        self.stride, self.reverse = abs(stride), stride < 0
+        self.stride = abs(stride)
+        self.reverse = stride < 0
         self.scale = section.number("scale", 1.0)
         if self.reverse:
-            self.output_shape = channels, *self.slide(self.stride, (self.stride, self.stride), 0).output_size
+            self.output_shape = (
+                channels,
+                *self.make_window(self.stride, (self.stride, self.stride), 0).output_size,
+            )
         else:
             self.output_shape = channels, height * stride, width * stride
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
-        x, stride = inputs[0] * np.float32(self.scale), self.stride
+        x = inputs[0] * np.float32(self.scale)
+        stride = self.stride
         if not self.reverse:
             return x.repeat(stride, axis=2).repeat(stride, axis=1)
         channels, height, width = self.output_shape
@@ -41,7 +46,7 @@ class Upsample(Layer):
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
         if not self.reverse:
             return Node(op.ResizeOp("nearest"), self.output_shape, inputs[0] * self.scale)
-        window = self.slide(self.stride, (self.stride, self.stride), 0)
+        window = self.make_window(self.stride, (self.stride, self.stride), 0)
         return inputs[0].pool("mean", window) * (self.scale * self.stride**2)
 
     def rows(self) -> Iterator[str]:
@@ -70,21 +75,22 @@ class Reorg3d(Layer):
 
     @property
     def deep_shape(self) -> Shape:
-        """The shape that the permutation takes its many-channelled side to have."""
+        """The shape that the permutation assumes for the tensor that has more channels."""
         return self.output_shape
 
-    def permuted(self, x: _Array) -> _Array:
-        (channels, height, width), stride = self.deep_shape, self.stride
+    def permute(self, x: _Array) -> _Array:
+        channels, height, width = self.deep_shape
+        stride = self.stride
         channels //= stride**2
         if self.reverse:
             return x.reshape(stride, stride, channels, height, width).transpose(2, 3, 0, 4, 1)
         return x.reshape(channels, height, stride, width, stride).transpose(2, 4, 0, 1, 3)
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
-        return self.permuted(inputs[0]).reshape(self.output_shape)
+        return self.permute(inputs[0]).reshape(self.output_shape)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
-        return self.permuted(inputs[0])
+        return self.permute(inputs[0])
 
     def rows(self) -> Iterator[str]:
         before, after = shape_cell(self.input_shape), shape_cell(self.output_shape)
@@ -92,7 +98,7 @@ class Reorg3d(Layer):
 
 
 class Reorg(Reorg3d):
-    """YOLOv2's: the same permutation, but worked out for the input's shape where the output's was meant."""
+    """YOLOv2's version. By a mistake in C that its weights rely on, it permutes by the input's shape."""
 
     type = "reorg"
 
@@ -140,8 +146,9 @@ class Crop(Layer):
     def configure(self, section: Section, site: Site) -> None:
         channels, height, width = self.take_image(site)
         self.output_shape = channels, section.integer("crop_height", 1), section.integer("crop_width", 1)
-        self.adjusts = not section.flag("noadjust")  # from 0..1 to -1..1
-        self.top, self.left = (height - self.output_shape[1]) // 2, (width - self.output_shape[2]) // 2
+        self.rescales = not section.flag("noadjust")  # from 0..1 to -1..1
+        self.top = (height - self.output_shape[1]) // 2
+        self.left = (width - self.output_shape[2]) // 2
         if min(self.top, self.left) < 0:
             raise self.size_fault(
                 f"cannot cut {in_words(self.output_shape)} from {in_words(self.input_shape)}"
@@ -150,13 +157,14 @@ class Crop(Layer):
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
         _, height, width = self.output_shape
         y = inputs[0][:, self.top : self.top + height, self.left : self.left + width]
-        return 2 * y - 1 if self.adjusts else y
+        return 2 * y - 1 if self.rescales else y
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
         _, height, width = self.output_shape
         y = inputs[0][:, self.top : self.top + height, self.left : self.left + width]
-        return y.scaled(2, -1) if self.adjusts else y
+        return y.scaled(2, -1) if self.rescales else y
 
     def rows(self) -> Iterator[str]:
-        (_, height, width), (channels, crop_height, crop_width) = self.input_shape, self.output_shape
+        _, height, width = self.input_shape
+        channels, crop_height, crop_width = self.output_shape
         yield f"Crop Layer: {height} x {width} -> {crop_height} x {crop_width} x {channels} image"

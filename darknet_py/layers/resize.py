@@ -12,7 +12,7 @@ from .base import ForwardContext, Layer, Site
 
 
 class Resize(Layer):
-    """To a fixed `width` and `height`, by a `scale`, or to the size of the layer that `like` names."""
+    """Resizes to a `width` and `height`, by a `scale`, or to the size of the layer that `like` names."""
 
     type = "resize"
 
@@ -24,7 +24,8 @@ class Resize(Layer):
         elif given == ["like"]:
             _, height, width = as_image(self.read_sources("like", site)[0].output_shape)
         elif given == ["scale"]:
-            if (scale := section.number("scale", 1.0)) <= 0:
+            scale = section.number("scale", 1.0)
+            if scale <= 0:
                 raise section.fault("scale", "scale in [resize] must be above 0")
             height, width = int(height * scale), int(width * scale)
             if not (height and width):

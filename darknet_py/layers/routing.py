@@ -16,9 +16,11 @@ _NORMALIZATIONS = {"none": 0, "relu": 1, "avg_relu": 1, "softmax": 2}
 
 
 class Joining(Layer):
+    """A layer that reads the outputs of several earlier layers."""
+
     source_shapes: list[Shape]
 
-    def join(self, layers: list[Layer]) -> None:
+    def set_sources(self, layers: list[Layer]) -> None:
         self.sources = tuple(layer.index for layer in layers)
         self.source_shapes = [as_image(layer.output_shape) for layer in layers]
         self.input_shape = layers[0].output_shape
@@ -33,7 +35,7 @@ class Route(Joining):
 
     def configure(self, section: Section, site: Site) -> None:
         layers = self.read_sources("layers", site)
-        self.join(layers)
+        self.set_sources(layers)
         self.groups = section.integer("groups", 1)
         self.group_id = section.integer("group_id", 0, low=0, high=self.groups - 1)
         if any(shape[0] % self.groups for shape in self.source_shapes):
@@ -57,13 +59,21 @@ class Route(Joining):
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
         parts = [x.reshape(-1, *self.output_shape[1:]) for x in inputs]
-        first, groups = self.group_id, self.groups
-        return concat([x[first * len(x) // groups : (first + 1) * len(x) // groups] for x in parts])
+        return concat([self._group_of(x) for x in parts])
+
+    def _group_of(self, x: Node) -> Node:
+        length = len(x) // self.groups
+        return x[self.group_id * length : (self.group_id + 1) * length]
 
     def rows(self) -> Iterator[str]:
         start = "route " + "".join(f" {index}" for index in self.sources)
         count = len(self.sources)
-        gap = "\t" + " " * 15 if count > 3 else "\t" * (1 if count > 1 else 2) + " " * 23
+        if count > 3:
+            gap = "\t" + " " * 15
+        elif count > 1:
+            gap = "\t" + " " * 23
+        else:
+            gap = "\t\t" + " " * 23
         group = f"{self.group_id}/{self.groups}" if self.groups > 1 else "   "
         shape = shape_cell((0, 0, 0) if self.is_ragged else self.output_shape)
         yield self.dialect.pick(pjreddie=start, alexeyab=f"{start} {gap}{group} -> {shape} ")
@@ -76,13 +86,15 @@ class Shortcut(Joining):
 
     def configure(self, section: Section, site: Site) -> None:
         others = self.read_sources("from", site)
-        self.join([site.earlier[-1], *others])
+        self.set_sources([site.earlier[-1], *others])
         self.activation = self.read_activation("linear")
-        self.alpha, self.beta = section.number("alpha", 1.0), section.number("beta", 1.0)
+        self.alpha = section.number("alpha", 1.0)
+        self.beta = section.number("beta", 1.0)
         self.weights_type = _WEIGHTS_TYPES[section.choice("weights_type", "none", _WEIGHTS_TYPES)]
         self.normalization = _NORMALIZATIONS[section.choice("weights_normalization", "none", _NORMALIZATIONS)]
         if self.weights_type:
-            self.declare("weights", len(self.sources), self.input_shape[0] if self.weights_type == 2 else 1)
+            per_channel = self.weights_type == _WEIGHTS_TYPES["per_channel"]
+            self.declare("weights", len(self.sources), self.input_shape[0] if per_channel else 1)
         self.overlaps = [self._overlap(shape) for shape in self.source_shapes[1:]]
 
     def _overlap(self, other: Shape) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
@@ -120,8 +132,8 @@ class Shortcut(Joining):
         y = own.copy()
         scaled = np.s_[:,] if self.weights_type else self.overlaps[0][0]
         y[scaled] *= own_gain[scaled[0]]
-        for other, gain, (here, there) in zip(others, gains, self.overlaps, strict=True):
-            y[here] += gain[here[0]] * other[there]
+        for other, gain, (own_part, other_part) in zip(others, gains, self.overlaps, strict=True):
+            y[own_part] += gain[own_part[0]] * other[other_part]
         return activate(y, self.activation).reshape(self.output_shape)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
@@ -132,10 +144,11 @@ class Shortcut(Joining):
             own_gain = np.ones(y.shape, np.float32)
             own_gain[self.overlaps[0][0]] = self.alpha
             y = y * own_gain
-        for source, (other, (here, there)) in enumerate(zip(others, self.overlaps, strict=True), 1):
-            part = other[there]
+        for source, (other, (own_part, other_part)) in enumerate(zip(others, self.overlaps, strict=True), 1):
+            part = other[other_part]
             part = part.scaled(self._learned_gain(source, len(part)) if self.weights_type else self.beta)
-            y = y + part if part.shape == y.shape else Node(op.AddAtOp(y.ranges(here)), y.shape, y, part)
+            covers_all = part.shape == y.shape
+            y = y + part if covers_all else Node(op.AddAtOp(y.ranges(own_part)), y.shape, y, part)
         return y.activate(self.activation)
 
     def _learned_gain(self, source: int, channels: int) -> Constant:
@@ -163,10 +176,11 @@ class Product(Joining):
 
     def configure(self, section: Section, site: Site) -> None:
         scaled = self.read_sources("from", site)[0]
-        self.join([site.earlier[-1], scaled])
+        self.set_sources([site.earlier[-1], scaled])
         self.activation = self.read_activation("linear")
         self.output_shape = self.source_shapes[1]
-        if self.source_shapes[0] != (needed := self.factor_shape()):
+        needed = self.factor_shape()
+        if self.source_shapes[0] != needed:
             raise self.size_fault(
                 f"multiplies {self.describe_sources()}; the first must be {in_words(needed)}"
             )

@@ -16,7 +16,8 @@ from .base import ForwardContext, Layer, Site
 def read_class_tree(section: Section, classes: int) -> Tree | None:
     if "tree" not in section:
         return None
-    if (name := section.text("tree")) in section.attached:
+    name = section.text("tree")
+    if name in section.attached:
         tree = parse_tree(section.attached[name], f"{section.origin}: {name}")
     else:
         tree = read_tree(resolve(name, section.origin))

@@ -36,7 +36,7 @@ class Solo(Joining):
             raise section.fault(
                 None, "[solo] needs one layer of features, and as many categories as kernels and min_areas"
             )
-        self.join([*features, *categories, *kernels])
+        self.set_sources([*features, *categories, *kernels])
         self.output_shape = (sum(map(math.prod, self.source_shapes)),)
         self.classes = self.source_shapes[1][0]
         for category, kernel in zip(categories, kernels, strict=True):

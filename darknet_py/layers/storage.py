@@ -30,7 +30,8 @@ def extents(model: Model, header_size: int) -> Iterator[Extent]:
     offset = header_size
     for layer in model.layers:
         for spec in layer.specs:
-            yield (extent := Extent(layer, spec, offset))
+            extent = Extent(layer, spec, offset)
+            yield extent
             offset = extent.end
 
 
@@ -41,7 +42,8 @@ def file_reader(model: Model, file: WeightsFile, header: Header) -> Callable[[La
         starts.setdefault(extent.layer.index, extent.start)
 
     def read(layer: Layer) -> Parameters:
-        parameters, rest = {}, file.read(starts[layer.index], sum(spec.stored for spec in layer.specs))
+        parameters = {}
+        rest = file.read(starts[layer.index], sum(spec.stored for spec in layer.specs))
         for spec in layer.specs:
             parameters[spec.name] = from_stored(layer, spec, rest[: spec.stored], header)
             rest = rest[spec.stored :]
@@ -52,7 +54,7 @@ def file_reader(model: Model, file: WeightsFile, header: Header) -> Callable[[La
 
 
 def from_stored(layer: Layer, spec: Parameter, values: Tensor, header: Header | None) -> Tensor:
-    """The array that a run of stored values makes. What the file leaves out is as before training."""
+    """The array that a run of stored values makes. Values that the file lacks get their initial values."""
     if _is_transposed(spec, header):
         values = values.reshape(math.prod(spec.shape[1:]), -1).T.ravel()
     if spec.stored < spec.size:
@@ -71,19 +73,20 @@ def _is_transposed(spec: Parameter, header: Header | None) -> bool:
 
 
 def check_values(layer: Layer, parameters: Parameters, origin: str) -> None:
-    """Refuse values that could only give rubbish."""
+    """Refuse values with which the network could give no meaningful result."""
     for name, array in parameters.items():
         where = f"{origin}: the {name} of layer {layer.index} [{layer.type}]"
         if not np.isfinite(array).all():
             raise DarknetError(
                 f"{where} hold NaN or infinity; training diverged or the file is damaged: use another save"
             )
-        if name.endswith("rolling_variance") and (least := array.min()) < 0:
+        if name.endswith("rolling_variance") and array.min() < 0:
+            least = array.min()
             if least <= -ALEXEYAB.variance_epsilon:
                 raise DarknetError(
                     f"{where} are negative; the file is damaged, or was saved from another cfg"
                 )
-            if least <= -layer.dialect.variance_epsilon:  # as a converter's rounding leaves
+            if least <= -layer.dialect.variance_epsilon:  # a converter's rounding can cause this
                 raise DarknetError(f"{where} are just below zero, which only -dialect alexeyab can take")
 
 
@@ -99,22 +102,22 @@ def seeded_reader(seed: int) -> Callable[[Layer], Parameters]:
 
 def _random(layer: Layer, spec: Parameter, generator: "np.random.Generator") -> Tensor:
     if _centred_on_one(spec):
-        centre, reach = 1.0, 0.2
+        centre, half_range = 1.0, 0.2
     elif spec.name.endswith("weights"):
         fan_in = math.prod(spec.shape[2 if layer.type == "local" else 1 :])
-        centre, reach = 0.0, math.sqrt(3 / fan_in)
+        centre, half_range = 0.0, math.sqrt(3 / fan_in)
     else:
-        centre, reach = 0.0, 0.1
+        centre, half_range = 0.0, 0.1
     values = generator.random(spec.shape, np.float32)
-    values *= 2 * reach
-    values += centre - reach
+    values *= 2 * half_range
+    values += centre - half_range
     return values
 
 
 def _untrained(layer: Layer, spec: Parameter) -> Tensor:
     if spec.name.endswith("weights"):
         return _random(layer, spec, np.random.default_rng(layer.index))
-    return np.full(spec.shape, _centred_on_one(spec), np.float32)
+    return np.full(spec.shape, 1.0 if _centred_on_one(spec) else 0.0, np.float32)
 
 
 def _centred_on_one(spec: Parameter) -> bool:

@@ -23,7 +23,7 @@ _ANY_LAYER = _Keys(
     "clip dont_update burnin_update train_only_bn",
 )
 _YOLO = _Keys(
-    "max jitter ignore_thresh truth_thresh random map nms_threshold",  # compat obeys the last, OpenCV's
+    "max jitter ignore_thresh truth_thresh random map nms_threshold",  # the last is OpenCV's, for compat
     alexeyab="""beta_nms cls_normalizer counters_per_class delta_normalizer dets_for_show dets_for_track
         embedding_layer focal_loss iou_loss iou_normalizer iou_thresh iou_thresh_kind label_smooth_eps
         max_delta new_coords nms_kind obj_normalizer objectness_smooth resize scale_x_y show_details
@@ -82,7 +82,7 @@ _SECTIONS_OF = {
         scale_channels""",
 }
 _ALEXEYAB_ACTIVATIONS = "gelu hard_mish mish normalize_channels relu6 revleaky silu swish"  # or their starts
-# Of forks and of other frameworks.
+# These are the keys that forks and other frameworks use.
 _OTHER_SPELLINGS = {
     **dict.fromkeys(("stridew", "stride_w"), "stride_x"),
     **dict.fromkeys(("strideh", "stride_h"), "stride_y"),
@@ -94,7 +94,8 @@ def _type_of(section: Section) -> str:
 
 
 def _keys_of(section: Section) -> _Keys:
-    own = _KEYS.get(kind := _type_of(section), _Keys())
+    kind = _type_of(section)
+    own = _KEYS.get(kind, _Keys())
     return own if kind == "net" else _Keys(*map(" ".join, zip(own, _ANY_LAYER, strict=True)))
 
 
@@ -119,14 +120,19 @@ def _exclusive_words(section: Section) -> Iterator[tuple[Dialect, str]]:
 
 
 def warn_of_unknown_keys(section: Section, *, all_read: bool = True) -> None:
-    """Unless the layer got to read all its options, only a close miss of one that it lacked counts."""
-    if unasked := [key for key in section.options if key not in section.asked]:
-        known = section.asked.union(*(keys.split() for keys in _keys_of(section)))
-        for key in [key for key in unasked if key not in known][:20]:
-            if not all_read and not near_miss(key[:60], section.asked - section.options.keys()):
-                continue
-            meant = (
-                _OTHER_SPELLINGS[key] if _OTHER_SPELLINGS.get(key) in known else near_miss(key[:60], known)
-            )
-            advice = f"; did you mean '{meant}'?" if meant else ""
-            section.warn(key, f"[{section.name}] has no key '{key[:60]}', so it is ignored{advice}")
+    """Warn of each key that no layer asked for and that neither C program knows.
+
+    If an error stopped the layer before it read all its options, only likely misspellings are reported.
+    """
+    unasked = [key for key in section.options if key not in section.asked]
+    if not unasked:
+        return
+    known = section.asked.union(*(keys.split() for keys in _keys_of(section)))
+    unknown = [key for key in unasked if key not in known]
+    for key in unknown[:20]:
+        shown = key[:60]
+        if not all_read and not near_miss(shown, section.asked - section.options.keys()):
+            continue
+        meant = _OTHER_SPELLINGS[key] if _OTHER_SPELLINGS.get(key) in known else near_miss(shown, known)
+        advice = f"; did you mean '{meant}'?" if meant else ""
+        section.warn(key, f"[{section.name}] has no key '{shown}', so it is ignored{advice}")

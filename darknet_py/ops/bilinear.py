@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from . import Tensor
 
 
-class Taps(NamedTuple):
+class LinearInterpolation(NamedTuple):
     """Along one axis, output i is input `low[i]` moved `fraction[i]` of the way to input `high[i]`."""
 
     low: NDArray[np.intp]
@@ -16,7 +16,7 @@ class Taps(NamedTuple):
     fraction: Tensor
 
     @classmethod
-    def between(cls, inputs: int, outputs: int) -> "Taps":
+    def between(cls, inputs: int, outputs: int) -> "LinearInterpolation":
         centres = np.clip((np.arange(outputs) + 0.5) * (inputs / outputs) - 0.5, 0, inputs - 1)
         low = centres.astype(np.intp)
         return cls(low, np.minimum(low + 1, inputs - 1), (centres - low).astype(np.float32))
@@ -28,5 +28,5 @@ class Taps(NamedTuple):
 
 def resize_bilinear(image: Tensor, height: int, width: int) -> Tensor:
     """`image` is [channels, height, width]."""
-    rows = Taps.between(image.shape[1], height).apply(image, 1)
-    return Taps.between(image.shape[2], width).apply(rows, 2)
+    rows = LinearInterpolation.between(image.shape[1], height).apply(image, 1)
+    return LinearInterpolation.between(image.shape[2], width).apply(rows, 2)

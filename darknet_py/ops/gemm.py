@@ -18,7 +18,7 @@ def blas(a: Tensor, b: Tensor, out: Tensor) -> None:
 
 
 def multiply(gemm: Gemm, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    """a @ b through `gemm`, with the arguments that its contract promises."""
+    """Compute a @ b with `gemm`, with the arguments that its contract promises."""
     if out is None:
         out = np.empty((len(a), b.shape[1]), np.float32)
     a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)

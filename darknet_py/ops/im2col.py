@@ -48,7 +48,7 @@ def convolve(image: Tensor, weights: Tensor, window: Window, gemm: Gemm, border:
     columns = im2col(image, window, border).reshape(groups, -1, window.positions)
     output = np.empty((groups, len(weights) // groups, window.positions), np.float32)
     filters, columns = np.ascontiguousarray(filters), np.ascontiguousarray(columns)
-    with span("gemm"):  # one for all the groups: a depthwise product takes less time than timing it does
+    with span("gemm"):  # one span for all the groups, since a depthwise product is quicker than a span
         for group in range(groups):
             gemm(filters[group], columns[group], output[group])
     return output.reshape(-1, height, width)

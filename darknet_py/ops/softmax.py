@@ -22,8 +22,8 @@ def softmax_by_group(x: Tensor, starts: NDArray[np.intp]) -> Tensor:
 def path_products(conditional: Tensor, parents: NDArray[np.intp]) -> Tensor:
     """Each class's probability times those of all its ancestors, along the last axis."""
     products = conditional.copy()
-    above = parents.copy()  # the nearest ancestor that a class's product still lacks
-    while (lacking := np.flatnonzero(above >= 0)).size:
-        products[..., lacking] *= products[..., above[lacking]]
-        above[lacking] = above[above[lacking]]
+    ancestors = parents.copy()  # the nearest ancestor that a class's product still lacks
+    while (lacking := np.flatnonzero(ancestors >= 0)).size:
+        products[..., lacking] *= products[..., ancestors[lacking]]
+        ancestors[lacking] = ancestors[ancestors[lacking]]
     return products

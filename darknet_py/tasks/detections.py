@@ -85,15 +85,17 @@ def frame_of(found: Detections) -> Frame:
         Found(class_id, found.class_names[class_id], confidence, box, found._extras(row), ids[row])
         for row, (class_id, confidence, box) in enumerate(columns)
     ]
-    return Frame(
-        found.frame_id, found.path and found.path.replace(os.sep, "/"), found.size, objects, found.time
-    )
+    path = None if found.path is None else found.path.replace(os.sep, "/")
+    return Frame(found.frame_id, path, found.size, objects, found.time)
 
 
 def rows_by_box(found: Detections) -> list[list[int]]:
     """The rows of each box: its best class, and then the others."""
-    boxes, scores = found.xywhn.tolist(), found.confidence.tolist()
+    boxes = found.xywhn.tolist()
+    scores = found.confidence.tolist()
     groups = [list(rows) for _, rows in itertools.groupby(range(len(found)), boxes.__getitem__)]
     for rows in groups:
-        rows.insert(0, rows.pop(rows.index(max(rows, key=scores.__getitem__))))
+        best = max(rows, key=scores.__getitem__)
+        rows.remove(best)
+        rows.insert(0, best)
     return groups

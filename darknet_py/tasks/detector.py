@@ -19,7 +19,7 @@ from ..timing import span
 from ..vision.boxes import Boxes, corners, from_corners, undo_letterbox
 from ..vision.nms import check_candidate_limit, check_score_count, suppress, survivors
 from ..vision.pictures import Picture, Source
-from ..vision.tiles import Sightings, View, least_support, merge_views, tiles_over
+from ..vision.tiles import View, ViewDetections, least_support, merge_views, tiles_over
 from .detections import Detections
 from .pipeline import OnError, PictureTask, Prepared, prepared, stacked_inputs
 from .tracking import Tracker
@@ -161,7 +161,7 @@ class Detector(PictureTask[Detections]):
         xywhn = (from_corners(xyxy) / (size * 2)).astype(np.float32)
         return self._result(item, xywhn, confidence, class_id, seconds)
 
-    def _view_detections(self, view: View, candidates: Candidates) -> Sightings:
+    def _view_detections(self, view: View, candidates: Candidates) -> ViewDetections:
         """`suppress` is not used here, because there the threshold can decide between two equal scores."""
         left, top, right, bottom = view
         size = right - left, bottom - top
@@ -173,7 +173,7 @@ class Detector(PictureTask[Detections]):
                 kept = survivors(boxes[rows], scores[rows, classes], self.nms, self._diou_exponent, class_ids)
                 rows, classes = rows[kept], classes[kept]
         xyxy = corners(boxes[rows] * np.array(size * 2, np.float32)) + np.array([left, top] * 2, np.float32)
-        return Sightings(view, xyxy, scores[rows, classes], classes)
+        return ViewDetections(view, xyxy, scores[rows, classes], classes)
 
     def _boxes_and_scores(self, candidates: Candidates, size: Size) -> tuple[Boxes, NDArray[np.float32]]:
         """Prepare the candidates for suppression. The boxes become fractions of a picture of this size."""

@@ -44,7 +44,8 @@ def iou(first: Boxes, second: Boxes, exponent: float | None = None) -> NDArray[n
     # [coordinate, first, second], so that NumPy's inner loops run over boxes
     a, b = first.T[:, :, None], np.ascontiguousarray(second.T)[:, None, :]
     half_a, half_b = a[2:] / 2, b[2:] / 2
-    low_a, high_a, low_b, high_b = a[:2] - half_a, a[:2] + half_a, b[:2] - half_b, b[:2] + half_b
+    low_a, high_a = a[:2] - half_a, a[:2] + half_a
+    low_b, high_b = b[:2] - half_b, b[:2] + half_b
     with np.errstate(all="ignore"):
         sides = np.minimum(high_a, high_b) - np.maximum(low_a, low_b)
         np.maximum(sides, 0, out=sides)

@@ -7,13 +7,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import Size
 from ..ops import Tensor
-from ..ops.bilinear import Taps
+from ..ops.bilinear import LinearInterpolation
 from ..ops.gemm import Gemm, multiply
 from .drawing import Colour
 from .pictures import Picture
-
-Size = tuple[int, int]  # width, height
 
 _OPACITY = 0.45
 _UNPACKED_VALUES = 1 << 22  # at one time, so that memory does not grow with the picture
@@ -54,7 +53,8 @@ class Mask:
 
     def paint(self, canvas: Picture, colour: Colour) -> None:
         """A translucent fill, with a solid edge that tells it from a neighbour of the same colour."""
-        region, fill = self.within(canvas), self.pixels.view(np.uint8)
+        region = self.within(canvas)
+        fill = self.pixels.view(np.uint8)
         tint = np.column_stack([(1 - _OPACITY) * np.eye(3), _OPACITY * np.array(colour)])
         cv2.copyTo(cv2.transform(region, tint), fill, region)
         edges, _ = cv2.findContours(fill, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
@@ -95,9 +95,8 @@ def matrix_nms(iou: Tensor, kernel: str, sigma: float) -> Tensor:
     duplicate = iou.max(axis=0, initial=0)[:, None]
     if kernel == "gaussian":
         return np.exp(-sigma * (iou**2 - duplicate**2).max(axis=0, initial=0))
-    return np.divide(1 - iou, 1 - duplicate, out=np.ones_like(iou), where=duplicate < 1).min(
-        axis=0, initial=1
-    )
+    decay = np.divide(1 - iou, 1 - duplicate, out=np.ones_like(iou), where=duplicate < 1)
+    return decay.min(axis=0, initial=1)
 
 
 def greedy_nms(iou: Tensor, limit: float) -> NDArray[np.bool_]:
@@ -110,10 +109,10 @@ def greedy_nms(iou: Tensor, limit: float) -> NDArray[np.bool_]:
 
 
 class Enlarger:
-    """Brings maps of the network's input to the picture: up to the input's size, less its padding, and
-    then to the picture's size, both bilinearly.
+    """Makes masks of the picture's size from the network's small probability maps.
 
-    Along an axis the two steps are one matrix, so a mask is two products, taken over its own box only.
+    A map is resized to the input's size, the padding is cut off, and the rest is resized to the picture.
+    Along an axis those steps are one matrix, so a mask is two products, taken over its own box only.
     """
 
     def __init__(self, maps: Size, padded: Size, scaled: Size, picture: Size, gemm: Gemm) -> None:
@@ -129,22 +128,28 @@ class Enlarger:
         if not (rows.stop and columns.stop):
             return None
         down, across = self._down[rows], self._across[columns]
-        read = _extent(down.any(axis=0)), _extent(across.any(axis=0))
-        wide = multiply(self._gemm, probabilities[read], across[:, read[1]].T)
-        pixels = multiply(self._gemm, down[:, read[0]], wide) > thresh
-        inner = _extent(pixels.any(axis=1)), _extent(pixels.any(axis=0))
-        if not inner[0].stop:
+        map_rows = _extent(down.any(axis=0))
+        map_columns = _extent(across.any(axis=0))
+        wide = multiply(self._gemm, probabilities[map_rows, map_columns], across[:, map_columns].T)
+        pixels = multiply(self._gemm, down[:, map_rows], wide) > thresh
+        mask_rows = _extent(pixels.any(axis=1))
+        mask_columns = _extent(pixels.any(axis=0))
+        if not mask_rows.stop:
             return None
-        return Mask(columns.start + inner[1].start, rows.start + inner[0].start, pixels[inner].copy())
+        return Mask(
+            left=columns.start + mask_columns.start,
+            top=rows.start + mask_rows.start,
+            pixels=pixels[mask_rows, mask_columns].copy(),
+        )
 
 
 def _enlargement(length: int, padded: int, scaled: int, final: int) -> Tensor:
-    """[final, length]"""
-    to_input = Taps.between(length, padded).apply(np.eye(length, dtype=np.float32), 0)
-    return Taps.between(scaled, final).apply(to_input[:scaled], 0)
+    """The [final, length] matrix that enlarges one axis of a map."""
+    to_input = LinearInterpolation.between(length, padded).apply(np.eye(length, dtype=np.float32), 0)
+    return LinearInterpolation.between(scaled, final).apply(to_input[:scaled], 0)
 
 
 def _extent(flags: NDArray[np.bool_] | np.bool_) -> slice:
-    """From the first that is set to the last."""
+    """The slice from the first true flag to the last."""
     places = np.flatnonzero(flags)
     return slice(int(places[0]), int(places[-1]) + 1) if len(places) else slice(0, 0)

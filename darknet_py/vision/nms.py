@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 from ..errors import DarknetError
 from .boxes import Boxes, iou
 
-# Claims compared with each other at once. NumPy's cost per call dominates below this, and wasted
-# comparisons above it.
+# How many candidates are compared with each other at once. With fewer, NumPy's cost per call dominates.
+# With more, wasted comparisons do.
 _BLOCK = 64
 
-# Each is some seconds of work. Only a threshold near zero, or an untrained model, comes close.
-_MOST_CLAIMS, _MOST_PAIRS = 250_000, 600_000_000
+# Each limit is some seconds of work. Only a threshold near zero, or an untrained model, comes close.
+_MOST_SCORES = 250_000
+_MOST_PAIRS = 600_000_000
 
 
 class TooManyCandidatesError(DarknetError):
@@ -20,15 +21,15 @@ class TooManyCandidatesError(DarknetError):
 
 def check_candidate_limit(scores: NDArray[np.float32]) -> None:
     """Raise where suppressing and reporting these [boxes, classes] would take minutes."""
-    if scores.size > _MOST_CLAIMS or len(scores) * scores.size > _MOST_PAIRS:
+    if scores.size > _MOST_SCORES or len(scores) * scores.size > _MOST_PAIRS:
         counts = np.count_nonzero(scores, axis=0).astype(np.int64)
         check_score_count(counts.sum(), counts @ counts)
 
 
-def check_score_count(claims: int, pairs: int = 0) -> None:
-    if claims > _MOST_CLAIMS or pairs > _MOST_PAIRS:
+def check_score_count(count: int, pairs: int = 0) -> None:
+    if count > _MOST_SCORES or pairs > _MOST_PAIRS:
         raise TooManyCandidatesError(
-            f"{claims:,} scores pass the threshold, which is too many; raise -thresh, or use trained weights"
+            f"{count:,} scores pass the threshold, which is too many; raise -thresh, or use trained weights"
         )
 
 
@@ -45,13 +46,14 @@ def suppress(
     classes = counts.nonzero()[0]
     counts = counts[classes]
     ranked = []
-    for falling, count in zip(-scores.T[classes], counts.tolist(), strict=True):
-        order = order[falling[order].argsort(kind="stable")]
+    for negated_scores, count in zip(-scores.T[classes], counts.tolist(), strict=True):
+        order = order[negated_scores[order].argsort(kind="stable")]
         ranked.append(order[:count])
     if len(boxes) > 1 and ranked:
-        box_ids, class_ids = np.concatenate(ranked), classes.repeat(counts)
-        beaten = _beaten(boxes[box_ids], class_ids, limit, exponent)
-        scores[box_ids[beaten], class_ids[beaten]] = 0
+        box_ids = np.concatenate(ranked)
+        class_ids = classes.repeat(counts)
+        suppressed = _find_suppressed(boxes[box_ids], class_ids, limit, exponent)
+        scores[box_ids[suppressed], class_ids[suppressed]] = 0
     return order
 
 
@@ -62,38 +64,41 @@ def survivors(
     exponent: float | None = None,
     class_ids: NDArray[np.intp] | None = None,
 ) -> NDArray[np.intp]:
-    """The rows, in their order, that no better one suppresses: of their class, or with none given, of any."""
+    """The rows that no better row suppresses, in their order. With `class_ids`, only within each class."""
     class_ids = np.zeros(len(boxes), np.intp) if class_ids is None else class_ids
     ranked = np.lexsort((-confidence, class_ids))
-    return np.sort(ranked[~_beaten(boxes[ranked], class_ids[ranked], limit, exponent)])
+    return np.sort(ranked[~_find_suppressed(boxes[ranked], class_ids[ranked], limit, exponent)])
 
 
-def _beaten(
+def _find_suppressed(
     boxes: Boxes, class_ids: NDArray[np.intp], limit: float, exponent: float | None
 ) -> NDArray[np.bool_]:
-    """Which claims lose, given all of them by rising class and, within a class, by falling score."""
-    beaten = np.ones(len(boxes), bool)
+    """Find the boxes to suppress. The boxes come by rising class and, within a class, by falling score."""
+    suppressed = np.ones(len(boxes), bool)
     waiting = np.arange(len(boxes))
     while len(waiting):
         block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
-        rivals, classes = boxes[block], class_ids[block]
-        overlapping = (iou(rivals, rivals, exponent) > limit) & (classes[:, None] == classes)
-        winners = block[_greedy(overlapping)]
-        beaten[winners] = False
+        compared = boxes[block]
+        classes = class_ids[block]
+        overlapping = (iou(compared, compared, exponent) > limit) & (classes[:, None] == classes)
+        kept = block[_greedy(overlapping)]
+        suppressed[kept] = False
         if len(waiting):
             # Only the block's last class can carry on beyond it.
-            winners = winners[class_ids[winners] == classes[-1]]
+            kept = kept[class_ids[kept] == classes[-1]]
             end = class_ids[waiting].searchsorted(classes[-1], "right")
-            lost = (iou(boxes[winners], boxes[waiting[:end]], exponent) > limit).any(axis=0)
-            waiting = np.concatenate([waiting[:end][~lost], waiting[end:]])
-    return beaten
+            overlapped = (iou(boxes[kept], boxes[waiting[:end]], exponent) > limit).any(axis=0)
+            waiting = np.concatenate([waiting[:end][~overlapped], waiting[end:]])
+    return suppressed
 
 
 def _greedy(overlapping: NDArray[np.bool_]) -> list[int]:
     """Take each row in turn unless one already taken overlaps it. Rows become bit sets."""
     rows = np.packbits(overlapping, axis=1, bitorder="little")
-    data, size = rows.tobytes(), rows.shape[1]
-    taken, covered = [], 0
+    data = rows.tobytes()
+    size = rows.shape[1]
+    taken = []
+    covered = 0  # bit i is set once a row that is taken overlaps row i
     for row in range(len(rows)):
         if not covered >> row & 1:
             taken.append(row)

@@ -1,11 +1,12 @@
-"""Cutting a large picture into overlapping tiles, and joining what was found in them.
+"""Cutting a large picture into overlapping tiles, and merging what was found in them.
 
 A view is a rectangle of the picture that the network has looked at: a tile, or the whole. Here both views
 and boxes are left, top, right and bottom, in the picture's pixels.
 
-Raising the threshold removes only the objects that are below it. That holds because objects are formed from
-the surest sighting down, each from sightings above its own `least_support`, and none is surer than its
-surest sighting. So nothing that a higher threshold hides has a say in an object that passes it.
+Raising the threshold removes only the objects that are below it, and changes no other. Objects are formed
+from the best detection down. Each takes only detections above the `least_support` of its best one, and its
+confidence is no higher than that best one's. So a detection that a higher threshold hides has no effect on
+an object that passes that threshold.
 """
 
 import heapq
@@ -22,17 +23,17 @@ from .nms import survivors
 
 _OVERLAP = 0.25  # the least share of a tile's side that its neighbour sees too
 _MOST_TILES = 10_000
-_NEAR_A_SEAM = 0.02  # of a tile's side: a detector ends a cut box only about where the tile ends
-_SAME_OBJECT = 0.5  # IoU, within what both views show
-_SUPPORT = 1 / 8  # of an object's surest sighting: a weaker one says nothing of its box
+_NEAR_A_SEAM = 0.02  # a box that ends within this share of a tile's side from its edge was cut by the tile
+_SAME_OBJECT = 0.5  # the IoU above which two boxes match, within what both views show
+_SUPPORT = 1 / 8  # a detection counts only with more than this share of the best one's confidence
 _NOISE = 0.01  # a confidence below which a model gives boxes by the thousand
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 View = tuple[int, int, int, int]
 
 
-class Sightings(NamedTuple):
-    """What one view holds: a row for each box and class."""
+class ViewDetections(NamedTuple):
+    """The detections of one view: a row for each box and class."""
 
     view: View
     xyxy: Boxes
@@ -41,15 +42,18 @@ class Sightings(NamedTuple):
 
 
 def tiles_over(size: Size, tile: Size) -> list[View]:
-    """Evenly spaced, row by row, and none beyond the picture. One that fits in a tile needs none."""
+    """Cover a picture with evenly spaced tiles, row by row. A picture that fits in one tile gets none."""
     columns, rows = map(_spans, size, tile)
-    if (count := len(columns) * len(rows)) > _MOST_TILES:
+    count = len(columns) * len(rows)
+    if count > _MOST_TILES:
         raise DarknetError(
             "a {}x{} picture takes {:,} tiles of {}x{}, over the limit of {:,}; use larger tiles".format(
                 *size, count, *tile, _MOST_TILES
             )
         )
-    return [(left, top, right, bottom) for top, bottom in rows for left, right in columns if count > 1]
+    if count == 1:
+        return []
+    return [(left, top, right, bottom) for top, bottom in rows for left, right in columns]
 
 
 def _spans(length: int, side: int) -> list[tuple[int, int]]:
@@ -59,37 +63,38 @@ def _spans(length: int, side: int) -> list[tuple[int, int]]:
 
 
 def least_support(confidence: float) -> float:
-    """What a sighting must exceed to join one of this confidence. It never falls as the confidence rises."""
+    """What a detection must exceed to join one of this confidence. It never falls as confidence rises."""
     confidence = float(np.float32(confidence))  # a threshold is compared in float32
     return float(np.float32(max(confidence * _SUPPORT, min(confidence, _NOISE))))
 
 
 def merge_views(
-    views: Sequence[Sightings], thresh: float, nms: float, agnostic: bool
+    views: Sequence[ViewDetections], thresh: float, nms: float, agnostic: bool
 ) -> tuple[Boxes, NDArray[np.float32], NDArray[np.intp]]:
     """The box, confidence and class of each object above `thresh`, best first.
 
-    The first view is the whole picture. Each holds its sightings above `least_support(thresh)`.
+    The first view is the whole picture. Each view holds its detections above `least_support(thresh)`.
 
-    Each side of a box is the mean of the views that saw that side, favouring the sure and the close ones. The
-    confidence is halfway from the surest sighting to the surest of the side that was seen worst.
+    Each side of a box is a weighted mean over the views that saw that side. Higher confidences and smaller
+    views weigh more. Each side also has a best confidence. The object's confidence is halfway between the
+    lowest of those four and that of its best detection.
     """
     bounds, *columns = zip(*views, strict=True)
     xyxy, confidence, class_id = map(np.concatenate, columns)
     view_of = np.arange(len(views)).repeat([len(each.xyxy) for each in views])
     rows, object_of = _group(confidence, view_of, _matches(views, agnostic), thresh)
     xyxy, confidence, class_id, view_of = xyxy[rows], confidence[rows], class_id[rows], view_of[rows]
-    _, firsts = np.unique(object_of, return_index=True)  # each object's surest row
+    _, firsts = np.unique(object_of, return_index=True)  # each object's best row
 
     rectangles = np.array(bounds, np.float32)
-    support = _sides_seen(xyxy, rectangles, view_of, object_of) * confidence[:, None]
+    support = np.where(_sides_seen(xyxy, rectangles, view_of, object_of), confidence[:, None], np.float32(0))
     boxes = _mean_boxes(xyxy, support / _lengths(rectangles)[view_of], firsts)
     scores = (confidence[firsts] + np.maximum.reduceat(support, firsts).min(axis=1)) / 2
     classes = class_id[np.lexsort((-support.sum(axis=1), object_of))[firsts]]
 
     kept = np.arange(len(boxes))
     if nms:
-        # What overlaps an object that is larger than a tile may be made of its parts, so cannot replace it.
+        # An object that is larger than a tile is never suppressed: a box over it may be one of its parts.
         is_large = (_lengths(xyxy.clip(0, _lengths(rectangles[0]))) > _lengths(rectangles[-1])).any(axis=1)
         kept = survivors(from_corners(boxes), scores, nms, None, None if agnostic else classes)
         kept = np.union1d(kept, object_of[is_large & (view_of == 0)])
@@ -98,7 +103,7 @@ def merge_views(
     return boxes[kept], scores[kept], classes[kept]
 
 
-def _matches(views: Sequence[Sightings], agnostic: bool) -> list[list[tuple[float, int]]]:
+def _matches(views: Sequence[ViewDetections], agnostic: bool) -> list[list[tuple[float, int]]]:
     """For each row, counted through all the views, the IoU and the row of each that may be the same object.
 
     Both boxes are first cut to what both views show, so that a piece matches the whole and the next piece.
@@ -107,12 +112,18 @@ def _matches(views: Sequence[Sightings], agnostic: bool) -> list[list[tuple[floa
     bounds = np.array([each.view for each in views], np.float32)
     matches: list[list[tuple[float, int]]] = [[] for _ in range(starts[-1])]
     for at, ours in enumerate(views):
-        low, high = np.maximum(bounds[:at, :2], bounds[at, :2]), np.minimum(bounds[:at, 2:], bounds[at, 2:])
-        for other in np.flatnonzero((low < high).all(axis=1)).tolist() if len(ours.xyxy) else ():
-            theirs, limits = views[other], (np.tile(low[other], 2), np.tile(high[other], 2))
+        if not len(ours.xyxy):
+            continue
+        low = np.maximum(bounds[:at, :2], bounds[at, :2])
+        high = np.minimum(bounds[:at, 2:], bounds[at, 2:])
+        for other in np.flatnonzero((low < high).all(axis=1)).tolist():
+            theirs = views[other]
+            limits = np.tile(low[other], 2), np.tile(high[other], 2)
             overlap = iou(from_corners(ours.xyxy.clip(*limits)), from_corners(theirs.xyxy.clip(*limits)))
-            alike = agnostic | (ours.class_id[:, None] == theirs.class_id)
-            for row, column in np.argwhere(alike & (overlap > _SAME_OBJECT)).tolist():
+            is_match = overlap > _SAME_OBJECT
+            if not agnostic:
+                is_match &= ours.class_id[:, None] == theirs.class_id
+            for row, column in np.argwhere(is_match).tolist():
                 matches[starts[at] + row].append((overlap.item(row, column), starts[other] + column))
                 matches[starts[other] + column].append((overlap.item(row, column), starts[at] + row))
     return matches
@@ -124,16 +135,18 @@ def _group(
     matches: Sequence[Sequence[tuple[float, int]]],
     thresh: float,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The rows of the objects, and the object of each, by rising object and with its surest row first.
+    """The rows of the objects, and the object of each, by rising object and with its best row first.
 
-    An object grows by its closest match, and takes only one row from a view, which tells its own boxes apart.
+    An object grows by its closest match. It takes only one row from a view, since two there are two objects.
     """
     object_of: dict[int, int] = {}  # by row
     count = 0
-    for surest in np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence > thresh)].tolist():
-        if surest in object_of:
+    for best in np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence > thresh)].tolist():
+        if best in object_of:
             continue
-        least, views, waiting = least_support(confidence[surest]), set(), [(0.0, surest)]
+        least = least_support(confidence[best])
+        views = set()
+        waiting = [(0.0, best)]
         while waiting:
             _, row = heapq.heappop(waiting)
             if row in object_of or view_of[row] in views:
@@ -152,8 +165,8 @@ def _sides_seen(
 ) -> NDArray[np.bool_]:
     """Which sides of each box are its object's own, and not the end of what a tile shows.
 
-    A tile that holds only part of the whole picture's box has seen none. A detector often ends its box of a
-    part well short of the seam, at a head or a wheel.
+    If a tile holds only a part of the box found in the whole picture, none of its sides count. A detector
+    often ends the box of such a part well before the tile's edge, at a head or a wheel.
     """
     view = rectangles[view_of]
     is_seam = view != rectangles[0]
@@ -165,7 +178,7 @@ def _sides_seen(
 
 
 def _mean_boxes(xyxy: Boxes, weights: NDArray[np.floating], firsts: NDArray[np.intp]) -> Boxes:
-    """Of each run of rows that begins at one of `firsts`. A side with no weight is the farthest out."""
+    """Average each run of rows that begins at one of `firsts`. A side with no weight is the outermost."""
     total = np.add.reduceat(weights, firsts)
     farthest = np.maximum.reduceat(xyxy * _OUTWARDS, firsts) * _OUTWARDS
     return np.divide(np.add.reduceat(weights * xyxy, firsts), total, out=farthest, where=total > 0)

@@ -11,7 +11,7 @@ from support import spots
 from support.command_line import darknet
 
 from darknet_py import DarknetError, Detector
-from darknet_py.vision.tiles import Sightings, least_support, merge_views, tiles_over
+from darknet_py.vision.tiles import ViewDetections, least_support, merge_views, tiles_over
 
 WHOLE, LEFT, MIDDLE, RIGHT = (0, 0, 250, 100), (0, 0, 100, 100), (75, 0, 175, 100), (150, 0, 250, 100)
 
@@ -19,7 +19,7 @@ WHOLE, LEFT, MIDDLE, RIGHT = (0, 0, 250, 100), (0, 0, 100, 100), (75, 0, 175, 10
 def seen(view, *rows):
     """A row is left, top, right, bottom, confidence and class."""
     table = np.array(rows, np.float32).reshape(-1, 6)
-    return Sightings(view, table[:, :4], table[:, 4], table[:, 5].astype(np.intp))
+    return ViewDetections(view, table[:, :4], table[:, 4], table[:, 5].astype(np.intp))
 
 
 def objects(*views, agnostic=False, nms=0):
@@ -96,7 +96,9 @@ def random_views(random):
 def merged_at(views, thresh, agnostic):
     """From only what a detector would pass on."""
     least = least_support(thresh)
-    passed = [Sightings(view, *(each[columns[1] > least] for each in columns)) for view, *columns in views]
+    passed = [
+        ViewDetections(view, *(each[columns[1] > least] for each in columns)) for view, *columns in views
+    ]
     return np.column_stack(merge_views(passed, thresh, 0.45, agnostic))
 
 
