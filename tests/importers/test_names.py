@@ -6,7 +6,7 @@ import pytest
 from darknet_py import DarknetError
 from darknet_py.importers.names import class_ids, class_names
 
-MODEL = SimpleNamespace(names=None, cfg_path="model.cfg", weights_path=None)
+MODEL = SimpleNamespace(task=SimpleNamespace(names=()), cfg_path="model.cfg", weights_path=None)
 
 
 def write(path, text=""):
@@ -42,7 +42,9 @@ def test_names_are_looked_for_in_order(caplog):
     assert "-names" in caplog.text
     write("model.names", "beside\n")
     assert class_names(MODEL, 1) == ("beside",)
-    embedded = SimpleNamespace(names=["inside"], cfg_path="model.gguf", weights_path=None)
+    embedded = SimpleNamespace(
+        task=SimpleNamespace(names=("inside",)), cfg_path="model.gguf", weights_path=None
+    )
     assert class_names(embedded, 1) == ("inside",)
     assert class_names(embedded, 1, write("a.data", "names=model.names")) == ("beside",)
 
