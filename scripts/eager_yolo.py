@@ -9,7 +9,7 @@ _ACTIVATIONS = {"leaky": lambda: nn.LeakyReLU(0.1, inplace=True), "mish": nn.Mis
 
 
 def _convolution(layer) -> nn.Module:
-    rows, parameters = layer.window.rows, {k: torch.from_numpy(v) for k, v in layer.parameters.items()}
+    rows, parameters = layer.window.rows, {k: torch.tensor(v) for k, v in layer.parameters.items()}
     shape = layer.input_shape[0], layer.filters, layer.size, rows.stride, rows.before
     modules = [nn.Conv2d(*shape, groups=layer.groups, bias=not layer.batch_normalize)]
     modules[0].weight.data = parameters["weights"]

@@ -1,5 +1,6 @@
 """What `load_network` and `Network` promise their callers."""
 
+import ctypes
 import os
 import pickle
 import subprocess
@@ -171,3 +172,24 @@ with network._lock:
 print(os.wait()[1])
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).stdout == b"0\n"
+
+
+def test_parameters_cannot_be_written(tmp_path, backend):
+    network = load(tmp_path, SHAPE, LAYERS, backend=backend)
+    parameters = network.layers[0].parameters
+    with pytest.raises(ValueError, match="read-only"):
+        parameters["weights"][:] = 0
+    with pytest.raises(TypeError, match="does not support item assignment"):
+        parameters["weights"] = np.zeros_like(parameters["weights"])
+
+
+def test_a_gemm_gets_arrays_that_ctypes_can_wrap(tmp_path):
+    wrapped = []
+
+    def gemm(a, b, out):
+        wrapped.append(len((ctypes.c_float * a.size).from_buffer(a)))
+        np.matmul(a, b, out=out)
+
+    network = load(tmp_path, (3, 4, 4), ["conv filters=2", "connected output=3", "rnn output=2"], gemm=gemm)
+    network.forward(np.zeros((1, 3, 4, 4), np.float32))
+    assert wrapped == [2 * 3, 3 * 32, 2 * 3, 2 * 2, 2 * 2]

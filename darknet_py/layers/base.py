@@ -1,10 +1,11 @@
 """What every layer says about itself, and what it is given."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -132,9 +133,20 @@ class Layer:
         return stored
 
     @cached_property
-    def parameters(self) -> Parameters:
-        """Its arrays by name, read on first use. Only `forward` computes with these."""
-        # Copied, since they stay, and a reader's buffers take far more address space than they hold.
+    def parameters(self) -> Mapping[str, Tensor]:
+        """The layer's arrays by name, read on first use.
+
+        They are read-only, because most backends compute with packed copies, which a write would not reach.
+        """
+        views = {name: array.view() for name, array in self._arrays.items()}
+        for view in views.values():
+            view.flags.writeable = False
+        return MappingProxyType(views)
+
+    @cached_property
+    def _arrays(self) -> Parameters:
+        """The memory behind `parameters`. A user's gemm gets these, as ctypes refuses read-only arrays."""
+        # They are copied because they stay, and a reader's buffers take far more address space than they use.
         return {name: array.copy() for name, array in (self.shares or self).read_parameters().items()}
 
     @cached_property

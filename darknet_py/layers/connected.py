@@ -31,7 +31,7 @@ class Connected(NormalizingLayer):
         self.declare_batch_norm(self.outputs)
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
-        y = multiply(context.gemm, self.parameters["weights"], inputs[0].reshape(-1, 1))
+        y = multiply(context.gemm, self._arrays["weights"], inputs[0].reshape(-1, 1))
         return activate(self.normalize(y.ravel()), self.activation)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:
@@ -122,7 +122,7 @@ class Deconvolutional(NormalizingLayer):
         self.declare("weights", channels, self.filters, self.size, self.size)
 
     def forward(self, context: ForwardContext, *inputs: Tensor) -> Tensor:
-        y = convolve_transposed(inputs[0], self.parameters["weights"], self.window, context.gemm)
+        y = convolve_transposed(inputs[0], self._arrays["weights"], self.window, context.gemm)
         return activate(self.normalize(y), self.activation)
 
     def graph(self, tracer: Tracer, *inputs: Node) -> Node:

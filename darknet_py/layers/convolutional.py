@@ -90,7 +90,7 @@ class Convolutional(NormalizingLayer):
         if self.xnor:
             x = np.where(x > 0, np.float32(1), np.float32(-1))
         border = self.dialect.xnor_border if self.xnor else 0.0
-        weights = binarize(self.parameters["weights"]) if self.binary else self.parameters["weights"]
+        weights = binarize(self._arrays["weights"]) if self.binary else self._arrays["weights"]
         y = convolve(x, weights, self.window, context.gemm, border)
         y = activate(self.normalize(y), self.applied_activation)
         if self.blur:

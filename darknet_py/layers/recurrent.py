@@ -55,7 +55,7 @@ class Recurrent(Layer):
         return {**options, "activation": self.read_activation(default_activation)}
 
     def _parameters_of(self, part: str) -> Parameters:
-        return {spec.name: self.parameters[f"{part}.{spec.name}"] for spec in self.parts[part].specs}
+        return {spec.name: self._arrays[f"{part}.{spec.name}"] for spec in self.parts[part].specs}
 
     def run(self, name: str, context: ForwardContext, x: Tensor) -> Tensor:
         return self.parts[name].forward(context, x)

@@ -1,6 +1,6 @@
 """The layers that combine the outputs of earlier ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from ..formats.cfg import Section
 from ..graph import Constant, Node, Tracer, concat, op
 from ..ops import Shape, Tensor, as_image
 from ..ops.activations import activate, shares_of_sum
-from .base import ForwardContext, Layer, Parameters, Site, in_words, shape_cell
+from .base import ForwardContext, Layer, Site, in_words, shape_cell
 
 # A shortcut's options, with the numbers that AlexeyAB's table prints for them.
 _WEIGHTS_TYPES = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": 2}
@@ -114,7 +114,7 @@ class Shortcut(Joining):
             raise self.size_fault(f"adds {self.describe_sources()}, which differ in size")
         return parts[0], parts[1]
 
-    def gains(self, parameters: Parameters) -> Tensor:
+    def gains(self, parameters: Mapping[str, Tensor]) -> Tensor:
         """What each source is multiplied by where they overlap: [sources, channels]."""
         if not self.weights_type:
             gains = np.array([self.alpha] + [self.beta] * len(self.overlaps), np.float32)[:, None]
