@@ -1,7 +1,6 @@
-"""Whatever is passed to the public API, it works or raises DarknetError."""
+"""The public API refuses a value that makes no sense, and it refuses it with DarknetError."""
 
 import inspect
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +10,54 @@ from support import DATA, spots
 import darknet_py
 from darknet_py import DarknetError, compat
 
-JUNK = [
-    None,
-    -1,
-    2.5,
-    np.nan,
-    10**30,
-    "junk",
-    b"x",
-    [],
-    [None],
-    [[1, 2], [3]],
-    {},
-    object(),
-    np.zeros((2, 2)),
-]
+JUNK = {
+    "none": None,
+    "negative": -1,
+    "decimal": 2.5,
+    "nan": np.nan,
+    "huge": 10**30,
+    "text": "junk",
+    "bytes": b"x",
+    "empty list": [],
+    "list of none": [None],
+    "ragged list": [[1, 2], [3]],
+    "empty dict": {},
+    "object": object(),
+    "matrix": np.zeros((2, 2)),
+}
+EMPTY = {"empty list", "empty dict"}
+NUMBERS = {"negative", "decimal", "huge"}
+
+# The junk that is a valid value for an argument of this name. None is also valid wherever it is the default.
+VALID = {
+    "batch": {"huge"},
+    "class_names": {*EMPTY, "list of none", "ragged list", "matrix"},  # darknet.py takes str() of each item
+    "classes": EMPTY,
+    "frame_id": {"huge"},
+    "framework": {"text"},
+    "index": {"negative", "empty list"},
+    "line_width": {"huge"},
+    "mean": NUMBERS,
+    "nms": {"none"},
+    "outputName": EMPTY,
+    "reconnect": {"decimal", "huge"},
+    "scale": NUMBERS,
+    "scalefactor": NUMBERS,
+    "sources": EMPTY,
+    "tile": {"none"},
+    "top": {"huge"},
+}
+
+# These calls make no use of the argument, so they accept anything.
+UNUSED = {
+    ("load_network", "seed"),  # there is a weights file
+    ("evaluate", "top"),  # the model is a detector
+    ("readNet", "bufferModel"),  # the files are given as paths
+    ("load_net", "clear"),
+    ("detect", "debug"),
+    ("setInput", "name"),
+}
+
 MODEL = {"cfg": "spots.cfg", "weights": "spots.weights"}
 
 
@@ -72,13 +104,29 @@ def finished(result):
     return list(result) if inspect.isgenerator(result) else result
 
 
-def test_junk_in_any_argument(calls):
+def accepts(function, arguments):
+    """Any error but DarknetError is a crash, and fails the test."""
+    try:
+        finished(function(**arguments))
+    except DarknetError:
+        return False
+    return True
+
+
+def test_junk_in_any_argument_is_refused(calls):
+    wrongly_accepted = {}
     for function, sound in calls:
-        for name in inspect.signature(function).parameters:  # the name of **options is an unknown keyword
+        called = getattr(function, "__name__", type(function).__name__)
+        # The name of **options is among the parameters, and serves as an unknown keyword.
+        for name, parameter in inspect.signature(function).parameters.items():
             finished(function(**sound))
-            for junk in JUNK:
-                with suppress(DarknetError):
-                    finished(function(**sound | {name: junk}))
+            accepted = {kind for kind, junk in JUNK.items() if accepts(function, sound | {name: junk})}
+            accepted -= VALID.get(name, set())
+            if parameter.default is None:
+                accepted.discard("none")
+            if accepted and (called, name) not in UNUSED:
+                wrongly_accepted[called, name] = accepted
+    assert not wrongly_accepted
 
 
 @pytest.mark.parametrize(
