@@ -91,11 +91,11 @@ data = dict(test=dict(pipeline=[
         dict(type='Pad', size_divisor=64)])]))
 """
     segmenter = Segmenter(edited(cfg=None, config=config, CLASSES=("a", "b", "c")))
-    head = segmenter.network.layers[-1]
+    task = segmenter.network.task
     assert (segmenter.size, segmenter.network.input_shape) == ((300, 200), (3, 256, 320))
     assert segmenter.class_names == ("a", "b", "c")
-    assert (head.mean, head.std, head.nms_pre) == ([3, 2, 1], [6, 5, 4], 4096)
-    assert [shape[1] for shape in head.source_shapes[1:6]] == [9, 8, 7, 6, 5]
+    assert (task.fitting.mean, task.fitting.std, task.mask_head.nms_pre) == ((3, 2, 1), (6, 5, 4), 4096)
+    assert [level.rows for level in task.mask_head.levels] == [9, 8, 7, 6, 5]
 
 
 def test_the_config_is_never_run(edited, tmp_path):

@@ -134,6 +134,6 @@ def test_decoding_from_a_heads_input_misses_nothing(tmp_path, thresh):
     network = load(tmp_path, x.shape, "yolo classes=1 anchors=1,1", backend="reference")
     output = run(network, x)
     assert (
-        network.layers[0].decode_input(x, thresh).objectness.tolist()
+        network.task.heads[0].decode_input(x, thresh).objectness.tolist()
         == output[4][output[4] > thresh].tolist()
     )
