@@ -174,8 +174,7 @@ print(os.wait()[1])
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).stdout == b"0\n"
 
 
-def test_parameters_cannot_be_written(tmp_path, backend):
-    network = load(tmp_path, SHAPE, LAYERS, backend=backend)
+def test_parameters_cannot_be_written(network):
     parameters = network.layers[0].parameters
     with pytest.raises(ValueError, match="read-only"):
         parameters["weights"][:] = 0
@@ -190,6 +189,7 @@ def test_a_gemm_gets_arrays_that_ctypes_can_wrap(tmp_path):
         wrapped.append(len((ctypes.c_float * a.size).from_buffer(a)))
         np.matmul(a, b, out=out)
 
-    network = load(tmp_path, (3, 4, 4), ["conv filters=2", "connected output=3", "rnn output=2"], gemm=gemm)
+    text = cfg_text((3, 4, 4), "conv filters=2", "connected output=3", "rnn output=2")
+    network = load_network(write(tmp_path, text, b"")[0], seed=0, gemm=gemm)
     network.forward(np.zeros((1, 3, 4, 4), np.float32))
     assert wrapped == [2 * 3, 3 * 32, 2 * 3, 2 * 2, 2 * 2]

@@ -30,7 +30,7 @@ def trace_layer(model: Model, index: int) -> tuple[list[Node], Node]:
     """Trace one layer alone. Return an input node for each of its sources, and its output."""
     layer = model.layers[index]
     inputs = [Node(op.InputOp(), model.shape_of(source)) for source in layer.sources]
-    output = layer.traced(Tracer(model.input_shape), *inputs)
+    output = layer.trace(Tracer(model.input_shape), *inputs)
     attribute(layer, output)
     return inputs, output
 
