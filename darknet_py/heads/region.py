@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import DarknetError
 from ..formats.tree import Tree
 from ..graph import Node, concat
 from ..ops import Tensor
@@ -81,9 +80,9 @@ class RegionHead(BoxHead):
         return Candidates(boxes, objectness, zero_up_to(objectness[:, None] * classes, thresh))
 
     def decode_graph(self, output: Node) -> tuple[Node, Node]:
-        """A head with a tree is refused. The error lacks the cfg's file and line, which only a layer has."""
+        """A head with a tree has no such graph, because each box takes its own path through the tree."""
         if self.tree:
-            raise DarknetError(f"layer {self.index} [region] walks a tree for each box; leave out -decode")
+            raise ValueError(f"the head of layer {self.index} has a tree")
         rows = output.reshape(-1, self.entries) if self.interleaved else by_cell(output, self.entries)
         offsets = rows[:, :2].activate("logistic" if self.interleaved else "linear")
         centres = image_centres(offsets, *self.input_shape[1:])

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from ..graph import Node
-from ..heads import BoxHead, Candidates, by_cell, stacked
+from ..heads import BoxHead, Candidates
 from ..heads.base import Anchors
 from ..ops import Tensor
 from .base import Layer, Site
 
-__all__ = ["Candidates", "Head", "by_cell", "stacked"]
+__all__ = ["MAX_ANCHORS", "Candidates", "Head", "anchor_pairs"]
 
 MAX_ANCHORS = 1 << 12
 
@@ -20,27 +19,6 @@ class Head(Layer):
     classes: int
     record: BoxHead
     nms_exponent: float | None = None  # of Distance-IoU; None means plain IoU
-
-    @property
-    def type_id(self) -> int:
-        return self.record.type_id
-
-    @property
-    def undoes_letterbox(self) -> bool:
-        return self.record.undoes_letterbox
-
-    def decode(self, output: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
-        return self.record.decode(output, thresh, hier)
-
-    def decode_input(self, x: Tensor, thresh: float, hier: float = 0.5) -> Candidates:
-        return self.record.decode_input(x, thresh, hier)
-
-    def decode_graph(self, output: Node) -> tuple[Node, Node]:
-        if getattr(self, "tree", None):
-            raise self.section.fault(
-                "tree", f"layer {self.index} [region] walks a tree for each box; leave out -decode"
-            )
-        return self.record.decode_graph(output)
 
     def read_anchors(self, count: int) -> Tensor:
         """Read the widths and heights of at least `count` anchors, as [anchors, 2]."""

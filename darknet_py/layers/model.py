@@ -21,7 +21,7 @@ from .base import INPUT, Layer, Parameters, Site, SizeError, in_words
 from .convolutional import Convolutional
 from .heads import Head
 from .registry import SECTIONS
-from .routing import Joining
+from .routing import MultiInputLayer
 from .softmax import Softmax, parents_of
 
 MAX_TENSOR_BYTES = 4 << 30  # one layer's output or working space, or one array of parameters
@@ -293,7 +293,7 @@ def _build_layers(sections: list[Section], dialect: Dialect, input_shape: Shape)
         for spec in layer.specs:
             _check_tensor(section, f"the {spec.name} of layer {layer.index}", spec.shape)
         _check_tensor(section, f"the working space of layer {layer.index}", (layer.scratch_values,))
-        if isinstance(layer, Joining):  # it needs its sources' values, not just their signs
+        if isinstance(layer, MultiInputLayer):  # it needs its sources' values, not just their signs
             for source in (layers[index] for index in layer.sources):
                 if isinstance(source, Convolutional):
                     source.bin_output = False

@@ -15,7 +15,7 @@ _WEIGHTS_TYPES = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": 2}
 _NORMALIZATIONS = {"none": 0, "relu": 1, "avg_relu": 1, "softmax": 2}
 
 
-class Joining(Layer):
+class MultiInputLayer(Layer):
     """A layer that reads the outputs of several earlier layers."""
 
     source_shapes: list[Shape]
@@ -30,7 +30,7 @@ class Joining(Layer):
         return " and ".join(f"layer {index} ({in_words(shape)})" for index, shape in pairs)
 
 
-class Route(Joining):
+class Route(MultiInputLayer):
     type = "route"
 
     def configure(self, section: Section, site: Site) -> None:
@@ -79,7 +79,7 @@ class Route(Joining):
         yield self.dialect.pick(pjreddie=start, alexeyab=f"{start} {gap}{group} -> {shape} ")
 
 
-class Shortcut(Joining):
+class Shortcut(MultiInputLayer):
     """The previous layer plus others, over as much of them as overlaps."""
 
     type = "shortcut"
@@ -171,7 +171,7 @@ class Shortcut(Joining):
         )
 
 
-class Product(Joining):
+class Product(MultiInputLayer):
     """An earlier layer times the previous one, which is broadcast to its shape."""
 
     def configure(self, section: Section, site: Site) -> None:

@@ -12,7 +12,7 @@ from ..heads.solo import SoloHead, SoloLevel
 from ..ops import Tensor, as_image
 from ..task import Fitting
 from .base import ForwardContext, Layer, Site, in_words
-from .routing import Joining
+from .routing import MultiInputLayer
 
 # These are in RGB order, on the scale of 0 to 255.
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -20,7 +20,7 @@ IMAGENET_STD = (58.395, 57.12, 57.375)
 MAX_NMS_PRE = 4096  # Matrix NMS holds the square of this many values
 
 
-class Solo(Joining):
+class Solo(MultiInputLayer):
     """`heads/solo.py` describes the sources. The output is all of them in order, flattened."""
 
     type = "solo"

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..formats.cfg import Section
 from ..graph import Node, Tracer, op
-from ..heads import Candidates, GaussianYoloHead, YoloHead
+from ..heads import GaussianYoloHead, YoloHead
 from ..ops import Tensor, as_image
 from .base import ForwardContext, Site
 from .heads import MAX_ANCHORS, Head, anchor_pairs
@@ -77,9 +77,6 @@ class Yolo(Head):
         count = len(self.anchors)
         squash = op.SquashOp(np.tile(is_logistic, count), np.tile(gain, count), np.tile(offset, count))
         return Node(squash, self.output_shape, *inputs)
-
-    def decode_entries(self, cells: np.ndarray, entries: Tensor, thresh: float) -> Candidates:
-        return self.record.decode_entries(cells, entries, thresh)
 
 
 class GaussianYolo(Yolo):
