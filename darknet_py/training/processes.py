@@ -1,8 +1,9 @@
 """Under torchrun, the processes that share each batch. Otherwise there is just one process."""
 
+import atexit
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import NamedTuple, TypeVar
 
@@ -45,7 +46,11 @@ class ProcessGroup(NamedTuple):
 
 @contextmanager
 def join_process_group(device_name: str | None) -> Iterator[ProcessGroup]:
-    """If the program has already set up torch's process group, use that one and leave it open."""
+    """Under torchrun, open torch's process group unless the program has opened it already.
+
+    The group stays open until the process exits. A second group would hang as it started, because
+    torchrun's store still holds the addresses of the first.
+    """
     if device_name is None and not torch.cuda.is_available():
         device_name = "cpu"  # Training on MPS is untried, and its faults can be silent.
     if "LOCAL_RANK" not in os.environ:
@@ -54,13 +59,16 @@ def join_process_group(device_name: str | None) -> Iterator[ProcessGroup]:
     if device_name in (None, "cuda") and torch.cuda.is_available():
         device_name = f"cuda:{os.environ['LOCAL_RANK']}"
     device = find_device(device_name)
-    with ExitStack() as cleanup:
-        if device.type == "cuda":
-            cleanup.enter_context(torch.cuda.device(device))
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         if not distributed.is_initialized():
             has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has no NCCL.
             distributed.init_process_group("nccl" if has_nccl else "gloo", timeout=_TIMEOUT)
-            cleanup.callback(distributed.destroy_process_group)
+            atexit.register(_close_process_group)
         yield ProcessGroup(
             device=device, rank=distributed.get_rank(), world_size=distributed.get_world_size()
         )
+
+
+def _close_process_group() -> None:
+    if distributed.is_initialized():  # The program may have closed the group itself.
+        distributed.destroy_process_group()

@@ -231,16 +231,35 @@ def test_several_gpus_are_for_torchrun():
     assert "torchrun" in run.err
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def torchrun(*program):
+    """Run a program as two processes on this machine."""
+    if sys.platform != "linux":
+        pytest.skip("names Linux's loopback interface")
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", *program]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    run = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
+    assert run.returncode == 0, run.stderr
+    return run
+
+
+def test_a_script_under_torchrun_can_train_twice_and_every_process_gets_the_result():
+    write_job(max_batches=2)
+    Path("script.py").write_text(
+        "import pathlib, darknet_py\n"
+        "for seed in 1, 2:\n"
+        "    run = darknet_py.train('job.data', 'job.cfg', map=True, seed=seed, threads=1, device='cpu')\n"
+        "pathlib.Path(f'rank{run.rank}').write_text(f'{run.seed} {run.best_iteration}')\n"
+    )
+    torchrun("script.py")
+    assert Path("rank0").read_text() == Path("rank1").read_text() == "2 2"
+
+
 def test_two_processes_train_as_one_does():
     command = *write_job(batch=8, subdivisions=4, mosaic=1), "-seed", "2", "-map"
     alone, expected = darknet(*command), arrays(FINAL)
     LAST.unlink(), FINAL.unlink()
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "darknet_py"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    run = subprocess.run([*torchrun, *command], capture_output=True, text=True, env=environment, timeout=300)
-    assert run.returncode == 0, run.stderr
+    run = torchrun("-m", "darknet_py", *command)
     losses = [np.float32(re.findall(r"^ \d+: (\S+),", out, re.MULTILINE)) for out in (run.stdout, alone.out)]
     np.testing.assert_allclose(*losses, rtol=1e-4)
     for key, array in arrays(FINAL).items():
