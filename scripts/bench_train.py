@@ -19,12 +19,13 @@ ITERATION = re.compile(r"avg.*rate, ([\d.]+) seconds")
 
 
 def iteration_seconds(command: list[str], threads: int, folder: str) -> list[float]:
-    """But for the first, which warms up."""
+    """Return the time of every iteration but the first, which warms up."""
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
     run = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace"
     )
-    if not (seconds := ITERATION.findall(run.stdout)[1:]):
+    seconds = ITERATION.findall(run.stdout)[1:]
+    if not seconds:
         raise SystemExit(f"{command[0]} did not train:\n{run.stderr[-500:]}")
     return list(map(float, seconds))
 
@@ -39,18 +40,11 @@ def main() -> None:
     options = parser.parse_args()
 
     run = options.run.resolve()
-    net = parse_cfg(text := (run / "obj.cfg").read_text("utf-8"), "obj.cfg")[0]
+    text = (run / "obj.cfg").read_text("utf-8")
+    net = parse_cfg(text, "obj.cfg")[0]
     arguments = ["detector", "train", "obj.data", "obj.cfg", str(run / "start.weights"), "-dont_show"]
-    ours = [
-        sys.executable,
-        "-m",
-        "darknet_py",
-        *arguments,
-        "-device",
-        "cpu",
-        "-threads",
-        str(options.threads),
-    ]
+    ours = [sys.executable, "-m", "darknet_py", *arguments]
+    ours += ["-device", "cpu", "-threads", str(options.threads)]
     commands = {str(program): [str(program.resolve()), *arguments] for program in options.programs}
     commands |= {"darknet": ours, "darknet -half": [*ours, "-half"]}
 

@@ -1,15 +1,15 @@
-"""Train the demo's QR-code detector on generated scenes, with `darknet detector train`.
+"""Train the demo's QR-code detector on generated scenes, with `darknet_py.train`.
 
 See docs/reference/qr-model.md.
 """
 
 import argparse
-import subprocess
-import sys
+import logging
 from pathlib import Path
 
 from make_qr_scenes import SIDE, write_scenes
 
+import darknet_py
 from darknet_py.formats.cfg import Edits, edited, parse_cfg
 
 CFG = Path(__file__).resolve().parents[1] / "cfg/qr.cfg"
@@ -28,20 +28,32 @@ NET: Edits = {
 }
 HEAD: Edits = {"jitter": 0.1, "ignore_thresh": 0.7, "iou_thresh": 0.213, "iou_normalizer": 3}
 
-# The input's side, and how far through the first run it is used. Small inputs teach small codes sooner.
+# Each side of the input is used until this fraction of the first run. Small inputs teach small codes sooner.
 STAGES = {192: 0.6, 256: 0.85, SIDE: 1}
-# The rate is low by the time the size is full, so a short second run follows: its share of steps, and rate.
-SECOND_STEPS, SECOND_RATE = 0.1, 0.002
+# The rate is low by the time the size is full, so a short second run follows.
+SECOND_STEPS = 0.1  # as a fraction of the first run's steps
+SECOND_RATE = 0.002
 
 
-def train(data: Path, name: str, side: int, schedule: Edits, *start: str | Path) -> None:
-    """Resumes the run of that name, if there is one."""
-    net, *layers = parse_cfg(text := CFG.read_text("utf-8"), CFG.name)
-    edits = [(net, NET | schedule), *((each, HEAD) for each in layers if each.name == "yolo")]
-    (cfg := data.with_name(f"{name}.cfg")).write_text(edited(text, edits), "utf-8")
-    command = [sys.executable, "-m", "darknet_py", "detector", "train", data, cfg, *start, "-size", str(side)]
-    command += ["-dialect", "pjreddie", "-seed", "0", "-threads", "1"]  # a step is too small to share out
-    subprocess.run(command, check=True)
+def train(data: Path, name: str, side: int, schedule: Edits, start: Path | None = None) -> Path:
+    """Return the final weights. If a run of this name is there already, it resumes."""
+    text = CFG.read_text("utf-8")
+    net, *layers = parse_cfg(text, CFG.name)
+    edits = [(net, NET | schedule), *((layer, HEAD) for layer in layers if layer.name == "yolo")]
+    cfg = data.with_name(f"{name}.cfg")
+    cfg.write_text(edited(text, edits), "utf-8")
+    result = darknet_py.train(
+        data,
+        cfg,
+        start,
+        clear=start is not None,
+        size=(side, side),
+        dialect="pjreddie",
+        seed=0,
+        threads=1,  # One step is too small to share among threads.
+        on_progress=lambda state: print(f"{name} {state.iteration}: loss {state.average_loss:f}", flush=True),
+    )
+    return result.final_weights
 
 
 def half_cosine(steps: int) -> Edits:
@@ -55,12 +67,14 @@ def main() -> None:
     parser.add_argument("--scenes", type=int, default=24_000)
     parser.add_argument("--steps", type=int, default=14_000)
     options = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
 
     data = write_scenes(options.photos, options.out, options.scenes, for_training=True)
     for side, until in STAGES.items():
-        train(data, "first", side, half_cosine(options.steps) | {"max_batches": round(until * options.steps)})
+        stage = half_cosine(options.steps) | {"max_batches": round(until * options.steps)}
+        weights = train(data, "first", side, stage)
     second = half_cosine(round(SECOND_STEPS * options.steps)) | {"learning_rate": SECOND_RATE}
-    train(data, "qr", SIDE, second, data.with_name("first_final.weights"), "-clear")
+    train(data, "qr", SIDE, second, weights)
 
 
 if __name__ == "__main__":

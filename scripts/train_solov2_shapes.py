@@ -1,4 +1,4 @@
-"""Train a narrow SOLOv2 on generated shapes with mmdetection: the model that the tests segment with.
+"""Train a small SOLOv2 on generated shapes with mmdetection: the model that the tests segment with.
 
     python scripts/train_solov2_shapes.py [--steps 800] [--out tests/data/solov2/shapes.pth]
 
@@ -14,7 +14,8 @@ import numpy as np
 import torch
 
 CLASSES = ("box", "disc", "triangle")
-WIDTH, HEIGHT = 160, 128
+WIDTH = 160
+HEIGHT = 128
 BATCH = 2
 
 # The grids, groups and size are not mmdetection's defaults, so a reader must get them from the metadata.
@@ -35,16 +36,22 @@ NARROW = {
 
 
 def dotted(tree, prefix=""):
+    """Yield each value of a nested dict, with its keys joined by dots."""
     for key, value in tree.items():
-        yield from dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def scene(random, width, height):
-    """(a BGR picture, the visible mask of each shape, their class numbers)."""
+    """Return a BGR picture, the visible mask of each shape, and their class numbers."""
     picture = np.full((height, width, 3), random.integers(0, 50, 3), np.uint8)
-    masks, labels = [], []
+    masks = []
+    labels = []
     for _ in range(random.integers(2, 7)):
-        label, mask = random.integers(len(CLASSES)), np.zeros((height, width), np.uint8)
+        label = random.integers(len(CLASSES))
+        mask = np.zeros((height, width), np.uint8)
         radius = int(random.uniform(0.09, 0.22) * min(width, height))
         x, y = (int(random.integers(radius // 2, side - radius // 2)) for side in (width, height))
         left, top, right, bottom = x - radius, y - radius, x + radius, y + radius
@@ -56,7 +63,7 @@ def scene(random, width, height):
             cv2.fillConvexPoly(mask, np.array([(x, top), (right, bottom), (left, bottom)]), 1)
         if all((mask & other).sum() < 0.15 * min(mask.sum(), other.sum()) for other in masks):
             colour = random.integers(60, 170, 3)
-            colour[label] += 85  # a tint for each class, without which it takes far longer to learn them
+            colour[label] += 85  # Without a tint for each class, the classes take far longer to learn.
             picture[mask > 0] = colour
             masks = [other & ~mask for other in masks] + [mask]
             labels.append(label)
@@ -104,10 +111,11 @@ def main():
     hub = MessageHub.get_instance("shapes")
     for step in range(args.steps):
         if step == args.steps // 4:
-            model.backbone.eval()  # fixes batch norm, since two pictures' statistics are too noisy to rely on
+            model.backbone.eval()  # This freezes batch norm, since two pictures' statistics are too noisy.
         losses = model(**model.data_preprocessor(training_batch(random), training=True), mode="loss")
         optimizer.zero_grad()
-        (loss := sum(losses.values())).backward()
+        loss = sum(losses.values())
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
