@@ -1,4 +1,4 @@
-"""A set of labelled pictures as people keep it, read into one form, and checked.
+"""Reading a set of labelled pictures, in any common layout, into one checked form.
 
 What the set declares is the authority, and only what has one reading is inferred:
 
@@ -6,7 +6,7 @@ What the set declares is the authority, and only what has one reading is inferre
     readers    every label, in any format, as its file has it
     pairing    the picture of each label
     examples   each picture's boxes, once its labels agree
-    splits     which pictures are kept back
+    splits     which pictures are held out for validation
 """
 
 from .examples import Example

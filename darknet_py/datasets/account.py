@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 log = logging.getLogger(__name__)
 
-PICTURES, LABELS, BOXES = "pictures", "labels", "boxes"
+PICTURES = "pictures"
+LABELS = "labels"
+BOXES = "boxes"
 
 USED = "used"
 BACKGROUND = "used as background"
@@ -24,13 +26,15 @@ WITH_PICTURE = "its picture is left out"
 _MOST_WARNINGS = 5  # for each reason
 
 
-class Row(NamedTuple):
+class AccountRow(NamedTuple):
     kind: str
     outcome: str
-    items: list[str]  # each names a file first, and may go on to say what is wrong with it
+    items: list[str]  # Each item names a file first, and may go on to say what is wrong with it.
 
 
 class Account:
+    """A record of whether each picture, label and box was used, and if not, why."""
+
     def __init__(self) -> None:
         self._used: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._left_out: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -40,30 +44,31 @@ class Account:
         self._used[kind, outcome].append(str(item))
 
     def leave_out(self, kind: str, item: object, reason: str, *faults: str) -> None:
-        """`faults` are what the user should mend, if anything."""
+        """Record an item that is not used. `faults` tell the user what to correct, if anything."""
         self._left_out[kind, reason].append(str(item))
         if faults:
             self._faults[kind, reason].update(dict.fromkeys(faults))
 
-    def rows(self) -> Iterator[Row]:
-        for kind in (PICTURES, LABELS, BOXES):
-            for (own, outcome), items in sorted(self._used.items()):
-                if own == kind:
-                    yield Row(kind, outcome, items)
-            for (own, reason), items in self._left_out.items():
-                if own == kind:
-                    yield Row(kind, f"left out: {reason}", items)
+    def rows(self) -> Iterator[AccountRow]:
+        for wanted in (PICTURES, LABELS, BOXES):
+            for (kind, outcome), items in sorted(self._used.items()):
+                if kind == wanted:
+                    yield AccountRow(kind, outcome, items)
+            for (kind, reason), items in self._left_out.items():
+                if kind == wanted:
+                    yield AccountRow(kind, f"left out: {reason}", items)
 
     def warn(self) -> None:
-        """Of the first few faults of each kind. The others are counted."""
+        """Log the first few faults of each kind, and the number of the others."""
         for (kind, reason), faults in self._faults.items():
             for fault in list(faults)[:_MOST_WARNINGS]:
                 log.warning("%s", fault)
-            if (more := len(faults) - _MOST_WARNINGS) > 0:
+            more = len(faults) - _MOST_WARNINGS
+            if more > 0:
                 log.warning("and %d more like that (%s left out: %s)", more, kind, reason)
 
     def text(self) -> str:
-        """Everything that was not simply used, with every fault. It is empty if there is nothing to say."""
+        """List everything that was not simply used, with every fault. The text may be empty."""
         lines = []
         for kind, outcome, items in self.rows():
             if outcome != USED:
@@ -85,5 +90,6 @@ class WarningLimit(logging.Filter):
         return record in self._records[:_MOST_WARNINGS]
 
     def report(self) -> None:
-        if (more := len(self._records) - _MOST_WARNINGS) > 0:
+        more = len(self._records) - _MOST_WARNINGS
+        if more > 0:
             log.warning("and %d more such warnings", more)

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 FORMATS = {"darknet": "Darknet", "voc": "VOC", "coco": "COCO", "labelme": "LabelMe", "cvat": "CVAT"}
-UNREAD = "unread"  # in place of a format, for a label that is recognised and no more
+UNREAD = "unread"  # This stands for any format that is recognised, but cannot be read.
 
 Frame = tuple[float, float]  # the picture's width and height, in the units of its boxes
 FRACTIONS: Frame = 1, 1
 UNSTATED: Frame = 0, 0
 
-_CLOSING_GAP = 0.25  # between an outline's ends, as a share of its size
+_CLOSING_GAP = 0.25  # The ends of a closed outline may be this share of its size apart.
 
 
 class Box(NamedTuple):
@@ -25,12 +25,14 @@ class Box(NamedTuple):
 
 @dataclass(eq=False)
 class Annotation:
+    """One picture's labels from one file."""
+
     file: Path
     format: str
     picture_name: str = ""  # as the file has it, if it does
     subset: str | None = None  # for a file of many pictures, the name of its part of the set
     frame: Frame = UNSTATED
-    is_upright: bool = False  # the boxes are known to follow the picture's EXIF rotation, whatever `frame` is
+    is_upright: bool = False  # The boxes follow the picture's EXIF rotation, whatever `frame` says.
     classes: tuple[str, ...] = ()  # all that the file declares
     boxes: list[Box] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -41,7 +43,7 @@ class Annotation:
         return str(self.file) if self.subset is None else f"{self.file} ({self.picture_name})"
 
     def add_box(self, place: str, label: str, points: Iterable[Sequence[float]]) -> None:
-        """The box round some points, each an x and a y."""
+        """Add the bounding box of some points, each an x and a y."""
         xs, ys = zip(*points, strict=True)
         if not all(map(math.isfinite, xs + ys)):
             raise ValueError("a coordinate is not a number")
@@ -49,7 +51,7 @@ class Annotation:
 
 
 def is_closed(points: Sequence[Sequence[float]]) -> bool:
-    """Whether a line ends about where it began, as it does when the line tool has outlined an object."""
+    """Return whether a line ends about where it began, as when the line tool has outlined an object."""
     if len(points) < 4:
         return False
     reach = max(math.dist(points[0], point) for point in points)
@@ -57,12 +59,12 @@ def is_closed(points: Sequence[Sequence[float]]) -> bool:
 
 
 def one_line(name: object) -> str:
-    """A class's name, as a .names file can hold it."""
+    """Return a class's name in the form that a .names file can hold."""
     return " ".join(str(name).split())
 
 
 def number(value: object) -> float:
-    """NaN if it is none. Some tools write a decimal comma."""
+    """Parse a number, or return NaN. Some tools write a decimal comma."""
     try:
         return float(str(value).replace(",", "."))
     except ValueError:

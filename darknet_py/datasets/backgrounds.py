@@ -9,12 +9,14 @@ from .annotations import Annotation
 from .inventory import Inventory
 from .layout import picture_stem, words_in, written_path
 
-_WORDS = frozenset(
+_BACKGROUND_WORDS = frozenset(
     ("background", "backgrounds", "bg", "negative", "negatives", "neg", "empty", "null", "none", "no")
 )
 
 
 class Backgrounds:
+    """Decides which pictures without a label are backgrounds."""
+
     def __init__(
         self,
         labels: Mapping[Path, Sequence[Annotation]],
@@ -22,27 +24,27 @@ class Backgrounds:
         listed: Collection[Path],
         inventory: Inventory,
     ) -> None:
-        """`labels` are by picture, and `orphans` have none. `listed` are the pictures in the set's lists."""
-        self._listed, self._inventory = listed, inventory
+        """`labels` are by picture; `orphans` have no picture. `listed` are those in the set's lists."""
+        self._listed = listed
+        self._inventory = inventory
         self._formats: dict[Path, Counter[str]] = defaultdict(Counter)  # by folder
         self._overall: Counter[str] = Counter()
-        for picture, own in labels.items():
+        for picture, annotations in labels.items():
             for counts in (self._formats[picture.parent], self._overall):
-                counts.update({each.format for each in own})
+                counts.update({each.format for each in annotations})
         self._labelled_files = set(map(os.path.realpath, labels))
         self._orphans = {stem: each for each in orphans if each.boxes or each.faults for stem in _stems(each)}
 
-    def doubt_about(self, picture: Path) -> tuple[str, str] | None:
-        """Why a picture with no label is not taken to show nothing: the reason, and a message."""
+    def why_not_background(self, picture: Path) -> tuple[str, str] | None:
+        """If a picture with no label cannot be used as a background, return the reason and a message."""
         if os.path.realpath(picture) in self._labelled_files:
             return "it is another name for a labelled picture", ""
         formats = self._formats.get(picture.parent)
-        if not _is_darknet(formats or self._overall):
+        if not _is_mostly_darknet(formats or self._overall):
             return "it has no label", ""
         names = self._inventory.names_below_root(picture.parent)
-        if not (
-            formats or picture in self._listed or any(_WORDS.intersection(words_in(name)) for name in names)
-        ):
+        is_in_background_folder = any(_BACKGROUND_WORDS.intersection(words_in(name)) for name in names)
+        if not (formats or picture in self._listed or is_in_background_folder):
             return "nothing in its folder has a label", ""
         if orphan := self._orphans.get(picture_stem(picture)):
             return (
@@ -52,14 +54,15 @@ class Backgrounds:
         return None
 
     def may_show_objects(self, picture: Path, labels: Sequence[Annotation]) -> bool:
-        """By any of its labels, or by one of its name in another format that has found no picture."""
+        """Return whether any label suggests objects, even an unpaired one of the same name."""
         orphan = self._orphans.get(picture_stem(picture))
         if orphan and all(each.format != orphan.format for each in labels):
             return True
         return any(each.boxes or each.skipped or each.faults for each in labels)
 
 
-def _is_darknet(formats: Counter[str]) -> bool:
+def _is_mostly_darknet(formats: Counter[str]) -> bool:
+    """Return whether Darknet's format is the commonest."""
     return 0 < formats["darknet"] == max(formats.values())
 
 

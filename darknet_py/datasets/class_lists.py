@@ -13,11 +13,11 @@ class ClassList:
     is_given: bool = False  # by the user, with -names or as part of the file that stands for the set
 
     def extends(self, other: "ClassList") -> bool:
-        """labelImg's list grows as classes are first used."""
+        """Return whether this list starts with the other. labelImg's list grows as classes are first used."""
         return self.names[: len(other.names)] == other.names
 
     def contradicts(self, other: "ClassList") -> bool:
-        """Whether a name has another number there. Lists with no name in common may be translations."""
+        """Return whether a name has another number there. Lists with no common name may be translations."""
         return any(
             name in other.names and other.names[at : at + 1] != (name,) for at, name in enumerate(self.names)
         )

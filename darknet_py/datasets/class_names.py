@@ -17,39 +17,40 @@ from .scope import Scope
 log = logging.getLogger(__name__)
 
 _REMEDY = "give the right names with -names FILE"
-_MOST_SLIPS = 0.05  # the share of labels that may have a number past the list's end by accident
+_MOST_MISTYPED = 0.05  # This share of the labels may have a number past the list's end by accident.
 
 
 class TwoListsError(DarknetError):
-    """Either could name the classes of Darknet's labels."""
+    """Two different lists could each name the classes of Darknet's labels."""
 
 
-def name_the_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> ClassList | None:
-    """Give each of Darknet's boxes its class, and return the list by which those that keep a number go.
+def resolve_class_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> ClassList | None:
+    """Give each of Darknet's boxes its class, and return the list for the boxes that keep a number.
 
-    `labels` has each one's picture. Folders whose lists disagree each go by their own. Otherwise a list
-    that is given or declared for the whole set outranks theirs.
+    `labels` maps each label to its picture. Folders whose lists disagree each use their own. Otherwise
+    a list that is given or declared for the whole set is used in place of theirs.
     """
-    main, own = scope.class_list, _own_lists(labels, scope)
-    lists = list(dict.fromkeys(filter(None, own.values())))
+    main = scope.class_list
+    local_lists = _local_lists(labels, scope)
+    lists = list(dict.fromkeys(filter(None, local_lists.values())))
     longest = max(lists, key=lambda each: len(each.names), default=None)
-    rival = next((each for each in lists if longest and not longest.extends(each)), None)
-    if rival is None:
+    conflicting = next((each for each in lists if longest and not longest.extends(each)), None)
+    if conflicting is None:
         if main and longest and longest.contradicts(main):
             if not main.is_given:
-                raise _two_lists(main, longest)
+                raise _two_lists_error(main, longest)
             log.warning("%s numbers the classes otherwise than %s, which is used", longest.file, main.file)
         main = main or longest
         if labels and not main:
-            main = _only(_lists_in(scope.inventory.all_files(), scope.declarations))
-        own = dict.fromkeys(own, main)
-    elif main is None and longest and None in own.values():
-        unlisted = next(annotation.file for annotation, found in own.items() if found is None)
+            main = _single_list(_lists_in(scope.inventory.all_files(), scope.declarations))
+        local_lists = dict.fromkeys(local_lists, main)
+    elif main is None and longest and None in local_lists.values():
+        unlisted = next(annotation.file for annotation, found in local_lists.items() if found is None)
         raise DarknetError(
-            f"the classes in {unlisted} could be those of {longest.file} or {rival.file}; {_REMEDY}"
+            f"the classes in {unlisted} could be those of {longest.file} or {conflicting.file}; {_REMEDY}"
         )
-    _check_numbers({annotation: found or main for annotation, found in own.items()})
-    for annotation, found in own.items():
+    _check_numbers({annotation: found or main for annotation, found in local_lists.items()})
+    for annotation, found in local_lists.items():
         if found and not (main and main.extends(found)):
             annotation.classes = found.names
             if not annotation.faults:
@@ -59,17 +60,19 @@ def name_the_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> ClassLi
     return main
 
 
-def _own_lists(labels: Mapping[Annotation, Path], scope: Scope) -> dict[Annotation, ClassList | None]:
-    """The list beside each label or its picture, or else the nearest above them, up to the declaration."""
+def _local_lists(labels: Mapping[Annotation, Path], scope: Scope) -> dict[Annotation, ClassList | None]:
+    """Find the list beside each label or its picture, or else the nearest above, below the declaration."""
     main = scope.class_list
-    declared_in = scope.in_force[0].file.parent if main and len(scope.in_force) == 1 else None
+    declared_in = (
+        scope.active_declarations[0].file.parent if main and len(scope.active_declarations) == 1 else None
+    )
 
     @cache
     def list_of(folder: Path) -> ClassList | None:
         lists = _lists_in(scope.inventory.files.get(folder, ()), scope.declarations)
         if main and len({each.names for each in lists}) > 1:
             return next((each for each in lists if each.names == main.names), None)
-        return _only(lists)
+        return _single_list(lists)
 
     @cache
     def nearest(*folders: Path) -> ClassList | None:
@@ -83,30 +86,32 @@ def _own_lists(labels: Mapping[Annotation, Path], scope: Scope) -> dict[Annotati
 
 
 def _lists_in(files: Iterable[Path], declarations: Sequence[Declaration]) -> list[ClassList]:
-    """A declaration speaks for the lists beside it."""
-    declared = {each.file: found for each in declarations if (found := each.class_list)}
+    """Read the class lists among these files. A declaration's list replaces any list in its folder."""
+    declared = {each.file: each.class_list for each in declarations if each.class_list}
     files = [file for file in files if file in declared or is_class_list(file)]
-    spoken_for = {file.parent for file in files if file in declared}
+    declared_folders = {file.parent for file in files if file in declared}
     return [
         declared.get(file) or read_class_list(file)
         for file in files
-        if file in declared or (file.parent not in spoken_for and file.is_file() and file.stat().st_size)
+        if file in declared
+        or (file.parent not in declared_folders and file.is_file() and file.stat().st_size)
     ]
 
 
-def _only(lists: Sequence[ClassList]) -> ClassList | None:
+def _single_list(lists: Sequence[ClassList]) -> ClassList | None:
+    """Return the list that these all equal, or None if there are none."""
     for other in lists[1:]:
         if other.names != lists[0].names:
-            raise _two_lists(lists[0], other)
+            raise _two_lists_error(lists[0], other)
     return lists[0] if lists else None
 
 
-def _two_lists(first: ClassList, second: ClassList) -> TwoListsError:
+def _two_lists_error(first: ClassList, second: ClassList) -> TwoListsError:
     return TwoListsError(f"both {first.file} and {second.file} name the classes, and they differ; {_REMEDY}")
 
 
 def _check_numbers(lists: Mapping[Annotation, ClassList | None]) -> None:
-    """One wrong number is a fault of its label. The same one in many is a fault of the list."""
+    """Check the class numbers. One wrong number is a fault of its label; the same in many, of the list."""
     unknown = defaultdict(list)
     for annotation, found in lists.items():
         count = len(found.names) if found else MOST_CLASSES
@@ -116,30 +121,24 @@ def _check_numbers(lists: Mapping[Annotation, ClassList | None]) -> None:
                 annotation.faults.append(f"{place}: there is no class {number}; {known} 0 to {count - 1}")
                 unknown[number, count].append(annotation.faults[-1])
     for (number, count), faults in unknown.items():
-        if len(faults) > 1 and (number == count or len(faults) > _MOST_SLIPS * len(lists)):
+        if len(faults) > 1 and (number == count or len(faults) > _MOST_MISTYPED * len(lists)):
             raise DarknetError(
                 f"{faults[0]}\n{len(faults)} labels have that class; add the missing names, or {_REMEDY}"
             )
 
 
 def all_names(annotations: Sequence[Annotation], main: ClassList | None, is_declared: bool) -> list[str]:
-    """The set's list first, then the classes that files declare, then any others in the alphabet's order.
+    """Return the set's list, then the classes that files declare, then any others in alphabetical order.
 
-    A list that is given has the last word. So has one that `is_declared`, if labels go by its numbers.
+    No name is added to a list that is given, or to one that `is_declared` if labels use its numbers.
     """
     labels = {box.label for annotation in annotations for box in annotation.boxes}
     numbers = [label for label in labels if isinstance(label, int)]
     named = sorted(label for label in labels if isinstance(label, str))
     if numbers and main is None:
         if named:
-            with_number, with_name = (
-                next(
-                    each.file
-                    for each in annotations
-                    if any(isinstance(box.label, kind) for box in each.boxes)
-                )
-                for kind in (int, str)
-            )
+            with_number = _first_file_with(int, annotations)
+            with_name = _first_file_with(str, annotations)
             raise DarknetError(
                 f"{with_name} gives its classes by name, and {with_number} by number; "
                 "say which number is which name with -names FILE"
@@ -150,3 +149,9 @@ def all_names(annotations: Sequence[Annotation], main: ClassList | None, is_decl
         return first
     declared = [name for classes in dict.fromkeys(each.classes for each in annotations) for name in classes]
     return first + [name for name in dict.fromkeys([*declared, *named]) if name and name not in first]
+
+
+def _first_file_with(label_type: type, annotations: Iterable[Annotation]) -> Path:
+    return next(
+        each.file for each in annotations if any(isinstance(box.label, label_type) for box in each.boxes)
+    )

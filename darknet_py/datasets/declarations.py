@@ -27,23 +27,25 @@ _DATA_KEYS = re.compile(rb"(?mi)^(\xef\xbb\xbf)?\s*(names|train)\s*=")
 
 @dataclass
 class Declaration:
+    """The contents of one data.yaml or .data file."""
+
     file: Path
     base: Path  # the folder that its paths start from
     class_list: ClassList | None = None
     sources: dict[str, list[Path]] = field(default_factory=dict)  # each split's folders, lists or pictures
     missing: dict[str, str] = field(default_factory=dict)  # for a split, a path that leads nowhere
     keypoint_values: int = 0  # how many numbers follow each box
-    has_lost_path: bool = False  # its `path` leads nowhere
+    has_lost_path: bool = False  # Its `path` leads nowhere.
 
-    def holds(self, path: Path) -> bool:
+    def contains(self, path: Path) -> bool:
         return _is_in_folder_of(path, self.file)
 
     @property
-    def holds_its_pictures(self) -> bool:
-        return all(map(self.holds, self.sources["train"]))
+    def contains_its_pictures(self) -> bool:
+        return all(map(self.contains, self.sources["train"]))
 
     def add_source(self, key: str, written: str, bases: Sequence[Path]) -> None:
-        if path := _located(written, self.file, bases):
+        if path := _locate(written, self.file, bases):
             self.sources.setdefault(_SPLIT_KEYS[key], []).append(path)
         else:
             self.missing[_SPLIT_KEYS[key]] = written
@@ -54,31 +56,38 @@ def read_declaration(file: Path) -> Declaration:
 
 
 def find_declarations(inventory: Inventory) -> list[Declaration]:
-    """Those in a folder. A .data file whose list is missing is a stock one, for another set."""
+    """Read a folder's declarations. A .data file whose list is missing is a stock file, for another set."""
     found = [read_declaration(file) for file in inventory.all_files() if _declares_a_set(file)]
     found = [each for each in found if each.class_list or each.sources or each.keypoint_values]
     return [each for each in found if not (_is_data(each.file) and "train" in each.missing)]
 
 
-def in_force(found: Sequence[Declaration], inventory: Inventory, needs_names: bool) -> list[Declaration]:
-    """Those that say which pictures the set has. Any other only names the classes of its own folder."""
+def active_declarations(
+    found: Sequence[Declaration], inventory: Inventory, needs_names: bool
+) -> list[Declaration]:
+    """Return the declarations that say which pictures the set has. Others only name a folder's classes."""
     folders = {picture.parent for picture in inventory.pictures()}
     above_pictures = {above for folder in folders for above in (folder, *folder.parents)}
     with_pictures = [each for each in found if "train" in each.sources]
     of_the_root = [each for each in found if each.file.parent == inventory.root]
-    set_apart = [each for each in with_pictures if each.file.parent not in above_pictures]  # as in cfg/
-    if whole := of_the_root or set_apart:
-        return [_the_one(whole, needs_names)]
+    outside_pictures = [
+        each for each in with_pictures if each.file.parent not in above_pictures
+    ]  # as in cfg/
+    if whole := of_the_root or outside_pictures:
+        return [_choose_declaration(whole, needs_names)]
     by_folder = defaultdict(list)
     for each in with_pictures:
         # Without its `path`, a stock file's images/train can lead to anybody's pictures.
-        if each.holds_its_pictures or not each.has_lost_path:
+        if each.contains_its_pictures or not each.has_lost_path:
             by_folder[each.file.parent].append(each)
-    return [_the_one(candidates, needs_names) for candidates in by_folder.values()]
+    return [_choose_declaration(candidates, needs_names) for candidates in by_folder.values()]
 
 
-def _the_one(candidates: list[Declaration], needs_names: bool) -> Declaration:
-    """Stock files lead to no pictures, and a second file for the test split says so in its name."""
+def _choose_declaration(candidates: list[Declaration], needs_names: bool) -> Declaration:
+    """Choose the one declaration that describes the set, or raise if two of them differ.
+
+    Stock files lead to no pictures, and a second file for the test split says so in its name.
+    """
     candidates = [each for each in candidates if "train" in each.sources] or candidates
     candidates = [each for each in candidates if split_named([each.file.stem]) != "test"] or candidates
     first, *others = sorted(candidates, key=lambda each: (each.class_list is None, _is_data(each.file)))
@@ -116,15 +125,18 @@ def _declares_a_set(file: Path) -> bool:
 
 
 def _from_data(file: Path) -> Declaration:
-    data, declaration = read_data(file), Declaration(file, file.parent)
+    data = read_data(file)
+    declaration = Declaration(file, file.parent)
     bases = [file.parent, file.parent / "..", Path()]
     for key in _SPLIT_KEYS:
         if written := data.get(key):
             declaration.add_source(key, written, bases)
-    if (written := data.get("names")) and (names_file := _located(written, file, bases)):
-        declaration.class_list = read_class_list(names_file)
-    elif written:
-        declaration.missing["names"] = written
+    if written := data.get("names"):
+        names_file = _locate(written, file, bases)
+        if names_file:
+            declaration.class_list = read_class_list(names_file)
+        else:
+            declaration.missing["names"] = written
     return declaration
 
 
@@ -143,8 +155,9 @@ def _from_yaml(file: Path) -> Declaration:
 def _from_document(file: Path, document: dict[str, Any]) -> Declaration:
     bases = [file.parent, file.parent / "..", Path()]
     base = None
-    if written := str(document.get("path") or ""):
-        base = _located_base(written, file) or _moved_base(written, file, _entries(document, "train"))
+    written = str(document.get("path") or "")
+    if written:
+        base = _locate_base(written, file) or _locate_moved_base(written, file, _entries(document, "train"))
     if base:
         bases.insert(0, base)
     names = _names(document.get("names"))
@@ -159,14 +172,14 @@ def _from_document(file: Path, document: dict[str, Any]) -> Declaration:
 
 
 def _entries(document: dict[str, Any], key: str) -> list[str]:
-    """A split's paths, of which there may be one or a list."""
+    """Return a split's paths. The file may give one path or a list."""
     value = document.get(key, [])
     entries = value if isinstance(value, list) else [value]
     return [each for each in entries if isinstance(each, str) and each not in ("", "null", "~", "None")]
 
 
 def _names(names: object) -> list[str]:
-    """From a list, or a mapping from numbers."""
+    """Read the names from a list, or from a mapping of numbers to names."""
     if isinstance(names, dict) and names:
         numbered = {int(key): name for key, name in names.items()}
         names = [numbered.get(at, "") for at in range(min(max(numbered) + 1, MOST_CLASSES))]
@@ -177,8 +190,8 @@ def _names(names: object) -> list[str]:
     return [one_line(name) or str(at) for at, name in enumerate(names)]
 
 
-def _located_base(written: str, file: Path) -> Path | None:
-    """Ultralytics looks for a relative `path` in a folder called datasets too."""
+def _locate_base(written: str, file: Path) -> Path | None:
+    """Find the folder that `path` names. Ultralytics also looks for it in a folder called datasets."""
     path = os.path.expanduser(written_path(written))
     for base in (file.parent, file.parent / "..", file.parent / "datasets", Path(), Path("datasets")):
         if os.path.isdir(base / path):
@@ -186,8 +199,8 @@ def _located_base(written: str, file: Path) -> Path | None:
     return None
 
 
-def _moved_base(written: str, file: Path, train: Sequence[str]) -> Path | None:
-    """The end of a `path` that no longer holds, if `train` is there and not beside the file."""
+def _locate_moved_base(written: str, file: Path, train: Sequence[str]) -> Path | None:
+    """Find a moved set by the end of its old `path`, if `train` is there and not beside the file."""
 
     def has_train(base: Path) -> bool:
         return any(os.path.exists(base / written_path(entry)) for entry in train)
@@ -200,12 +213,12 @@ def _moved_base(written: str, file: Path, train: Sequence[str]) -> Path | None:
 
 
 def _folders_above(file: Path) -> list[Path]:
-    """Where a set may lie whose file is in cfg/ or in yolov5/data/."""
+    """Return the folders where a set may lie whose file is in cfg/ or in yolov5/data/."""
     return [file.parent / "..", file.parent / ".." / ".."]
 
 
-def _located(written: str, file: Path, bases: Sequence[Path]) -> Path | None:
-    """Where a path leads. In a set that has moved or been copied, only its end still holds."""
+def _locate(written: str, file: Path, bases: Sequence[Path]) -> Path | None:
+    """Find where a path leads. In a set that has been moved or copied, only the path's end is still right."""
     path = PurePosixPath(os.path.expanduser(written_path(written)))
     exact = next((base / path for base in bases if os.path.exists(base / path)), None)
     moved = next((each for each in _endings(path, bases[0]) if os.path.exists(each)), None)
@@ -216,28 +229,30 @@ def _located(written: str, file: Path, bases: Sequence[Path]) -> Path | None:
     if exact is None:
         return moved
     # Roboflow writes ../train/images for train/images.
-    is_doubtful = (
+    is_roboflow_path = (
         path.parts[:1] == ("..",) and len(path.parts) == 3 and moved == bases[0].joinpath(*path.parts[1:])
     )
-    return moved if moved and (is_doubtful or leads_to_original(exact, file)) else exact
+    return moved if moved and (is_roboflow_path or leads_to_original(exact, file)) else exact
 
 
 def _endings(path: PurePosixPath, base: Path, fewest_names: int = 1) -> Iterator[Path]:
-    """The longest first. `images` is no ending of `valid/images`, which would lose the split."""
+    """Yield a path's endings, longest first. `valid/images` does not give `images`, which loses the split."""
     for start in range(1, len(path.parts) - fewest_names + 1):
         if split_named(path.parts[start:]) == split_named(path.parts[-2:]) or start < len(path.parts) - 1:
             yield base.joinpath(*path.parts[start:])
 
 
 def _is_in_folder_of(path: Path, file: Path) -> bool:
-    """At any depth."""
+    """Return whether a path is in or below the folder of `file`."""
     return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(file.parent))
 
 
 def leads_to_original(path: Path, file: Path) -> bool:
-    """Whether `file` is in a copy of a set, and the `path` that it holds leads back to the original."""
+    """Return whether `file` is in a copy of a set, and its `path` leads back to the original."""
     if _is_in_folder_of(path, file):
         return False
-    twins = (folder / file.name for folder in Path(os.path.abspath(path)).parents)
-    twin = next(filter(os.path.isfile, twins), None)
-    return twin is not None and not os.path.samefile(twin, file) and have_same_contents(twin, file)
+    same_named = (folder / file.name for folder in Path(os.path.abspath(path)).parents)
+    original = next(filter(os.path.isfile, same_named), None)
+    return (
+        original is not None and not os.path.samefile(original, file) and have_same_contents(original, file)
+    )

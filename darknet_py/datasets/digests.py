@@ -1,4 +1,4 @@
-"""Digests of a run's weights, cfg and data. They go by content, so a folder may be moved or copied."""
+"""Digests of a run's weights, cfg and data. They depend only on content, so a folder may be moved."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from ..formats.labels import Truths
 
 _CHUNK_BYTES = 1 << 20
 
-# What may change in the course of a run: its length, its rate, and the memory that a pass takes.
+# These keys may change during a run. They set its length, its rate, and the memory that a pass takes.
 _FREE_NET_KEYS = {
     *("max_batches", "subdivisions", "learning_rate", "burn_in", "power", "policy"),
     *("step", "steps", "scale", "scales", "gamma", "sgdr_cycle", "sgdr_mult", "learning_rate_min"),
@@ -31,7 +31,7 @@ def file_digest(path: PathLike | None) -> str:
 
 
 def cfg_digest(sections: Sequence[Section]) -> str:
-    """Comments, spaces and the order of keys do not count."""
+    """Digest a cfg's meaning. Comments, spaces and the order of keys do not count."""
     net, *layers = sections
     return value_digest(
         [_options(net, _FREE_NET_KEYS), *(_options(each, _FREE_LAYER_KEYS) for each in layers)]
@@ -39,13 +39,13 @@ def cfg_digest(sections: Sequence[Section]) -> str:
 
 
 def data_digest(pictures: Sequence[str], truths: Sequence[Truths]) -> str:
-    """Of each picture with its boxes. Neither the names nor the order of the pictures counts."""
+    """Digest each picture with its boxes. Neither the names nor the order of the pictures counts."""
     with ThreadPoolExecutor(thread_name_prefix="darknet-read") as pool:
         return value_digest(sorted(pool.map(_example_digest, pictures, truths)))
 
 
 def value_digest(value: object) -> str:
-    """For strings and numbers, in lists and tuples."""
+    """Digest strings and numbers, in lists and tuples."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 
@@ -57,6 +57,6 @@ def _options(section: Section, left_out: set[str]) -> tuple[str, list[tuple[str,
 def _example_digest(picture: str, truths: Truths) -> str:
     try:
         content = file_digest(picture) if os.path.isfile(picture) else ""
-    except DarknetError:  # training names such a picture, and goes on without it
+    except DarknetError:  # Training reports such a picture, and goes on without it.
         content = ""
     return value_digest((content, truths.class_id.tolist(), truths.boxes.tolist()))

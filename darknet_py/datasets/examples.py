@@ -19,17 +19,19 @@ from .annotations import FORMATS, UNREAD, Annotation
 from .class_lists import ClassList
 from .digests import file_digest
 from .geometry import fractions, have_area, is_scaled
-from .merging import merged
+from .merging import merge_labels
 
 _MOST_READERS = 8
 
 
-class Opened(NamedTuple):
+class PictureInfo(NamedTuple):
     size: Size
     digest: str
 
 
 class Example(NamedTuple):
+    """A picture with its checked boxes."""
+
     picture: Path
     size: Size
     digest: str
@@ -38,14 +40,16 @@ class Example(NamedTuple):
 
 def open_pictures(
     pictures: Iterable[Path], advance: Callable[[], object]
-) -> dict[Path, Opened | DarknetError]:
+) -> dict[Path, PictureInfo | DarknetError]:
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS))
     opened = {}
-    reader_log, limit = logging.getLogger(as_picture.__module__), WarningLimit()
+    reader_log = logging.getLogger(as_picture.__module__)
+    limit = WarningLimit()
     reader_log.addFilter(limit)
     try:
-        for picture, result in {picture: pool.submit(_open, picture) for picture in pictures}.items():
-            opened[picture] = result.result()
+        futures = {picture: pool.submit(_open, picture) for picture in pictures}
+        for picture, future in futures.items():
+            opened[picture] = future.result()
             advance()
     finally:
         pool.shutdown(cancel_futures=True)
@@ -54,45 +58,47 @@ def open_pictures(
     return opened
 
 
-def _open(picture: Path) -> Opened | DarknetError:
+def _open(picture: Path) -> PictureInfo | DarknetError:
     try:
         height, width, _ = as_picture(picture).shape
-        return Opened((width, height), file_digest(picture))
+        return PictureInfo((width, height), file_digest(picture))
     except DarknetError as error:
         return error
 
 
 def preferred_formats(labels: Collection[Sequence[Annotation]], numbers_have_names: bool) -> list[str]:
-    """By how many pictures each labels. Darknet's comes last if others can do its work and give names too."""
-    counts = Counter(name for own in labels for name in {each.format for each in own})
+    """Order the formats by how many pictures each labels. Darknet's is last if only others have names."""
+    counts = Counter(name for annotations in labels for name in {each.format for each in annotations})
     if not numbers_have_names and is_darknet_redundant(labels):
         counts["darknet"] = -1
     return sorted(FORMATS, key=lambda name: -counts[name])
 
 
 def is_darknet_redundant(labels: Iterable[Sequence[Annotation]]) -> bool:
-    return all({each.format for each in own} != {"darknet"} for own in labels)
+    """Return whether every picture with a Darknet label has a label in another format too."""
+    return all({each.format for each in annotations} != {"darknet"} for annotations in labels)
 
 
-def chosen_labels(
+def choose_labels(
     picture: Path, size: Size, labels: Sequence[Annotation], formats: Sequence[str], main: ClassList | None
 ) -> list[Annotation]:
-    """Those that label a picture once. Dropping only a faulty box would teach it as background."""
-    # Files of many pictures may each have some of the classes, so a fault in one spoils the others.
-    spoilt = {each.format for each in labels if each.faults and each.subset is not None}
-    sound = [
+    """Choose labels that cover a picture once. Dropping only a faulty box would make it background."""
+    # Files of many pictures may each have some of the classes, so a fault in one rules out the others.
+    faulty_formats = {each.format for each in labels if each.faults and each.subset is not None}
+    usable = [
         each
         for name in formats
-        if name not in spoilt
+        if name not in faulty_formats
         for each in labels
         if each.format == name and not each.faults
     ]
-    return merged(picture, size, sound, main.names if main else ())
+    return merge_labels(picture, size, usable, main.names if main else ())
 
 
-def fault_unknown_names(
+def mark_unknown_names(
     labels: Iterable[Annotation], numbers: Mapping[str, int], main: ClassList | None
 ) -> None:
+    """Add a fault to each label that has a class outside the set's list."""
     for label in labels:
         for place, name, *_ in label.boxes:
             if main and isinstance(name, str) and name not in numbers:
@@ -100,13 +106,14 @@ def fault_unknown_names(
 
 
 def truths_of(labels: Sequence[Annotation], size: Size, numbers: Mapping[str, int]) -> Truths:
-    class_ids, edges = [], []
+    class_ids = []
+    edges = []
     for label in labels:
-        own = fractions(label, size)
-        for at in np.flatnonzero(have_area(own, size)):
+        corners = fractions(label, size)
+        for at in np.flatnonzero(have_area(corners, size)):
             name = label.boxes[at].label
             class_ids.append(numbers[name] if isinstance(name, str) else name)
-            edges.append(own[at])
+            edges.append(corners[at])
     return Truths(np.array(class_ids, np.intp), from_corners(np.array(edges, np.float32).reshape(-1, 4)))
 
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from ..errors import Size
 from .annotations import FRACTIONS, UNSTATED, Annotation, Frame
 
-_OVERHANG = 1.02  # of a side: tools let a box end a pixel or two outside its picture
+_OVERHANG = 1.02  # Tools let a box end a pixel or two outside its picture, so a side is taken as this long.
 
 
-def settle_rotation(labels: Mapping[Annotation, tuple[Path, Size]]) -> None:
-    """Mend or refuse the labels that swap a picture's width and height, as EXIF rotation does.
+def correct_rotated_labels(labels: Mapping[Annotation, tuple[Path, Size]]) -> None:
+    """Correct or refuse the labels that swap a picture's width and height, as EXIF rotation does.
 
     Some tools show such a photo upright and only misstate its size, and others show it sideways. Boxes that
     fit only one way tell which, for all the labels that were written with them.
@@ -23,9 +23,8 @@ def settle_rotation(labels: Mapping[Annotation, tuple[Path, Size]]) -> None:
     for annotation, (picture, size) in labels.items():
         if size[0] != size[1] and annotation.boxes and not annotation.faults:
             if annotation.frame == size[::-1]:
-                batches[annotation.file.parent if annotation.subset is None else annotation.file].append(
-                    annotation
-                )
+                source = annotation.file.parent if annotation.subset is None else annotation.file
+                batches[source].append(annotation)
             elif (
                 annotation.frame == UNSTATED
                 and _fits(annotation, size[::-1])
@@ -63,7 +62,7 @@ def _fits(annotation: Annotation, frame: Frame) -> bool:
 
 
 def _is_mostly_outside(annotation: Annotation, size: Size) -> bool:
-    """Whether the centre of any box is."""
+    """Return whether the centre of any box is outside the picture."""
     centres = (
         ((left + right) / 2, (top + bottom) / 2) for _, _, (left, top, right, bottom), _ in annotation.boxes
     )
@@ -75,12 +74,12 @@ def is_scaled(annotation: Annotation, size: Size) -> bool:
 
 
 def fractions(annotation: Annotation, size: Size) -> NDArray[np.float64]:
-    """Left, top, right and bottom of each box, cut to the picture."""
+    """Return the left, top, right and bottom of each box, as fractions, clipped to the picture."""
     width, height = size if annotation.frame == UNSTATED else annotation.frame
     edges = np.array([box.edges for box in annotation.boxes], np.float64).reshape(-1, 4)
     return (edges / (width, height, width, height)).clip(0, 1)
 
 
 def have_area(edges: NDArray[np.float64], size: Size) -> NDArray[np.bool_]:
-    """For each box, as `fractions` gives them."""
+    """Return whether each box, as `fractions` gives them, is at least half a pixel each way."""
     return ((edges[:, 2:] - edges[:, :2]) * size).min(axis=1) >= 0.5

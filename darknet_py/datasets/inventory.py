@@ -1,4 +1,4 @@
-"""The files of a data set. Each has one spelling, however the set's own files refer to it."""
+"""The files of a data set. Each has one canonical path, however the set's own files refer to it."""
 
 import filecmp
 import os
@@ -15,34 +15,39 @@ from .manifest import written_by_init
 
 
 class Inventory:
+    """The files in and below a set's folder, and in any other folders that the set refers to."""
+
     def __init__(self, root: Path, outdir: Path | None = None) -> None:
         """What `init` has written is no part of a set: neither in `outdir`, nor in a folder below `root`."""
         self.root = root
         self.files: dict[Path, list[Path]] = {}  # by folder
-        self._spellings = Path(os.path.abspath(root)), Path(os.path.realpath(root))
-        self.part_of, self.words_of = cache(self._part_of), cache(self._words_of)  # of a folder
+        self._absolute_roots = Path(os.path.abspath(root)), Path(os.path.realpath(root))
+        self.part_of = cache(self._part_of)
+        self.words_of = cache(self._words_of)
         self._is_outdir = outdir is not None and os.path.realpath(outdir) == os.path.realpath(root)
         self.add_tree(root)
 
     def add_tree(self, top: Path) -> list[Path]:
-        """Take in a folder and those below it, and return their pictures."""
+        """Add a folder and those below it, and return their pictures."""
         pictures: list[Path] = []
         visited: set[str] = set()
-        pending = [self.spelling(top)]
+        pending = [self.canonical_path(top)]
         while pending:
             folder = pending.pop()
-            if (real := os.path.realpath(folder)) not in visited:
+            real = os.path.realpath(folder)
+            if real not in visited:
                 visited.add(real)
                 pending += reversed(self._scan(folder))
                 pictures += filter(is_picture, self.files[folder])
         return pictures
 
     def add_folder(self, folder: Path) -> None:
-        if (folder := self.spelling(folder)) not in self.files and folder.is_dir():
+        folder = self.canonical_path(folder)
+        if folder not in self.files and folder.is_dir():
             self._scan(folder)
 
     def add_label_folders(self) -> None:
-        """`labels` lies outside a root that is `images` itself."""
+        """Add the `labels` folders, which lie outside the root if that is `images` itself."""
         for folder in {picture.parent for picture in self.pictures()}:
             if labels := label_folder(Path(os.path.abspath(folder))):
                 self.add_folder(labels)
@@ -62,7 +67,7 @@ class Inventory:
         for files in self.files.values():
             yield from files
 
-    def ending(self, *suffixes: str) -> list[Path]:
+    def files_ending_in(self, *suffixes: str) -> list[Path]:
         return [file for file in self.all_files() if file.name.lower().endswith(suffixes)]
 
     def pictures(self) -> list[Path]:
@@ -75,47 +80,47 @@ class Inventory:
         return dict(by_stem)
 
     def copies(self) -> dict[Path, Path]:
-        """The original of each picture that is there twice, as when JPEGImages is copied to images."""
-        namesakes = defaultdict(list)
+        """Map each copy of a picture to its original, as when JPEGImages has been copied to images."""
+        same_named = defaultdict(list)
         for folder, files in self.files.items():
             part = self.part_of(folder)
             for picture in filter(is_picture, files):
-                namesakes[part, folded(picture.name)].append(picture)
+                same_named[part, folded(picture.name)].append(picture)
         return {
             other: first
-            for first, *others in namesakes.values()
+            for first, *others in same_named.values()
             for other in others
             if have_same_contents(first, other)
         }
 
-    def spelling(self, path: Path) -> Path:
-        """Below the root as the user gave it, or else absolute. Links stay unresolved where they can."""
+    def canonical_path(self, path: Path) -> Path:
+        """Return a path from the root as the user gave it, or else absolute. Links are kept if possible."""
         if path.is_relative_to(self.root) and ".." not in path.relative_to(self.root).parts:
             return path
         absolute = Path(os.path.realpath(path.parent), path.name) if ".." in path.parts else path
         absolute = Path(os.path.abspath(absolute))
-        for root in self._spellings:
+        for root in self._absolute_roots:
             if absolute.is_relative_to(root):
                 return self.root / absolute.relative_to(root)
         return absolute
 
-    def holds(self, path: Path) -> bool:
-        return self.spelling(path).is_relative_to(self.root)
+    def contains(self, path: Path) -> bool:
+        return self.canonical_path(path).is_relative_to(self.root)
 
     def names_below_root(self, path: Path) -> tuple[str, ...]:
-        """For a path that lies elsewhere, all of its names."""
+        """Return a path's names from the root on, or all of its names if it lies elsewhere."""
         return path.relative_to(self.root).parts if path.is_relative_to(self.root) else path.parts
 
     def _words_of(self, folder: Path) -> Words:
         return words_of(self.names_below_root(folder))
 
     def _part_of(self, folder: Path) -> Part:
-        """The same for a folder of pictures and for the folder that mirrors it with their labels."""
+        """Return the same part for a folder of pictures and for the folder that has their labels."""
         return part_named(Path(os.path.abspath(folder)).parts)
 
 
 def root_for(path: Path) -> Path:
-    """The folder of the set that the user means by a folder, or by a file such as annotations/train.json."""
+    """Return the folder of the set that is meant by a folder, or by a file such as annotations/train.json."""
     if not os.path.exists(path):
         raise DarknetError(f"cannot find {path}; give the folder of labelled pictures")
     if path.is_dir():
@@ -136,5 +141,5 @@ def have_same_contents(first: Path, second: Path) -> bool:
 
 
 def _is_file_or_broken_link(entry: os.DirEntry[str]) -> bool:
-    """A pipe or a device could never be read to its end."""
+    """Pipes and devices are left out, since they could never be read to their end."""
     return os.path.isfile(entry) or not os.path.exists(entry)

@@ -33,7 +33,7 @@ _DERIVED = re.compile(
     r"previews?|thumb\w*|overlays?|detections|inference"
 )
 _WORD = re.compile(r"[^\W\d_]+|\d+")
-_UNREADABLE_PICTURES = (".heic", ".heif", ".dng")  # counted as pictures, so that they are accounted for
+_UNREADABLE_PICTURES = (".heic", ".heif", ".dng")  # These count as pictures, so that they are reported.
 
 
 def words_in(name: str) -> list[str]:
@@ -41,12 +41,12 @@ def words_in(name: str) -> list[str]:
 
 
 def folded(name: str) -> str:
-    """A name as Windows and macOS compare it."""
+    """Return a name in the form in which Windows and macOS compare it."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def part_named(names: Iterable[str]) -> Part:
-    """The part of a set that a path's folders name, whether they hold its pictures or its labels.
+    """Return the part of a set that a path's folders name, whether they hold its pictures or its labels.
 
     `images/valid/day` and `val_labels/day` both give ("val", "day").
     """
@@ -55,24 +55,25 @@ def part_named(names: Iterable[str]) -> Part:
 
 @lru_cache(maxsize=4096)
 def _without_roles(name: str) -> str:
-    if not (words := words_in(name)):
+    words = words_in(name)
+    if not words:
         return name
     return " ".join(_SPLIT_WORDS.get(word, word) for word in words if word not in _ROLE_WORDS)
 
 
 def split_named(names: Iterable[str]) -> str | None:
-    """train, val, test or trainval: the last that any of these names has as a word."""
+    """Return train, val, test or trainval: the last of them that is a word in any of these names."""
     found = [_SPLIT_WORDS[word] for name in names for word in words_in(name) if word in _SPLIT_WORDS]
     return found[-1] if found else None
 
 
 def words_of(names: Sequence[str]) -> Words:
-    """As `part_named`, in any order. `train2017` counts as `train` too."""
+    """Return what `part_named` does, as a set. `train2017` counts as `train` too."""
     return frozenset(filter(None, [*part_named(names), split_named(names)]))
 
 
 def derived_words(names: Iterable[str]) -> set[str]:
-    """The words that name a folder of pictures made from others, such as masks or drawn copies."""
+    """Return the words that name a folder of pictures made from others, such as masks or drawn copies."""
     return {word for name in names for word in words_in(name) if _DERIVED.fullmatch(word)}
 
 
@@ -81,13 +82,13 @@ def is_picture(path: PurePath) -> bool:
 
 
 def picture_stem(path: PurePath) -> str:
-    """What a picture and its label have in common. `path` may lack the picture's suffix.
+    """Return the name that a picture and its label share. `path` may lack the picture's suffix.
 
-    Tools that run in a browser may write a name as it is in an address.
+    Tools that run in a browser may write a name with percent-encoding.
     """
     return folded(unquote(path.stem if is_picture(path) else path.name))
 
 
 def written_path(text: str) -> PurePosixPath:
-    """A path as a file has it, from any system."""
+    """Parse a path that is written in a file, on any operating system."""
     return PurePosixPath(text.strip().replace("\\", "/"))

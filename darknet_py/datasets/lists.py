@@ -25,7 +25,7 @@ _OTHER_TASKS = "Action", "Layout", "Segmentation"  # VOC's lists for those have 
 
 
 def find_lists(files: Iterable[Path]) -> dict[str, list[Path]]:
-    """By the split that their names give."""
+    """Return the list files, by the split that their names give."""
     lists = defaultdict(list)
     for file in files:
         if is_list_name(file) and file.parent.name not in _OTHER_TASKS and file.is_file():
@@ -40,32 +40,34 @@ def is_list_name(file: Path) -> bool:
 def members_of(
     sources: Mapping[str, Sequence[Path]], inventory: Inventory, account: Account
 ) -> dict[str, Members]:
-    """Each split's pictures. Those that lie outside the inventory are added to it."""
+    """Return each split's pictures. Any that lie outside the inventory are added to it."""
     members: dict[str, Members] = {split: {} for split in sources}
-    pending: list[tuple[str, Reference, Path | None]] = []  # with the picture in a set that this is a copy of
+    # Each entry that is not found at once, with its split, and its picture in a copied set's original.
+    pending: list[tuple[str, Reference, Path | None]] = []
     is_in_original = cache(
-        lambda folder, file: not inventory.holds(folder) and leads_to_original(folder / "_", file)
+        lambda folder, file: not inventory.contains(folder) and leads_to_original(folder / "_", file)
     )
     for split, paths in sources.items():
-        for source in map(inventory.spelling, paths):
+        for source in map(inventory.canonical_path, paths):
             if source.is_dir():
                 members[split] |= dict.fromkeys(inventory.add_tree(source), source)
                 continue
-            for written in [PurePosixPath(source.name)] if is_picture(source) else _lines(source):
-                picture = _exactly(written, source, inventory)
+            for written in [PurePosixPath(source.name)] if is_picture(source) else _read_entries(source):
+                picture = _find_exactly(written, source, inventory)
                 if picture and not is_in_original(picture.parent, source):
                     inventory.add_folder(picture.parent)
                     members[split][picture] = source
                 else:
                     pending.append((split, Reference(source, written, source.stem), picture))
-    matches = _matches([reference for _, reference, _ in pending], inventory)
+    matches = _match_by_name([reference for _, reference, _ in pending], inventory)
     lost = {}
     for (split, (file, written, _), original), found in zip(pending, matches, strict=True):
         if len(found) > 1:
             raise DarknetError(
                 f"{written} in {file} could be {found[0]} or {found[1]}; write its whole path there"
             )
-        if picture := found[0] if found else original:
+        picture = found[0] if found else original
+        if picture:
             inventory.add_folder(picture.parent)
             members[split][picture] = file
         else:
@@ -75,27 +77,27 @@ def members_of(
     return members
 
 
-def _matches(references: Sequence[Reference], inventory: Inventory) -> list[list[Path]]:
+def _match_by_name(references: Sequence[Reference], inventory: Inventory) -> list[list[Path]]:
     if not references:
         return []
     matcher = Matcher(inventory)
     return matcher.match(references, matcher.survey(references, are_labels=False), usual_folder="jpegimages")
 
 
-def _lines(file: Path) -> list[PurePosixPath]:
+def _read_entries(file: Path) -> list[PurePosixPath]:
     lines = split_lines(read_text(file, MAX_LIST_BYTES, "surrogateescape"))
     return [written_path(public_name(unquoted(line))) for line in lines if line]
 
 
-def _exactly(written: PurePosixPath, file: Path, inventory: Inventory) -> Path | None:
-    """From the list's folder, from one above it, or as Darknet looks, from the working directory."""
+def _find_exactly(written: PurePosixPath, file: Path, inventory: Inventory) -> Path | None:
+    """Find a listed path from the list's folder, from one above it, or from the working directory."""
     if not is_picture(written):
         return None
     bases = [file.parent]
-    if len(written.parts) > 1:  # a bare name anywhere else may be a namesake
+    if len(written.parts) > 1:  # A bare name anywhere else may be another picture of that name.
         bases += [inventory.root, file.parent / "..", Path()]
-        if not inventory.holds(file):  # the root is the folder of a file such as cfg/obj.data
+        if not inventory.contains(file):  # The root is the folder of a file such as cfg/obj.data.
             bases.insert(-1, inventory.root / "..")
     return next(
-        (inventory.spelling(base / written) for base in bases if os.path.isfile(base / written)), None
+        (inventory.canonical_path(base / written) for base in bases if os.path.isfile(base / written)), None
     )

@@ -16,7 +16,10 @@ from ..formats.files import wrap_os_errors, write_bytes
 from ..formats.lists import is_picture_name, split_lines
 from .digests import file_digest
 
-MANIFEST, PICTURES, WEIGHTS, NOTES = "init.json", "pictures", "start.weights", "dataset_notes.txt"
+MANIFEST = "init.json"
+PICTURES = "pictures"
+WEIGHTS = "start.weights"
+NOTES = "dataset_notes.txt"
 OUTPUTS = (
     "obj.data",
     "obj.cfg",
@@ -35,19 +38,21 @@ _OWN_NAME = re.compile(rf"{PICTURES}/[^/\\]+|{'|'.join(map(re.escape, OUTPUTS))}
 
 
 class Placed(NamedTuple):
-    path: str  # the picture's real one
+    """A picture, and the split that `init` put it in."""
+
+    path: str  # with links resolved
     digest: str  # empty if the picture had gone before it could be read
     split: str
 
 
 class EarlierSplit:
-    """A picture is known again by its path, or after a move by its name and bytes, or else by its bytes."""
+    """An earlier `init`'s split. A picture is recognised by its path, its name and bytes, or its bytes."""
 
     def __init__(self, placed: Iterable[Placed] = ()) -> None:
         self._splits: dict[object, str] = {}
         for path, digest, split in placed:
             for key in _keys(path, digest) if digest else _name_keys(path):
-                if self._splits.get(key) != "train":  # a copy of what was trained on is not kept back
+                if self._splits.get(key) != "train":  # A copy of a training picture is not held out.
                     self._splits[key] = split
 
     def split_of(self, picture: Path, digest: str) -> str | None:
@@ -63,14 +68,14 @@ def _keys(path: str, digest: str) -> list[object]:
 
 
 def _name_keys(path: str) -> list[object]:
-    """For a picture whose bytes are not known: the ends of its path, the longest first."""
+    """Return the keys for a picture whose bytes are not known: the ends of its path, longest first."""
     names = Path(path).parts
     return [names[start:] for start in range(len(names))]
 
 
 @dataclass
 class Manifest:
-    # By path from the folder. A file with a digest is no longer init's once its bytes differ.
+    # Each file's digest, by its path from the folder. A file whose bytes have changed belongs to the user.
     files: dict[str, str | None] = field(default_factory=dict)
     placed: list[Placed] = field(default_factory=list)  # with those that have left the set, which may return
     seed: int | None = None
@@ -89,25 +94,25 @@ class Manifest:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None if `init` has not written to the folder."""
-    if not os.path.lexists(path := folder / MANIFEST):
-        return _reconstructed(folder)
+    """Return a folder's manifest, or None if `init` has not written to the folder."""
+    path = folder / MANIFEST
+    if not os.path.lexists(path):
+        return _rebuild_manifest(folder)
     try:
         with wrap_os_errors(path):
             record = json.loads(path.read_bytes())
         if record["format"] != _FORMAT or not all(map(_OWN_NAME.fullmatch, record["files"])):
             raise ValueError
-        return Manifest(
-            dict(record["files"]), [Placed(*map(str, each)) for each in record["pictures"]], record["seed"]
-        )
+        placed = [Placed(*map(str, each)) for each in record["pictures"]]
+        return Manifest(files=dict(record["files"]), placed=placed, seed=record["seed"])
     except (ValueError, KeyError, TypeError):
         raise DarknetError(
             f"{path} is not a record that this `init` can read; choose another -outdir"
         ) from None
 
 
-def _reconstructed(folder: Path) -> Manifest | None:
-    """For a folder with no manifest. Its lists give the split, and only its links are surely init's."""
+def _rebuild_manifest(folder: Path) -> Manifest | None:
+    """Rebuild a missing manifest. The lists give the split, and only the links are surely from `init`."""
     cfg = folder / "obj.cfg"
     with wrap_os_errors(cfg):
         if not (cfg.is_file() and cfg.read_bytes().startswith(CFG_HEADING.partition("{")[0].encode())):
@@ -116,21 +121,24 @@ def _reconstructed(folder: Path) -> Manifest | None:
     if _has_been_trained(folder / WEIGHTS):
         del manifest.files[WEIGHTS]
     for split in ("train", "valid", "test"):
-        with wrap_os_errors(file := folder / f"{split}.txt"):
+        file = folder / f"{split}.txt"
+        with wrap_os_errors(file):
             lines = split_lines(file.read_text("utf-8", "surrogateescape")) if file.is_file() else []
         for listed in lines:
-            if (picture := folder / PICTURES / os.path.basename(listed)).is_file():
+            picture = folder / PICTURES / os.path.basename(listed)
+            if picture.is_file():
                 manifest.placed.append(Placed(os.path.realpath(picture), file_digest(picture), split))
             elif picture.is_symlink():
                 manifest.placed.append(Placed(os.path.realpath(picture), "", split))
     for link in (folder / PICTURES).glob("*"):
-        if link.is_symlink() and (label := link.with_suffix(".txt")).is_file():
+        label = link.with_suffix(".txt")
+        if link.is_symlink() and label.is_file():
             manifest.files |= dict.fromkeys([f"{PICTURES}/{link.name}", f"{PICTURES}/{label.name}"])
     return manifest
 
 
 def _has_been_trained(weights: Path) -> bool:
-    """Those that `init` writes have seen no pictures. The count follows the three numbers of the version."""
+    """Return whether the weights have seen pictures. That count follows the three version numbers."""
     if not weights.is_file():
         return False
     with wrap_os_errors(weights), open(weights, "rb") as file:
@@ -138,7 +146,7 @@ def _has_been_trained(weights: Path) -> bool:
 
 
 def written_by_init(names: Collection[str]) -> Collection[str]:
-    """Those of a folder's entries that `init` wrote, or that training and its report wrote after it."""
+    """Return the names in a folder that `init` wrote, or that training and its report wrote after it."""
     if (MANIFEST in names and PICTURES in names) or ("obj.cfg" in names and WEIGHTS in names):
         return {*OUTPUTS, MANIFEST, PICTURES, "backup", "report"}
     return ()

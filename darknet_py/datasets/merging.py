@@ -10,22 +10,26 @@ from ..errors import DarknetError, Size
 from .annotations import Annotation
 from .geometry import fractions, have_area
 
-# What a conversion between formats may move an edge by: VOC counts pixels from 1, and fractions are rounded.
-_SLACK_PIXELS, _SLACK_FRACTION = 2, 0.01
+# A conversion may move an edge by this much, since VOC counts pixels from 1 and fractions are rounded.
+_TOLERANCE_PIXELS = 2
+_TOLERANCE_FRACTION = 0.01
 
 
-def merged(picture: Path, size: Size, labels: Sequence[Annotation], names: Sequence[str]) -> list[Annotation]:
-    """Those whose boxes together label the picture once, the earliest for preference.
+def merge_labels(
+    picture: Path, size: Size, labels: Sequence[Annotation], names: Sequence[str]
+) -> list[Annotation]:
+    """Return the labels whose boxes together cover the picture once. Earlier labels are preferred.
 
     `names` are those of the classes that are given by number, if they have any.
     """
     kept: list[Annotation] = []
     for label in labels:
-        rivals = [each for each in kept if not _adds_classes(each, label, size)]
-        if not rivals:
+        overlapping = [each for each in kept if not _adds_classes(each, label, size)]
+        if not overlapping:
             kept.append(label)
-        elif not _agree(rivals[0], label, size, names):
-            first, second = rivals[0], label
+        elif not _agree(overlapping[0], label, size, names):
+            first = overlapping[0]
+            second = label
             remedy = "remove the one that is wrong"
             if first.format != second.format:
                 remedy = f"choose with -format {first.format} or -format {second.format}"
@@ -38,7 +42,7 @@ def merged(picture: Path, size: Size, labels: Sequence[Annotation], names: Seque
 
 
 def _adds_classes(first: Annotation, second: Annotation, size: Size) -> bool:
-    """As when one file has all the dogs, and another all the bicycles."""
+    """Return whether two files label different classes, as when one has the dogs and one the bicycles."""
     if first.subset is None or second.subset is None or not set(first.classes).isdisjoint(second.classes):
         return False
     return bool(first.classes and second.classes) and not _coincide(first, second, size).any()
@@ -48,17 +52,17 @@ def _agree(first: Annotation, second: Annotation, size: Size, names: Sequence[st
     same = _coincide(first, second, size)
     for row, column in np.argwhere(same):
         same[row, column] = _is_same_class(first.boxes[row].label, second.boxes[column].label, names)
-    for annotation, has_twin in ((first, same.any(axis=1)), (second, same.any(axis=0))):
+    for annotation, has_match in ((first, same.any(axis=1)), (second, same.any(axis=0))):
         is_difficult = np.array([box.is_difficult for box in annotation.boxes], bool)
-        if (have_area(fractions(annotation, size), size) & ~has_twin & ~is_difficult).any():
+        if (have_area(fractions(annotation, size), size) & ~has_match & ~is_difficult).any():
             return False
     return True
 
 
 def _coincide(first: Annotation, second: Annotation, size: Size) -> NDArray[np.bool_]:
-    """For each pair of boxes."""
-    slack = np.tile(_SLACK_PIXELS / np.array(size) + _SLACK_FRACTION, 2)
-    return (np.abs(fractions(first, size)[:, None] - fractions(second, size)) / slack).max(axis=2) <= 1
+    """Return whether each box of the first label is in the same place as each box of the second."""
+    tolerance = np.tile(_TOLERANCE_PIXELS / np.array(size) + _TOLERANCE_FRACTION, 2)
+    return (np.abs(fractions(first, size)[:, None] - fractions(second, size)) / tolerance).max(axis=2) <= 1
 
 
 def _is_same_class(first: str | int, second: str | int, names: Sequence[str]) -> bool:

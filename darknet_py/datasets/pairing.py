@@ -13,36 +13,36 @@ from .survey import Reference
 MATCH_BY = "stem", "filename"
 
 
-def pair(
+def pair_labels(
     annotations: Sequence[Annotation],
     matcher: Matcher,
     includes: Callable[[Path], bool],
     match_by: str | None,
 ) -> dict[Annotation, Path]:
-    """Those that have a picture. Doubt is an error only about a picture that the set `includes`."""
+    """Map labels to their pictures. Ambiguity is an error only if the set `includes` the picture."""
     by_format = defaultdict(list)
     for annotation in annotations:
         by_format[annotation.format].append(annotation)
     survey = matcher.survey([_by_stem(each) for each in annotations], are_labels=True)
     pictures = {}
-    doubtful: list[tuple[Annotation, Path, Path]] = []
-    for format_name, alike in by_format.items():
+    ambiguous: list[tuple[Annotation, Path, Path]] = []
+    for format_name, labels in by_format.items():
         usual_folder = "jpegimages" if format_name == "voc" else "images"
-        found = matcher.match([_by_stem(each) for each in alike], survey, usual_folder)
-        if any(map(_has_two_names, alike)):
-            declared = matcher.match([_by_filename(each) for each in alike], survey, usual_folder)
-            found = _reconciled(alike, found, declared, match_by)
-        for annotation, candidates in zip(alike, found, strict=True):
+        found = matcher.match([_by_stem(each) for each in labels], survey, usual_folder)
+        if any(map(_has_two_names, labels)):
+            declared = matcher.match([_by_filename(each) for each in labels], survey, usual_folder)
+            found = _choose_matches(labels, found, declared, match_by)
+        for annotation, candidates in zip(labels, found, strict=True):
             if len(candidates) == 1:
                 pictures[annotation] = candidates[0]
             elif format_name != UNREAD and any(map(includes, candidates)):
-                doubtful.append((annotation, candidates[0], candidates[1]))
-    if doubtful:
-        raise _two_pictures(*doubtful[0], count=len(doubtful))
+                ambiguous.append((annotation, candidates[0], candidates[1]))
+    if ambiguous:
+        raise _two_pictures_error(*ambiguous[0], count=len(ambiguous))
     return pictures
 
 
-def _two_pictures(annotation: Annotation, first: Path, second: Path, count: int) -> DarknetError:
+def _two_pictures_error(annotation: Annotation, first: Path, second: Path, count: int) -> DarknetError:
     remedy = "remove or rename one of them"
     if first.parent != second.parent:
         remedy += ", or put each folder's labels beside its pictures"
@@ -52,13 +52,13 @@ def _two_pictures(annotation: Annotation, first: Path, second: Path, count: int)
 
 def why_unpaired(annotation: Annotation, matcher: Matcher) -> str:
     fault = f"{annotation.origin}: cannot find its picture"
-    if namesake := matcher.namesake_of(_by_stem(annotation).written):
-        return f"{fault}; {namesake} has its name, but is in another part of the set or has a nearer label"
+    if same_named := matcher.picture_named(_by_stem(annotation).written):
+        return f"{fault}; {same_named} has its name, but is in another part of the set or has a nearer label"
     return fault
 
 
 def _has_two_names(annotation: Annotation) -> bool:
-    """Whether a file for one picture is named after one, and names another inside."""
+    """Return whether a picture's label file is named after one picture, and names another inside."""
     if annotation.subset is not None or not annotation.picture_name:
         return False
     return picture_stem(written_path(annotation.picture_name)) != picture_stem(
@@ -77,15 +77,16 @@ def _by_stem(annotation: Annotation) -> Reference:
     return _by_filename(annotation)
 
 
-def _reconciled(
+def _choose_matches(
     annotations: Sequence[Annotation],
     by_stem: Sequence[list[Path]],
     by_filename: Sequence[list[Path]],
     match_by: str | None,
 ) -> list[list[Path]]:
-    """Renaming pictures with their labels leaves the old names inside, and those may now be other pictures'.
+    """Choose between matching by a label file's own name, and by the picture's name inside the file.
 
-    So where both names lead to a picture, a folder's labels go by the one that accounts for more pictures.
+    Renaming pictures with their labels leaves the old names inside, and those may now be other pictures'.
+    So where both names lead to a picture, a folder's labels use the one that matches more pictures.
     """
     if match_by:
         return list(by_stem if match_by == "stem" else by_filename)

@@ -1,4 +1,4 @@
-"""The steps from a folder to a checked data set. Each accounts for whatever it leaves out."""
+"""The steps from a folder to a checked data set. Each step records whatever it leaves out."""
 
 import logging
 from collections import defaultdict
@@ -22,14 +22,14 @@ from .account import (
 )
 from .annotations import FORMATS, UNREAD, Annotation
 from .backgrounds import Backgrounds
-from .class_names import TwoListsError, all_names, name_the_numbers
-from .examples import Example, Opened
-from .geometry import settle_rotation
+from .class_names import TwoListsError, all_names, resolve_class_numbers
+from .examples import Example, PictureInfo
+from .geometry import correct_rotated_labels
 from .layout import split_named
 from .lists import Members
 from .manifest import EarlierSplit
 from .matching import Matcher
-from .pairing import pair, why_unpaired
+from .pairing import pair_labels, why_unpaired
 from .scope import Scope
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Settings:
-    names: Path | None = None  # a file of class names, which outranks the set's own
+    """The user's choices, where a set could be read in more than one way."""
+
+    names: Path | None = None  # a file of class names to use in place of the set's own
     format: str | None = None  # the only one of FORMATS to use
     match_by: str | None = None  # one of MATCH_BY
     seed: int = 0
@@ -52,57 +54,69 @@ class Dataset(NamedTuple):
 
 
 def read_dataset(path: Path, settings: Settings, advance: Callable[[], object] = lambda: None) -> Dataset:
-    """`advance` hears of each picture that is checked."""
+    """Read a set, and split it for training. `advance` is called after each picture is checked."""
     account = Account()
     try:
-        return _Reading(Scope(path, settings.names, settings.outdir, account), settings, account).run(advance)
+        return _DatasetReader(Scope(path, settings.names, settings.outdir, account), settings, account).run(
+            advance
+        )
     finally:
         account.warn()
 
 
-class _Reading:
+class _DatasetReader:
+    """One reading of a set. Each step removes pictures from `_labels`, and records why in the account."""
+
     def __init__(self, scope: Scope, settings: Settings, account: Account) -> None:
-        self._scope, self._settings, self._account = scope, settings, account
-        self._inventory, self._class_list = scope.inventory, scope.class_list
+        self._scope = scope
+        self._settings = settings
+        self._account = account
+        self._inventory = scope.inventory
+        self._class_list = scope.class_list
         self._labels: dict[Path, list[Annotation]] = {}  # of each picture that is still in the set
         self._named_splits: dict[Path, set[str]] = {}
         self._excluded_labelled: list[Path] = []
-        self._showing_objects: set[Path] = set()  # by any label, even one that is not used
+        self._may_have_objects: set[Path] = set()  # by any label, even one that is not used
 
     def run(self, advance: Callable[[], object]) -> Dataset:
         self._pair_labels()
         self._keep_wanted_formats()
-        self._name_the_numbers()
+        self._resolve_class_numbers()
         opened = self._open_pictures(advance)
-        settle_rotation({each: (picture, opened[picture].size) for picture, each in self._each_label()})
+        correct_rotated_labels(
+            {each: (picture, opened[picture].size) for picture, each in self._each_label()}
+        )
         self._choose_labels(opened)
         names = self._names()
-        sound = self._examples(opened, names)
-        if not any(len(each.truths.boxes) for each in sound.values()):
+        usable = self._examples(opened, names)
+        if not any(len(each.truths.boxes) for each in usable.values()):
             raise DarknetError(
                 f"no picture in {self._inventory.root} has a sound box, so there is nothing to learn"
             )
-        divided = self._divide(sound)
-        self._leave_out_unplaced(sound.values(), {each.picture for part in divided.values() for each in part})
-        if (remaining := self._names()) != names:  # only pictures in no split had some of the classes
+        by_split = self._split(usable)
+        self._leave_out_unplaced(
+            usable.values(), {each.picture for part in by_split.values() for each in part}
+        )
+        remaining = self._names()
+        if remaining != names:  # Some classes were only in pictures that no split includes.
             names = remaining
-            sound = self._examples(opened, names)
-            divided = {role: [sound[each.picture] for each in part] for role, part in divided.items()}
-        if self._scope.declarer and len(self._scope.in_force) > 1:
-            splits.check_joined_sets(divided, self._scope.in_force)
-        splits.warn_of_copies(divided["train"], divided["valid"])
+            usable = self._examples(opened, names)
+            by_split = {role: [usable[each.picture] for each in part] for role, part in by_split.items()}
+        if self._scope.declaring_file and len(self._scope.active_declarations) > 1:
+            splits.check_joined_sets(by_split, self._scope.active_declarations)
+        splits.warn_of_copies(by_split["train"], by_split["valid"])
         numbered = (each for _, each in self._each_label() if each.format == "darknet" and not each.classes)
         if self._class_list is None and any(each.boxes for each in numbered):
             log.info("hint: the classes have no names; give them with -names FILE")
-        self._account_for_used(sound[picture] for picture in self._labels)
-        return Dataset(names, divided, self._account)
+        self._account_for_used(usable[picture] for picture in self._labels)
+        return Dataset(names, by_split, self._account)
 
     def _names(self) -> list[str]:
         labels = [each for _, each in self._each_label()]
-        return all_names(labels, self._class_list, bool(self._scope.declarer))
+        return all_names(labels, self._class_list, bool(self._scope.declaring_file))
 
     def _each_label(self) -> list[tuple[Path, Annotation]]:
-        return [(picture, label) for picture, own in self._labels.items() for label in own]
+        return [(picture, label) for picture, annotations in self._labels.items() for label in annotations]
 
     def _leave_out(self, picture: Path, reason: str, *faults: str) -> None:
         self._account.leave_out(PICTURES, picture, reason, *filter(None, faults))
@@ -110,15 +124,16 @@ class _Reading:
             examples.account_for_unused(label, WITH_PICTURE, self._account)
 
     def _pair_labels(self) -> None:
-        """Each picture gets its labels, or none if it is background, or is left out."""
-        scope, pictures = self._scope, self._inventory.pictures()
+        """Give each picture its labels, or none if it is a background, or else leave it out."""
+        scope = self._scope
+        pictures = self._inventory.pictures()
         if not pictures:
             raise DarknetError(f"there are no pictures in or below {self._inventory.root}")
         matcher = Matcher(self._inventory, scope.includes)
         scope.use_originals(matcher.copies)
-        annotations = self._read_labels(matcher)
-        paired = pair(annotations, matcher, scope.includes, self._settings.match_by)
-        orphans = [each for each in annotations if each not in paired]
+        all_labels = self._read_labels(matcher)
+        paired = pair_labels(all_labels, matcher, scope.includes, self._settings.match_by)
+        orphans = [each for each in all_labels if each not in paired]
         labels = defaultdict(list)
         for annotation, picture in paired.items():
             labels[picture].append(annotation)
@@ -129,22 +144,22 @@ class _Reading:
 
         backgrounds = Backgrounds(labels, orphans, scope.listed, self._inventory)
         for picture in pictures:
-            own = labels.get(picture, [])
+            annotations = labels.get(picture, [])
             if picture in matcher.copies:
                 self._leave_out(picture, "it is a copy of another")
-            elif reason := scope.exclusion_of(picture):
+            elif reason := scope.why_excluded(picture):
                 self._leave_out(picture, reason)
-                for label in own:
+                for label in annotations:
                     self._account.leave_out(LABELS, label.origin, WITH_PICTURE)
-                if own:
+                if annotations:
                     self._excluded_labelled.append(picture)
-            elif not own and (doubt := backgrounds.doubt_about(picture)):
-                self._leave_out(picture, *doubt)
+            elif not annotations and (objection := backgrounds.why_not_background(picture)):
+                self._leave_out(picture, *objection)
             else:
-                self._labels[picture] = own
-                if backgrounds.may_show_objects(picture, own):
-                    self._showing_objects.add(picture)
-                self._named_splits[picture] = self._splits_named_for(picture, own)
+                self._labels[picture] = annotations
+                if backgrounds.may_show_objects(picture, annotations):
+                    self._may_have_objects.add(picture)
+                self._named_splits[picture] = self._splits_named_for(picture, annotations)
         scope.refuse_a_second_set(self._excluded_labelled)
 
     def _read_labels(self, matcher: Matcher) -> list[Annotation]:
@@ -177,36 +192,36 @@ class _Reading:
         )
 
     def _keep_wanted_formats(self) -> None:
-        """A set that a data.yaml or a .data file declares means its Darknet labels, where it has them."""
+        """Keep the requested format. Without one, a set with a data.yaml or .data file prefers Darknet's."""
         wanted = self._settings.format
         if wanted and all(label.format != wanted for _, label in self._each_label()):
             raise DarknetError(
                 f"no picture in {self._inventory.root} has a {FORMATS[wanted]} label; leave out -format"
             )
-        for picture, own in list(self._labels.items()):
-            formats = {each.format for each in own}
+        for picture, annotations in list(self._labels.items()):
+            formats = {each.format for each in annotations}
             if wanted:
                 kept = {wanted}
-            elif self._scope.in_force and "darknet" in formats:
+            elif self._scope.active_declarations and "darknet" in formats:
                 kept = {"darknet"}
             else:
-                kept = formats - {UNREAD} or formats
-            self._labels[picture] = [each for each in own if each.format in kept]
-            for label in own:
+                kept = (formats - {UNREAD}) or formats
+            self._labels[picture] = [each for each in annotations if each.format in kept]
+            for label in annotations:
                 if label.format not in kept:
                     self._account.leave_out(LABELS, label.origin, "another format is used")
-            if wanted and wanted not in formats and (own or wanted != "darknet"):
+            if wanted and wanted not in formats and (annotations or wanted != "darknet"):
                 self._leave_out(picture, f"it has no {FORMATS[wanted]} label")
 
-    def _name_the_numbers(self) -> None:
+    def _resolve_class_numbers(self) -> None:
         numbered = {each: picture for picture, each in self._each_label() if each.format == "darknet"}
         try:
-            self._class_list = name_the_numbers(numbered, self._scope)
+            self._class_list = resolve_class_numbers(numbered, self._scope)
         except TwoListsError:
-            if not examples.is_darknet_redundant(self._labels.values()):  # or else others give the names
+            if not examples.is_darknet_redundant(self._labels.values()):  # Otherwise other labels give them.
                 raise
 
-    def _open_pictures(self, advance: Callable[[], object]) -> dict[Path, Opened]:
+    def _open_pictures(self, advance: Callable[[], object]) -> dict[Path, PictureInfo]:
         opened = {}
         for picture, result in examples.open_pictures(self._labels, advance).items():
             if isinstance(result, DarknetError):
@@ -215,60 +230,66 @@ class _Reading:
                 opened[picture] = result
         return opened
 
-    def _choose_labels(self, opened: dict[Path, Opened]) -> None:
+    def _choose_labels(self, opened: dict[Path, PictureInfo]) -> None:
         has_names = self._class_list is not None or any(
             each.classes for _, each in self._each_label() if each.format == "darknet"
         )
         formats = examples.preferred_formats(self._labels.values(), has_names)
-        for picture, own in list(self._labels.items()):
-            chosen = examples.chosen_labels(picture, opened[picture].size, own, formats, self._class_list)
-            if own and not chosen:
-                self._leave_out(picture, NOT_READ if own[0].format == UNREAD else FAULTY)
+        for picture, annotations in list(self._labels.items()):
+            chosen = examples.choose_labels(
+                picture, opened[picture].size, annotations, formats, self._class_list
+            )
+            if annotations and not chosen:
+                self._leave_out(picture, NOT_READ if annotations[0].format == UNREAD else FAULTY)
                 continue
             self._labels[picture] = chosen
-            for label in own:
+            for label in annotations:
                 if label not in chosen:
                     examples.account_for_unused(label, "it repeats another", self._account)
 
-    def _examples(self, opened: dict[Path, Opened], names: list[str]) -> dict[Path, Example]:
+    def _examples(self, opened: dict[Path, PictureInfo], names: list[str]) -> dict[Path, Example]:
         numbers = {name: number for number, name in reversed(list(enumerate(names)))}
-        sound = {}
-        for picture, own in list(self._labels.items()):
-            examples.fault_unknown_names(own, numbers, self._class_list)
-            if any(each.faults for each in own):
+        usable = {}
+        for picture, annotations in list(self._labels.items()):
+            examples.mark_unknown_names(annotations, numbers, self._class_list)
+            if any(each.faults for each in annotations):
                 self._leave_out(picture, FAULTY)
                 continue
-            truths = examples.truths_of(own, opened[picture].size, numbers)
-            if not len(truths.boxes) and picture in self._showing_objects:
+            truths = examples.truths_of(annotations, opened[picture].size, numbers)
+            if not len(truths.boxes) and picture in self._may_have_objects:
                 self._leave_out(picture, "it has no usable box, yet is not empty")
             else:
-                sound[picture] = Example(picture, *opened[picture], truths)
-        return sound
+                usable[picture] = Example(picture, *opened[picture], truths)
+        return usable
 
-    def _divide(self, sound: dict[Path, Example]) -> dict[str, list[Example]]:
-        """By the set's declaration or lists, or else by its folders' and files' names, or by chance."""
-        scope, by_name = self._scope, self._parts_by_name(sound)
-        with_boxes = {picture for picture, each in sound.items() if len(each.truths.boxes)}
-        if scope.declarer:
+    def _split(self, usable: dict[Path, Example]) -> dict[str, list[Example]]:
+        """Split by the set's declaration or lists, or else by its folders' and files' names, or at random."""
+        scope = self._scope
+        by_name = self._parts_by_name(usable)
+        with_boxes = {picture for picture, each in usable.items() if len(each.truths.boxes)}
+        if scope.declaring_file:
             self._check_declared(with_boxes)
-        for parts in [scope.parts] if scope.declarer else [scope.parts, by_name]:
-            if roles := splits.roles(parts, with_boxes):
-                divided = {
-                    role: {each: part[each] for each in part if each in sound} for role, part in roles.items()
+        for parts in [scope.parts] if scope.declaring_file else [scope.parts, by_name]:
+            if chosen := splits.choose_splits(parts, with_boxes):
+                by_split = {
+                    role: {each: part[each] for each in part if each in usable}
+                    for role, part in chosen.items()
                 }
-                splits.check_overlap(divided, is_declared=scope.declarer is not None or parts is by_name)
-                return {role: [sound[each] for each in part] for role, part in divided.items()}
-        if scope.declarer:
+                splits.check_overlap(
+                    by_split, is_declared=scope.declaring_file is not None or parts is by_name
+                )
+                return {role: [usable[each] for each in part] for role, part in by_split.items()}
+        if scope.declaring_file:
             train = scope.parts.get("trainval") or scope.parts["train"]
-            pool = [each for each in sound.values() if each.picture in train]
-        else:  # a test split is often published without its boxes
-            held_back = [by_name.get(name, {}) for name in ("val", "test")]
-            unlabelled = {picture for part in held_back if with_boxes.isdisjoint(part) for picture in part}
-            pool = [each for each in sound.values() if each.picture not in unlabelled]
-        return splits.by_chance(pool, self._settings.seed, self._settings.earlier)
+            pool = [each for each in usable.values() if each.picture in train]
+        else:  # A test split is often published without its boxes.
+            held_out = [by_name.get(name, {}) for name in ("val", "test")]
+            unlabelled = {picture for part in held_out if with_boxes.isdisjoint(part) for picture in part}
+            pool = [each for each in usable.values() if each.picture not in unlabelled]
+        return splits.split_at_random(pool, self._settings.seed, self._settings.earlier)
 
     def _splits_named_for(self, picture: Path, labels: Sequence[Annotation]) -> set[str]:
-        """By the files of many pictures that have it, or else by its folder, or by its labels' folders."""
+        """Return the splits named by a picture's COCO or CVAT file, its folder, or its labels' folder."""
         below_root = self._inventory.names_below_root
         labels = [each for each in labels if each.format != UNREAD]
         for paths in (
@@ -288,28 +309,30 @@ class _Reading:
         return dict(parts)
 
     def _check_declared(self, with_boxes: set[Path]) -> None:
-        declarer, parts = self._scope.declarer, self._scope.parts
+        """Refuse a declared split that has no boxes, or whose path seems to be wrong."""
+        declaring_file = self._scope.declaring_file
+        parts = self._scope.parts
         for split in ("trainval", "train", "val"):
             if parts.get(split) and with_boxes.isdisjoint(parts[split]):
                 raise DarknetError(
-                    f"none of the `{split}` pictures in {declarer}, such as {next(iter(parts[split]))}, "
-                    "has a sound box; label them, or declare others"
+                    f"none of the `{split}` pictures in {declaring_file}, such as "
+                    f"{next(iter(parts[split]))}, has a sound box; label them, or declare others"
                 )
         below_root = self._inventory.names_below_root
         perhaps_val = [
             each for each in self._excluded_labelled if split_named(below_root(each.parent)) != "train"
         ]
-        for each in self._scope.in_force:
+        for each in self._scope.active_declarations:
             if written := each.missing.get("val"):
-                if perhaps_val:  # exports also declare a split that has no pictures
+                if perhaps_val:  # Some tools declare a split that has no pictures, which is no error.
                     raise DarknetError(
                         f"{each.file}: cannot find {written}; if it means the folder of "
                         f"{perhaps_val[0]}, mend that path, and otherwise remove it"
                     )
                 log.warning("%s: cannot find %s", each.file, written)
 
-    def _leave_out_unplaced(self, sound: Iterable[Example], placed: set[Path]) -> None:
-        for picture, _, _, truths in sound:
+    def _leave_out_unplaced(self, usable: Iterable[Example], placed: set[Path]) -> None:
+        for picture, _, _, truths in usable:
             if picture in placed:
                 continue
             if len(truths.boxes):

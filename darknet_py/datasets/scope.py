@@ -25,6 +25,8 @@ _ULTRALYTICS_RUN = re.compile(r"(^|/)runs/(detect|segment|pose|obb|train|val)/")
 
 
 class Scope:
+    """Which pictures belong to a set, which splits it declares, and which list names its classes."""
+
     def __init__(self, path: Path, names: Path | None, outdir: Path | None, account: Account) -> None:
         root = root_for(path)
         suffix = path.suffix.lower() if path.is_file() else None
@@ -34,71 +36,80 @@ class Scope:
             names = path
 
         # A COCO or CVAT file that is named is the set's only one.
-        of_many = readers.read_file(path) if suffix in (".json", ".xml", ".csv") else []
-        self.named_labels: list[Annotation] = [each for each in of_many if each.subset is not None]
+        in_named_file = readers.read_file(path) if suffix in (".json", ".xml", ".csv") else []
+        self.named_labels: list[Annotation] = [each for each in in_named_file if each.subset is not None]
         if self.named_labels and self.named_labels[0].format == UNREAD:
             raise DarknetError(self.named_labels[0].faults[0])
         named_list = path if suffix in (".txt", ".list") and _is_list_of_pictures(path) else None
 
-        self.declarations: list[Declaration] = []  # all that bear on the set
-        self.in_force: list[Declaration] = []
+        self.declarations: list[Declaration] = []  # all that were found
+        self.active_declarations: list[Declaration] = []  # those that say which pictures the set has
         if named:
-            self.declarations = self.in_force = [named]
+            self.declarations = [named]
+            self.active_declarations = [named]
         elif not self.named_labels:
             self.declarations = declarations.find_declarations(self.inventory)
-            self.in_force = declarations.in_force(self.declarations, self.inventory, names is None)
+            self.active_declarations = declarations.active_declarations(
+                self.declarations, self.inventory, names is None
+            )
         self.class_list = self._main_list(names, is_named=named is not None)
 
         sources = _lists_with(named_list, self.inventory) if named_list else self._declared_sources(named)
-        self.declarer = (named_list or self.in_force[0].file) if sources else None
-        if not sources and len(lists := find_lists(self.inventory.all_files())) > 1:
-            sources = lists
+        self.declaring_file = (named_list or self.active_declarations[0].file) if sources else None
+        if not sources:
+            lists = find_lists(self.inventory.all_files())
+            if len(lists) > 1:
+                sources = lists
         self.parts: dict[str, Members] = members_of(sources, self.inventory, account)  # by split
-        if self.declarer and not (self.parts.get("train") or self.parts.get("trainval")):
+        if self.declaring_file and not (self.parts.get("train") or self.parts.get("trainval")):
             self._drop_empty_declaration(
-                sources.get("train") or sources["trainval"], is_named=path == self.declarer
+                sources.get("train") or sources["trainval"], is_named=path == self.declaring_file
             )
         self.listed = {picture for part in self.parts.values() for picture in part}
-        self._is_declared_within = bool(self.declarer and not (named or named_list)) and all(
-            each.file.parent != root and each.holds_its_pictures for each in self.in_force
+        self._is_declared_within = bool(self.declaring_file and not (named or named_list)) and all(
+            each.file.parent != root and each.contains_its_pictures for each in self.active_declarations
         )
         self.inventory.add_label_folders()
 
     def includes(self, picture: Path) -> bool:
-        return self.exclusion_of(picture) is None
+        return self.why_excluded(picture) is None
 
-    def exclusion_of(self, picture: Path) -> str | None:
-        """Why a picture is no part of the set."""
+    def why_excluded(self, picture: Path) -> str | None:
+        """Return why a picture is not part of the set, or None if it is."""
         if picture in self.listed:
             return None
-        if self.declarer:
-            return f"{self.declarer.name} does not include it"
-        if self._is_drawn(picture):
+        if self.declaring_file:
+            return f"{self.declaring_file.name} does not include it"
+        if self._is_trainer_output(picture):
             return "another trainer drew it"
         return None
 
     def refuse_a_second_set(self, excluded_labelled: Iterable[Path]) -> None:
-        """A declaration that lies in a subfolder with its pictures says nothing of those outside it."""
+        """Refuse labelled pictures outside the subfolder that a declaration describes."""
         if not self._is_declared_within:
             return
         by_name = defaultdict(list)
         for picture in self.listed:
             by_name[picture.name].append(picture)
         for picture in excluded_labelled:
-            is_output = self._is_drawn(picture) or derived_words(self.inventory.words_of(picture.parent))
-            if is_output or any(each.holds(picture) for each in self.in_force):
+            is_output = self._is_trainer_output(picture) or derived_words(
+                self.inventory.words_of(picture.parent)
+            )
+            if is_output or any(each.contains(picture) for each in self.active_declarations):
                 continue
-            if not any(have_same_contents(picture, namesake) for namesake in by_name[picture.name]):
+            if not any(have_same_contents(picture, other) for other in by_name[picture.name]):
                 for_both = self.inventory.root / "data.yaml"
                 raise DarknetError(
-                    f"{self.declarer} describes one set, and {picture} is labelled outside it; "
+                    f"{self.declaring_file} describes one set, and {picture} is labelled outside it; "
                     f"give that file or the other set's folder, or list both sets in {for_both}"
                 )
 
-    def _is_drawn(self, picture: Path) -> bool:
+    def _is_trainer_output(self, picture: Path) -> bool:
+        """Return whether a picture is among the outputs of an Ultralytics run."""
         return bool(_ULTRALYTICS_RUN.search("/".join(self.inventory.names_below_root(picture))))
 
     def use_originals(self, copies: dict[Path, Path]) -> None:
+        """Replace each copy of a picture in the splits by its original."""
         self.parts = {
             split: {copies.get(picture, picture): source for picture, source in part.items()}
             for split, part in self.parts.items()
@@ -106,27 +117,28 @@ class Scope:
         self.listed.update(*self.parts.values())
 
     def _drop_empty_declaration(self, sources: list[Path], is_named: bool) -> None:
-        """A list that has not been filled in yet declares nothing."""
-        fault = f"{self.declarer}: {sources[0]} leads to no pictures"
+        """Ignore a list that has not been filled in yet. Any other empty declaration is an error."""
+        fault = f"{self.declaring_file}: {sources[0]} leads to no pictures"
         if is_named or not all(source.is_file() and not read_list(source) for source in sources):
             raise DarknetError(f"{fault}; mend that, or give the folder that holds the pictures")
         log.warning("%s, so every labelled picture is used", fault)
-        self.declarer, self.parts = None, {}
+        self.declaring_file = None
+        self.parts = {}
 
     def _main_list(self, names: Path | None, is_named: bool) -> ClassList | None:
         if names:
             return _given_list(names)
-        for each in self.in_force:
+        for each in self.active_declarations:
             if "names" in each.missing:
                 raise DarknetError(
                     f"{each.file}: cannot find {each.missing['names']}; mend that, or give -names FILE"
                 )
-        declared = self.in_force[0].class_list if len(self.in_force) == 1 else None
+        declared = self.active_declarations[0].class_list if len(self.active_declarations) == 1 else None
         return replace(declared, is_given=is_named) if declared else None
 
     def _declared_sources(self, named: Declaration | None) -> dict[str, list[Path]]:
         sources: dict[str, list[Path]] = defaultdict(list)
-        for each in self.in_force:
+        for each in self.active_declarations:
             if "train" in each.missing:
                 lost = f"{each.file}: cannot find {each.missing['train']}"
                 if named or "train" in each.sources:
@@ -153,11 +165,11 @@ def _is_list_of_pictures(file: Path) -> bool:
 
 
 def _lists_with(named: Path, inventory: Inventory) -> dict[str, list[Path]]:
-    """A split's list stands for the other splits' beside it too."""
+    """Return a split's list, with the other splits' lists that lie beside it."""
     if not is_list_name(named):
         return {"train": [named]}
     split = str(split_named([named.stem]))
-    lists = find_lists(inventory.files.get(inventory.spelling(named).parent, ())) | {split: [named]}
+    lists = find_lists(inventory.files.get(inventory.canonical_path(named).parent, ())) | {split: [named]}
     if split in ("train", "val"):
         lists.pop("trainval", None)
     elif "trainval" in lists:

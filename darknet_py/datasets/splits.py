@@ -1,4 +1,4 @@
-"""Which pictures to train on, and which to keep back."""
+"""Which pictures to train on, and which to hold out for validation."""
 
 import hashlib
 import logging
@@ -16,12 +16,12 @@ from .manifest import EarlierSplit
 
 log = logging.getLogger(__name__)
 
-_KEPT_BACK = 0.2
-_BOX_SLACK = 0.005  # what saving a box again may move it by, as a share of the picture
+_VALID_SHARE = 0.2
+_BOX_TOLERANCE = 0.005  # Saving a box again may move it by this share of the picture.
 
 
-def roles(parts: Mapping[str, Members], with_boxes: Collection[Path]) -> dict[str, Members] | None:
-    """train, valid and perhaps test, if the parts make a split. VOC trains on `trainval`."""
+def choose_splits(parts: Mapping[str, Members], with_boxes: Collection[Path]) -> dict[str, Members] | None:
+    """Return train, valid and perhaps test, if the parts make a split. VOC trains on `trainval`."""
     labelled = {name for name, part in parts.items() if any(picture in with_boxes for picture in part)}
     for train, valid in (("trainval", "test"), ("train", "val"), ("train", "test")):
         if {train, valid} <= labelled and parts[train].keys() != parts[valid].keys():
@@ -34,10 +34,11 @@ def roles(parts: Mapping[str, Members], with_boxes: Collection[Path]) -> dict[st
 
 
 def check_overlap(splits: Mapping[str, Members], is_declared: bool) -> None:
-    """Lists in several folders that overlap are the folds of a cross-validation, and not one split."""
+    """Warn of pictures in both splits. Overlapping lists in several folders are folds, and are refused."""
     both = [picture for picture in splits["valid"] if picture in splits["train"]]
     for picture in both:
-        first, second = splits["train"][picture], splits["valid"][picture]
+        first = splits["train"][picture]
+        second = splits["valid"][picture]
         if first.parent != second.parent and not is_declared:
             raise DarknetError(
                 f"{first} trains on {picture}, and {second} keeps it back; "
@@ -50,11 +51,11 @@ def check_overlap(splits: Mapping[str, Members], is_declared: bool) -> None:
 
 
 def check_joined_sets(splits: Mapping[str, Sequence[Example]], declarations: Sequence[Declaration]) -> None:
-    """Sets side by side are joined. If they disagree about a picture, they are two versions of one set."""
+    """Check sets that lie side by side. If they disagree about a picture, they are versions of one set."""
     first_seen: dict[tuple[str, str], tuple[Path, str, Example]] = {}
     for split, part in splits.items():
         for example in part:
-            file = next((each.file for each in declarations if each.holds(example.picture)), None)
+            file = next((each.file for each in declarations if each.contains(example.picture)), None)
             if file is None:
                 continue
             key = example.picture.name, example.digest
@@ -68,15 +69,16 @@ def check_joined_sets(splits: Mapping[str, Sequence[Example]], declarations: Seq
 
 
 def _have_same_labels(first: Example, second: Example) -> bool:
-    """Whether each box of either has a twin of the same class, in any order."""
-    (classes, boxes), (other_classes, other_boxes) = first.truths, second.truths
-    coincide = np.isclose(boxes[:, None], other_boxes, atol=_BOX_SLACK).all(axis=2)
-    twins = coincide & (classes[:, None] == other_classes)
-    return len(boxes) == len(other_boxes) and bool(twins.any(axis=0).all() and twins.any(axis=1).all())
+    """Return whether each box of either example has an equal box in the other, in any order."""
+    classes, boxes = first.truths
+    other_classes, other_boxes = second.truths
+    coincide = np.isclose(boxes[:, None], other_boxes, atol=_BOX_TOLERANCE).all(axis=2)
+    same = coincide & (classes[:, None] == other_classes)
+    return len(boxes) == len(other_boxes) and bool(same.any(axis=0).all() and same.any(axis=1).all())
 
 
 def warn_of_copies(train: Sequence[Example], valid: Sequence[Example]) -> None:
-    """Copies in a set's own split stay where it has put them."""
+    """Warn of validation pictures that are copies of training ones. They stay where the set has them."""
     trained_on = {each.digest: each.picture for each in train}
     in_train = {each.picture for each in train}
     if copies := [each for each in valid if each.digest in trained_on and each.picture not in in_train]:
@@ -88,30 +90,34 @@ def warn_of_copies(train: Sequence[Example], valid: Sequence[Example]) -> None:
         )
 
 
-def by_chance(examples: Sequence[Example], seed: int, earlier: EarlierSplit) -> dict[str, list[Example]]:
-    """Each picture's own name and bytes decide, so that it stays where it is when others come and go."""
+def split_at_random(
+    examples: Sequence[Example], seed: int, earlier: EarlierSplit
+) -> dict[str, list[Example]]:
+    """Split at random. A picture's own name and bytes decide, so other pictures' changes do not move it."""
     log.info(
-        "the set has no split of its own, so about %.0f%% of it is kept back as `valid`", 100 * _KEPT_BACK
+        "the set has no split of its own, so about %.0f%% of it is kept back as `valid`", 100 * _VALID_SHARE
     )
-    draws = {each.picture: _draw(each, seed) for each in examples}
-    settled = {each.picture: earlier.split_of(each.picture, each.digest) for each in examples}
+    numbers = {each.picture: _random_number(each, seed) for each in examples}
+    earlier_sides = {each.picture: earlier.split_of(each.picture, each.digest) for each in examples}
     sides = {
-        picture: settled[picture] or ("valid" if draw < _KEPT_BACK else "train")
-        for picture, draw in draws.items()
+        picture: earlier_sides[picture] or ("valid" if number < _VALID_SHARE else "train")
+        for picture, number in numbers.items()
     }
     trained_on = {each.digest for each in examples if sides[each.picture] == "train"}
     for each in examples:
-        if each.digest in trained_on and not settled[each.picture]:
+        if each.digest in trained_on and not earlier_sides[each.picture]:
             sides[each.picture] = "train"
     for copy, original in _converted_copies(examples):
-        if settled[copy] and not settled[original]:
+        if earlier_sides[copy] and not earlier_sides[original]:
             sides[original] = sides[copy]
-        elif not settled[copy]:
+        elif not earlier_sides[copy]:
             sides[copy] = sides[original]
-    with_boxes = sorted((each.picture for each in examples if len(each.truths.boxes)), key=draws.__getitem__)
-    for side, in_order in (("valid", with_boxes), ("train", with_boxes[::-1])):  # each side needs an object
+    with_boxes = sorted(
+        (each.picture for each in examples if len(each.truths.boxes)), key=numbers.__getitem__
+    )
+    for side, in_order in (("valid", with_boxes), ("train", with_boxes[::-1])):  # Each side needs an object.
         if all(sides[picture] != side for picture in with_boxes):
-            movable = [picture for picture in in_order if not settled[picture]]
+            movable = [picture for picture in in_order if not earlier_sides[picture]]
             if side == "train" or (movable and len(with_boxes) > 1):
                 sides[(movable or in_order)[0]] = side
     train = [each for each in examples if sides[each.picture] == "train"]
@@ -123,7 +129,7 @@ def by_chance(examples: Sequence[Example], seed: int, earlier: EarlierSplit) -> 
 
 
 def _converted_copies(examples: Sequence[Example]) -> Iterator[tuple[Path, Path]]:
-    """A converter may encode each picture anew, under its old name and with its old boxes."""
+    """Yield each copy with its original. A converter may encode a picture again, keeping name and boxes."""
     originals: dict[tuple[str, Size], Example] = {}
     for example in examples:
         original = originals.setdefault((picture_stem(example.picture), example.size), example)
@@ -131,12 +137,12 @@ def _converted_copies(examples: Sequence[Example]) -> Iterator[tuple[Path, Path]
         if (
             example.digest != original.digest
             and boxes.size == others.size > 0
-            and np.allclose(boxes, others, atol=_BOX_SLACK)
+            and np.allclose(boxes, others, atol=_BOX_TOLERANCE)
         ):
             yield example.picture, original.picture
 
 
-def _draw(example: Example, seed: int) -> float:
-    """From 0 to 1."""
+def _random_number(example: Example, seed: int) -> float:
+    """Return a number from 0 to 1 that depends only on the seed and the picture."""
     key = f"{seed} {example.picture.name} {example.digest}".encode(errors="surrogateescape")
     return int.from_bytes(hashlib.sha256(key).digest()[:8], "big") / 2**64

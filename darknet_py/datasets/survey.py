@@ -31,19 +31,21 @@ class Reference(NamedTuple):
         return words_of([self.subset or ""])
 
 
-class Survey(NamedTuple):
+class LayoutSurvey(NamedTuple):
+    """What the paths of a set show about its layout."""
+
     part_words: Words  # those that tell the set's parts apart, being in both pictures' and labels' paths
     originals: Mapping[str, list[Path]]  # by stem, the pictures that are not made from others
     repeats_names: bool
 
 
-def take_survey(
+def survey_layout(
     references: Sequence[Reference],
     inventory: Inventory,
     includes: Callable[[Path], bool],
     other_files: Iterable[Path] = (),
-) -> Survey:
-    """`other_files` are of the references' kind, but empty or not read. They show which parts the set has."""
+) -> LayoutSurvey:
+    """Survey a set's paths. `other_files` are empty or unread label files, which still show its parts."""
     named = defaultdict(set)  # for each stem, the words of each reference to it
     for each in references:
         named[each.stem].add(inventory.words_of(each.file.parent) | each.written_words | each.subset_words)
@@ -51,7 +53,7 @@ def take_survey(
     originals = _originals(inventory, of_labels)
     of_named = {inventory.words_of(each.parent) for stem in named for each in originals.get(stem, ())}
 
-    repeats_pictures = any(len(namesakes) > 1 for namesakes in originals.values())
+    repeats_pictures = any(len(same_named) > 1 for same_named in originals.values())
     repeats_labels = any(frozenset().union(*each) not in each for each in named.values())
     repeats_names = repeats_pictures or repeats_labels
 
@@ -60,7 +62,7 @@ def take_survey(
     labelled_parts = {words for stem in named if originals.get(stem) for words in named[stem]}
     is_undivided = len(of_named) == 1 and all(map(of_labels.isdisjoint, of_named))
     if is_undivided and len(labelled_parts) > 1 and not repeats_names:
-        return Survey(frozenset(), originals, repeats_names)
+        return LayoutSurvey(frozenset(), originals, repeats_names)
 
     # A part may have lost all of its labels, or all the pictures that they name.
     for file in other_files:
@@ -68,33 +70,35 @@ def take_survey(
     part_words = of_labels & _words_of_picture_folders(inventory, includes).union(*of_named)
     if len(of_named) > 1:
         part_words -= frozenset.intersection(*of_named)
-    return Survey(part_words, originals, repeats_names)
+    return LayoutSurvey(part_words, originals, repeats_names)
 
 
 def label_files(references: Iterable[Reference], inventory: Inventory) -> list[Path]:
-    """Those that a name or a neighbour shows to be many pictures' labels, or their class list."""
+    """Return the files that, by name or by neighbours, are many pictures' labels or their class list."""
     folders = {each.file.parent for each in references if each.subset is not None}
-    files = inventory.ending(".json", ".xml")
+    files = inventory.files_ending_in(".json", ".xml")
     of_many = [
         each for each in files if each.parent in folders or LABEL_WORDS.intersection(words_in(each.stem))
     ]
-    return of_many + inventory.ending(LABEL_NAMES)
+    return of_many + inventory.files_ending_in(LABEL_NAMES)
 
 
 def _originals(inventory: Inventory, of_labels: Words) -> dict[str, list[Path]]:
-    """Without folders such as masks/ that repeat others' names. A class may be called `mask` too."""
+    """Group the pictures by stem, without folders such as masks/. A class may be called `mask` too."""
     label_words = derived_words(of_labels)
     seems_derived = cache(lambda folder: bool(derived_words(inventory.words_of(folder)) - label_words))
     by_stem = inventory.pictures_by_stem()
     derived: set[Path] = set()
-    for namesakes in by_stem.values():
-        if not all(seems_derived(each.parent) for each in namesakes):
-            derived.update(each.parent for each in namesakes if seems_derived(each.parent))
-    return {stem: [each for each in own if each.parent not in derived] for stem, own in by_stem.items()}
+    for same_named in by_stem.values():
+        if not all(seems_derived(each.parent) for each in same_named):
+            derived.update(each.parent for each in same_named if seems_derived(each.parent))
+    return {
+        stem: [each for each in pictures if each.parent not in derived] for stem, pictures in by_stem.items()
+    }
 
 
 def _words_of_picture_folders(inventory: Inventory, includes: Callable[[Path], bool]) -> Words:
-    """Also of those that have been emptied, but not of output/train, with a trainer's plots."""
+    """Return the words of the picture folders, even emptied ones, but not of a trainer's output/train."""
     parents = {folder.parent for folder in inventory.files}
     words: set[str] = set()
     for folder, files in inventory.files.items():

@@ -18,14 +18,14 @@ _KEYS = (
     *("classes", "names", "labels", "train", "valid", "test", "difficult", "map"),
     *("backup", "results", "eval", "top", "leaves", "tag", "train_ids", "valid_ids"),
 )
-_COMMENT = re.compile(r"(^|\s)[#;].*")  # after a value it needs a space, as a path may hold either mark
+_COMMENT = re.compile(r"(^|\s)[#;].*")  # After a value, it needs a space, since a path may hold # or ;.
 
 
 @dataclass(frozen=True)
 class DataFile:
     path: Path
     values: dict[str, str]
-    lines: dict[str, int]  # where each key stands
+    lines: dict[str, int]  # each key's line number
 
     def get(self, key: str, default: str | None = None) -> str | None:
         return self.values.get(key, default)
@@ -33,19 +33,21 @@ class DataFile:
     def integer(self, key: str, default: int | None = None) -> int | None:
         if key not in self.values:
             return default
-        if not (match := re.fullmatch(r"(\d{1,9}),?([#;].*)?", self.values[key])):
+        match = re.fullmatch(r"(\d{1,9}),?([#;].*)?", self.values[key])
+        if not match:
             raise DarknetError(f"{self.place(key)}: {key} must be a whole number, not '{self.values[key]}'")
         return int(match[1])
 
     def file(self, *keys: str) -> str:
-        """The existing file that the first present key names."""
+        """Return the existing file that is named by the first of these keys that is present."""
         key = next((key for key in keys if key in self.values), None)
         if key is None:
             raise DarknetError(f"{self.path} has no '{keys[0]}' line; add one: {keys[0]} = FILE")
         refuse_stream(self.values[key])
         path = resolve(self.values[key], self.path)
         if not Path(path).exists():
-            if os.path.isabs(path) and (beside := self.path.parent / Path(path).name).exists():
+            beside = self.path.parent / Path(path).name
+            if os.path.isabs(path) and beside.exists():
                 raise DarknetError(
                     f"{self.place(key)}: cannot find {path}, though there is {beside}\n"
                     "If the folder has moved, correct its paths, or run `darknet init` again with -overwrite."
@@ -57,28 +59,33 @@ class DataFile:
         return path
 
     def pictures(self, *keys: str) -> list[str]:
-        """Those in the list file, or below the folder, that the first present key names."""
+        """Return the pictures in the list file, or below the folder, that `file` finds."""
         path = self.file(*keys)
         return pictures_below(path) if Path(path).is_dir() else read_list(path, self.path)
 
     def place(self, key: str) -> str:
+        """Return a key's file and line, for a message."""
         return f"{self.path}:{self.lines[key]}"
 
 
 def read_data(path: PathLike) -> DataFile:
-    data = DataFile(locate(path), {}, {})
+    data = DataFile(path=locate(path), values={}, lines={})
     for number, line in enumerate(split_lines(read_text(data.path, MAX_DATA_BYTES)), 1):
-        if not (line := _COMMENT.sub("", line)):
+        line = _COMMENT.sub("", line)
+        if not line:
             continue
         key, equals, value = line.partition("=")
         if not equals:
-            remedy = "this looks like a cfg, which goes after the .data file" if line[0] == "[" else None
-            raise DarknetError(f"{path}:{number}: {remedy or f'expected key = value, not {line[:60]!r}'}")
-        key, value = key.strip().lower(), unquoted(value.rstrip(",").strip())
+            if line.startswith("["):
+                raise DarknetError(f"{path}:{number}: this looks like a cfg, which goes after the .data file")
+            raise DarknetError(f"{path}:{number}: expected key = value, not {line[:60]!r}")
+        key = key.strip().lower()
+        value = unquoted(value.rstrip(",").strip())
         if key not in _KEYS and (meant := near_miss(key, _KEYS)):
             log.warning("%s:%d: unknown key '%s'; did you mean '%s'?", path, number, key, meant)
         if value and key not in data.values:
-            data.values[key], data.lines[key] = value, number
+            data.values[key] = value
+            data.lines[key] = number
         elif value and value != data.values[key]:
             log.warning(
                 "%s:%d: '%s' is repeated; the first, on line %d, wins", path, number, key, data.lines[key]

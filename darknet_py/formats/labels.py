@@ -13,11 +13,14 @@ from .lists import split_lines
 
 MAX_LABELS_BYTES = 16 << 20
 
-_LARGEST_FRACTION = 2  # a box may overhang its picture, but beyond this the unit must be pixels
-_STEPS = 5000  # with edges on this grid, four decimals hold a centre exactly, so no rounding spills
+_LARGEST_FRACTION = 2  # A box may overhang its picture, but a larger number must be in pixels.
+# With edges on a grid of this many steps, four decimals hold a centre exactly, so no box leaves the picture.
+_STEPS = 5000
 
 
 class Truths(NamedTuple):
+    """The labelled objects of a picture."""
+
     class_id: NDArray[np.intp]
     boxes: NDArray[np.float32]  # [rows, 4]: centre x, centre y, width and height
 
@@ -39,34 +42,34 @@ def read_labels(path: PathLike, classes: int) -> Truths:
 
 
 def labels_text(class_ids: list[int], corners: NDArray[np.float32]) -> str:
-    """Boxes, as left, top, right and bottom fractions, cut to the picture. Any outside it are left out."""
+    """Format boxes, given as left, top, right and bottom fractions. They are clipped to the picture."""
     steps = np.rint(corners.clip(0, 1) * _STEPS).astype(int).tolist()
-    return "".join(
-        "{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(
-            class_id, *np.divide([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top], _STEPS)
-        )
-        for class_id, (left, top, right, bottom) in zip(class_ids, steps, strict=True)
-        if left < right and top < bottom
-    )
+    lines = []
+    for class_id, (left, top, right, bottom) in zip(class_ids, steps, strict=True):
+        if left < right and top < bottom:
+            box = np.divide([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top], _STEPS)
+            lines.append("{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(class_id, *box))
+    return "".join(lines)
 
 
 def label_lines(path: PathLike) -> Iterator[tuple[str, list[str]]]:
-    """Each line's place and words."""
+    """Yield each line's place, for messages, and its words."""
     for number, line in enumerate(split_lines(read_text(path, MAX_LABELS_BYTES)), 1):
         if words := line.partition("#")[0].rstrip(", \t").split():
             yield f"{path}:{number}", words
 
 
 def parse_label(words: list[str], classes: int | None, place: str) -> list[float]:
-    """A box that was dragged from right to left may have a negative size, which is made positive."""
+    """Parse one line. A box that was dragged from right to left has a negative size, which is corrected."""
     try:
-        class_id, *box = numbers = [float(word.rstrip(",")) for word in words]
+        numbers = [float(word.rstrip(",")) for word in words]
     except ValueError:
         numbers = []
     if len(numbers) != 5 or not all(map(math.isfinite, numbers)):
         raise DarknetError(
             f"{place}: expected five numbers, `class x y width height`, not {' '.join(words)[:60]!r}"
         )
+    class_id, *box = numbers
     if classes is None and not (class_id.is_integer() and class_id >= 0):
         raise DarknetError(f"{place}: a class is a whole number from 0 up, not {words[0]}")
     if classes is not None and not (class_id.is_integer() and 0 <= class_id < classes):

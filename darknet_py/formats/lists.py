@@ -36,7 +36,7 @@ def is_picture_name(path: PathLike) -> bool:
 
 
 def is_video_name(path: PathLike) -> bool:
-    """A stream's address counts as one."""
+    """Return whether a path is a video's. A stream's address counts as one."""
     return os.fspath(path).lower().endswith(_VIDEO_SUFFIXES) or is_address(os.fspath(path))
 
 
@@ -46,10 +46,10 @@ def _with_slashes(path: str) -> str:
 
 
 def expand(path: str) -> list[str]:
-    """The pictures meant by a folder, a list file or a glob. Any other path stands for itself."""
+    """Return the pictures in a folder, a list file or a glob. Any other path stands for itself."""
     if is_stream(path):
         return [path]
-    return [_with_slashes(picture) for picture in _meant_by(path)]
+    return [_with_slashes(picture) for picture in _expand_path(path)]
 
 
 def gather_pictures(paths: Sequence[str]) -> list[str]:
@@ -66,7 +66,7 @@ def gather_pictures(paths: Sequence[str]) -> list[str]:
     return [picture for path in inputs for picture in expand(path)]
 
 
-def _meant_by(path: str) -> list[str]:
+def _expand_path(path: str) -> list[str]:
     if os.path.isdir(path):
         with wrap_os_errors(path):
             names = sorted(name for name in os.listdir(path) if not name.startswith("."))
@@ -86,9 +86,9 @@ def _pictures_among(paths: list[str]) -> list[str]:
         path for path in paths if not (path.lower().endswith(_COMPANION_SUFFIXES) or os.path.isdir(path))
     ]
     if others := [path for path in files if not is_picture_name(path)]:
-        kinds = {Path(path).suffix.lower(): path for path in others}  # so that no kind hides behind another
+        kinds = {Path(path).suffix.lower(): path for path in others}  # The warning shows each suffix.
         named = list(dict.fromkeys([*kinds.values(), *others]))[: max(_MOST_NAMED, len(kinds))]
-        more = f" and {len(others) - len(named)} more" * (len(others) > len(named))
+        more = f" and {len(others) - len(named)} more" if len(others) > len(named) else ""
         log.warning("left out, as not pictures that OpenCV reads: %s%s", ", ".join(sorted(named)), more)
     return list(filter(is_picture_name, files))
 
@@ -103,7 +103,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def read_names(path: PathLike) -> list[str]:
-    """The class names in a .names file. Blank lines at its end are dropped; others keep their place."""
+    """Read the class names in a .names file. Only the blank lines at its end are dropped."""
     names = split_lines(read_text(locate(path), MAX_NAMES_BYTES))
     while names and not names[-1]:
         names.pop()
@@ -113,7 +113,7 @@ def read_names(path: PathLike) -> list[str]:
 
 
 def read_list(path: PathLike, *beside: PathLike) -> list[str]:
-    """The paths in a list file, as `resolve` finds them from the list and the files in `beside`.
+    """Return the paths in a list file, as `resolve` finds them from the list and the files in `beside`.
 
     They are for reading as pictures, so a stream's address has only its public name.
     """
@@ -133,12 +133,12 @@ def listed_paths(lines: Iterable[str], origin: PathLike, *referrers: PathLike) -
 
 
 def unquoted(path: str) -> str:
-    """A path without the quotes that "Copy as path", or dragging it to a terminal, puts round it."""
+    """Remove the quotes that "Copy as path", or dragging a file to a terminal, puts round a path."""
     return path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "'\"" else path
 
 
 def resolve(written: str, *referrers: PathLike) -> str:
-    """The file meant by a path that is written in another file.
+    """Find the file that is meant by a path that is written in another file.
 
     Darknet looks only in the working directory, so that comes first. Then come the folder of each
     referring file and those above it, since `data/obj.data` usually says `data/obj.names`.
@@ -158,16 +158,17 @@ def resolve(written: str, *referrers: PathLike) -> str:
 
 
 def label_path(picture: PathLike) -> Path:
-    """Where a picture's labels are, or else would go: beside it, or in `labels` beside `images`."""
+    """Return where a picture's labels are, or would go: beside it, or in `labels` beside `images`."""
     beside = Path(picture).with_suffix(".txt")
-    if (apart := label_folder(beside.parent)) is None:
+    apart = label_folder(beside.parent)
+    if apart is None:
         return beside
     places = apart / beside.name, beside
     return next(filter(os.path.exists, places), places[0])
 
 
 def label_folder(folder: Path) -> Path | None:
-    """labels/train for images/train, if the set keeps its labels apart from its pictures."""
+    """Return labels/train for images/train, if the set keeps its labels apart from its pictures."""
     names = folder.parts
     at = max((at for at, name in enumerate(names) if name in ("images", "JPEGImages")), default=None)
     if at is None:

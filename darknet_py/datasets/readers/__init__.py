@@ -27,7 +27,8 @@ _NOT_LABELS = re.compile(r"readme.*|licen[cs]e|notes|requirements|classes|labels
 def read_all(
     inventory: Inventory, names_a_picture: Callable[[Path], bool], keypoint_values: Collection[int]
 ) -> list[Annotation]:
-    texts = _label_texts(inventory, names_a_picture)
+    """Read every label file in the inventory, in any format."""
+    texts = _find_darknet_labels(inventory, names_a_picture)
     annotations = darknet.read(texts, keypoint_values)
     for files in inventory.files.values():
         has_instances = any(file.name.startswith("instances") and file.suffix == ".json" for file in files)
@@ -38,7 +39,7 @@ def read_all(
 
 
 def read_file(file: Path, names_a_picture: bool = False) -> list[Annotation]:
-    """Any but Darknet's. A file that holds no labels gives none."""
+    """Read a file in any format but Darknet's. A file that holds no labels gives none."""
     suffix = file.suffix.lower()
     if not file.is_file():
         return []
@@ -51,8 +52,8 @@ def read_file(file: Path, names_a_picture: bool = False) -> list[Annotation]:
     return []
 
 
-def _label_texts(inventory: Inventory, names_a_picture: Callable[[Path], bool]) -> dict[Path, None]:
-    """Those that are named after a picture, and those in folders of labels, which have lost theirs."""
+def _find_darknet_labels(inventory: Inventory, names_a_picture: Callable[[Path], bool]) -> dict[Path, None]:
+    """Return the text files that are named after a picture, or that lie in a folder of labels."""
     labels: dict[Path, None] = {}
     for folder, files in inventory.files.items():
         texts = [file for file in files if file.suffix.lower() == ".txt" and file.name.lower() != LABEL_NAMES]
@@ -63,7 +64,7 @@ def _label_texts(inventory: Inventory, names_a_picture: Callable[[Path], bool]) 
 
 
 def _is_label(file: Path, names_a_picture: bool) -> bool:
-    """A photo of a train may lie beside the list train.txt."""
+    """Return whether a text file is a label. A photo of a train may lie beside the list train.txt."""
     if names_a_picture and not _NOT_LABELS.fullmatch(folded(file.stem)):
         return True
     if not file.is_file():
@@ -92,9 +93,9 @@ def _read_xml(file: Path, names_a_picture: bool) -> list[Annotation]:
         return [voc.read(file, root)]
     if cvat.is_cvat(root):
         return cvat.read(file, root)
-    return (
-        [unread.annotation(file, f"an XML format that starts with <{root.tag}>")] if names_a_picture else []
-    )
+    if names_a_picture:
+        return [unread.annotation(file, f"an XML format that starts with <{root.tag}>")]
+    return []
 
 
 def _read_json(file: Path, names_a_picture: bool) -> list[Annotation]:
@@ -102,7 +103,7 @@ def _read_json(file: Path, names_a_picture: bool) -> list[Annotation]:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        return list(_of_unsound_json(file, data, error, names_a_picture))
+        return list(_read_invalid_json(file, data, error, names_a_picture))
     if coco.is_coco(document) and b'"segments_info"' in data:
         return unread.annotations(file, "COCO's panoptic format")
     if coco.is_coco(document):
@@ -114,10 +115,10 @@ def _read_json(file: Path, names_a_picture: bool) -> list[Annotation]:
     return []
 
 
-def _of_unsound_json(
+def _read_invalid_json(
     file: Path, data: bytes, error: Exception, names_a_picture: bool
 ) -> Iterator[Annotation]:
-    """A log of one object a line is passed over. A damaged file of many pictures stops the reading."""
+    """Handle a file that is not valid JSON. JSON Lines is skipped; a damaged COCO file is an error."""
     if isinstance(error, json.JSONDecodeError):
         fault = f"{file}:{error.lineno}: this is not sound JSON: {error.msg}"
     elif isinstance(error, UnicodeDecodeError):

@@ -31,13 +31,20 @@ def _annotations(file: Path, document: dict[str, Any]) -> list[Annotation]:
     parents = {each.get("supercategory") for each in listed if each.get("supercategory") != each["name"]}
     classes = tuple(name for key, name in categories.items() if key in used or name not in parents)
     # Label Studio shows a photo upright, but gives the size at which it is stored.
-    is_upright = isinstance(info := document.get("info"), dict) and info.get("contributor") == "Label Studio"
+    info = document.get("info")
+    is_upright = isinstance(info, dict) and info.get("contributor") == "Label Studio"
 
     by_id: dict[str, Annotation] = {}
     for image in document["images"]:
         frame = frame_of(image.get("width"), image.get("height"))
         annotation = Annotation(
-            file, "coco", image["file_name"].strip(), file.stem, frame, is_upright, classes
+            file,
+            "coco",
+            picture_name=image["file_name"].strip(),
+            subset=file.stem,
+            frame=frame,
+            is_upright=is_upright,
+            classes=classes,
         )
         first = by_id.setdefault(str(image["id"]), annotation)
         if first.picture_name != annotation.picture_name:
@@ -48,7 +55,8 @@ def _annotations(file: Path, document: dict[str, Any]) -> list[Annotation]:
     lost = Annotation(file, "coco", subset=file.stem)
     for position, entry in enumerate(document["annotations"], 1):
         place = f"{file}, annotation {entry.get('id', position)}"
-        if (image_id := str(entry.get("image_id"))) in by_id:
+        image_id = str(entry.get("image_id"))
+        if image_id in by_id:
             _add(by_id[image_id], entry, categories, place)
         else:
             lost.skipped.append((LOST_PICTURE, f"{place}: there is no image {image_id}"))
@@ -56,10 +64,11 @@ def _annotations(file: Path, document: dict[str, Any]) -> list[Annotation]:
 
 
 def _add(annotation: Annotation, entry: dict[str, Any], categories: dict[str, str], place: str) -> None:
+    category = str(entry.get("category_id"))
     # CVAT, which adds `attributes`, calls every mask a crowd.
     if entry.get("iscrowd") not in (None, 0, "0") and "attributes" not in entry:
         annotation.skipped.append(("it is a crowd", place))
-    elif (category := str(entry.get("category_id"))) not in categories:
+    elif category not in categories:
         annotation.faults.append(f"{place}: there is no category {category}")
     else:
         try:

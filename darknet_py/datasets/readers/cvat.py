@@ -26,15 +26,22 @@ def read(file: Path, root: Element) -> list[Annotation]:
         if label.find("parent") is None and label.findtext("type") not in ("tag", *_WITHOUT_AREA)
     )
 
-    def start(element: Element, picture_name: str, width: str | None, height: str | None) -> Annotation:
+    def new_annotation(
+        element: Element, picture_name: str, width: str | None, height: str | None
+    ) -> Annotation:
         subset = element.get("subset") or file.stem
-        return Annotation(file, "cvat", picture_name, subset, frame_of(width, height), classes=classes)
+        frame = frame_of(width, height)
+        return Annotation(
+            file, "cvat", picture_name=picture_name, subset=subset, frame=frame, classes=classes
+        )
 
     annotations = []
     for image in root.iterfind("image"):
-        annotations.append(start(image, image.get("name", ""), image.get("width"), image.get("height")))
+        annotations.append(
+            new_annotation(image, image.get("name", ""), image.get("width"), image.get("height"))
+        )
         for shape in image:
-            _add(annotations[-1], shape, shape.get("label", ""))
+            _add_shape(annotations[-1], shape, shape.get("label", ""))
 
     tracks = root.findall("track")
     if len({track.get("task_id") for track in tracks}) > 1:
@@ -45,13 +52,12 @@ def read(file: Path, root: Element) -> list[Annotation]:
         for shape in track:
             if shape.get("outside") != "1":
                 name = f"frame_{shape.get('frame', ''):0>6}"
-                _add(
-                    frames.setdefault(name, start(track, name, width, height)), shape, track.get("label", "")
-                )
+                annotation = frames.setdefault(name, new_annotation(track, name, width, height))
+                _add_shape(annotation, shape, track.get("label", ""))
     return [*annotations, *frames.values()]
 
 
-def _add(annotation: Annotation, shape: Element, label: str) -> None:
+def _add_shape(annotation: Annotation, shape: Element, label: str) -> None:
     place = f"{annotation.origin}, <{shape.tag}>"
     try:
         if shape.tag in _WITH_AREA or (shape.tag == "polyline" and is_closed(_outermost_points(shape))):
@@ -78,12 +84,18 @@ def _outermost_points(shape: Element) -> list[Point]:
         return [(left, top), (left + width, top + height)]
 
     angle = math.radians(number(shape.get("rotation", 0)))  # about the centre
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    cos = abs(math.cos(angle))
+    sin = abs(math.sin(angle))
     if shape.tag == "ellipse":
-        x, y, across, down = numbers("cx", "cy", "rx", "ry")
-        reach_x, reach_y = math.hypot(across * cos, down * sin), math.hypot(across * sin, down * cos)
+        x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
+        half_width = math.hypot(radius_x * cos, radius_y * sin)
+        half_height = math.hypot(radius_x * sin, radius_y * cos)
     else:
         left, top, right, bottom = numbers("xtl", "ytl", "xbr", "ybr")
-        x, y, across, down = (left + right) / 2, (top + bottom) / 2, (right - left) / 2, (bottom - top) / 2
-        reach_x, reach_y = abs(across) * cos + abs(down) * sin, abs(across) * sin + abs(down) * cos
-    return [(x - reach_x, y - reach_y), (x + reach_x, y + reach_y)]
+        x = (left + right) / 2
+        y = (top + bottom) / 2
+        radius_x = abs(right - left) / 2
+        radius_y = abs(bottom - top) / 2
+        half_width = radius_x * cos + radius_y * sin
+        half_height = radius_x * sin + radius_y * cos
+    return [(x - half_width, y - half_height), (x + half_width, y + half_height)]

@@ -14,32 +14,33 @@ from . import unread
 MOST_CLASSES = 10_000
 
 
-class _Line(NamedTuple):
+class _LabelLine(NamedTuple):
     annotation: Annotation
     place: str
     words: list[str]
 
     @property
     def values(self) -> list[float]:
-        """Those after the class."""
+        """The numbers after the class."""
         return [number(word.rstrip(",")) for word in self.words[1:]]
 
 
 def read(files: Iterable[Path], keypoint_values: Collection[int]) -> list[Annotation]:
-    """`keypoint_values` are how many numbers follow a box, by each `kpt_shape` that the set declares."""
+    """Read label files. `keypoint_values` are how many numbers follow a box, for each `kpt_shape`."""
     annotations = []
-    lines: list[_Line] = []
+    lines: list[_LabelLine] = []
     for file in files:
         annotation = Annotation(file, "darknet", frame=FRACTIONS)
         try:
-            own = [_Line(annotation, *line) for line in label_lines(file)]
+            file_lines = [_LabelLine(annotation, *line) for line in label_lines(file)]
         except DarknetError as error:
             annotation.faults.append(str(error))
-            own = []
-        if own and (kind := unread.kind_of_lines([line.words for line in own])):
-            annotation, own = unread.annotation(file, kind), []
+            file_lines = []
+        if file_lines and (kind := unread.kind_of_lines([line.words for line in file_lines])):
+            annotation = unread.annotation(file, kind)
+            file_lines = []
         annotations.append(annotation)
-        lines += own
+        lines += file_lines
     with_keypoints = {5 + count for count in keypoint_values} or _lengths_with_keypoints(lines)
     for line in lines:
         words = line.words[:5] if len(line.words) in with_keypoints else _outline_as_box(line)
@@ -53,32 +54,42 @@ def read(files: Iterable[Path], keypoint_values: Collection[int]) -> list[Annota
     return annotations
 
 
-def _outline_as_box(line: _Line) -> list[str]:
-    """An outline, `class x y x y x y ...`, becomes the box round it. Any other line stays as it is."""
-    if len(line.words) < 7 or len(line.words) % 2 == 0 or not all(map(math.isfinite, values := line.values)):
+def _outline_as_box(line: _LabelLine) -> list[str]:
+    """Turn an outline, `class x y x y x y ...`, into its bounding box. Any other line stays as it is."""
+    if len(line.words) < 7 or len(line.words) % 2 == 0:
         return line.words
-    left, right, top, bottom = min(values[::2]), max(values[::2]), min(values[1::2]), max(values[1::2])
+    values = line.values
+    if not all(map(math.isfinite, values)):
+        return line.words
+    left, right = min(values[::2]), max(values[::2])
+    top, bottom = min(values[1::2]), max(values[1::2])
     return [line.words[0], *map(str, [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top])]
 
 
-def _lengths_with_keypoints(lines: Iterable[_Line]) -> set[int]:
-    """Every line of a pose set has one length. Only a visibility of 2 proves that it holds no outline."""
+def _lengths_with_keypoints(lines: Iterable[_LabelLine]) -> set[int]:
+    """Return the lengths of the lines that have key points, where the set does not declare them.
+
+    Every line of a pose set has one length. Only a visibility of 2 proves that a line is not an outline.
+    """
     by_length = defaultdict(list)
     for line in lines:
         if len(line.words) >= 7:
             by_length[len(line.words)].append(line)
     lengths = set()
-    for length, alike in by_length.items():
-        if any(_has_visibilities(line.values) for line in alike):
+    for length, same_length in by_length.items():
+        if any(_has_visibilities(line.values) for line in same_length):
             lengths.add(length)
-        elif len(by_length) == 1 and 2 * sum(_has_points_in_its_box(line.values) for line in alike) > len(
-            alike
-        ):
+        elif len(by_length) == 1 and _are_mostly_keypoints(same_length):
             raise DarknetError(
-                f"{alike[0].place} could be a box with key points, or an outline; for key points, "
+                f"{same_length[0].place} could be a box with key points, or an outline; for key points, "
                 f"add `kpt_shape: [{(length - 5) // 2}, 2]` to the set's data.yaml"
             )
     return lengths
+
+
+def _are_mostly_keypoints(lines: Sequence[_LabelLine]) -> bool:
+    like_keypoints = [line for line in lines if _has_points_in_its_box(line.values)]
+    return 2 * len(like_keypoints) > len(lines)
 
 
 def _has_visibilities(values: Sequence[float]) -> bool:
@@ -87,7 +98,10 @@ def _has_visibilities(values: Sequence[float]) -> bool:
 
 
 def _has_points_in_its_box(values: Sequence[float]) -> bool:
-    """In an outline, the second point, which is read here as the box's size, lies among the others."""
+    """Return whether a line reads as a box with key points inside it.
+
+    In an outline, the second point, which is read here as the box's size, lies among the others.
+    """
     x, y, width, height = values[:4]
 
     def is_inside(point: tuple[float, float]) -> bool:

@@ -32,7 +32,8 @@ def read(file: Path, document: dict[str, Any]) -> Annotation:
             if shape["label"] in _RESERVED:
                 annotation.skipped.append(("it is marked as no object", place))
                 continue
-            label, points = one_line(shape["label"] or ""), _outermost_points(shape)
+            label = one_line(shape["label"] or "")
+            points = _outermost_points(shape)
             if not (label and points and all(math.isfinite(x + y) for x, y in points)):
                 raise ValueError
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
@@ -57,5 +58,6 @@ def _outermost_points(shape: dict[str, Any]) -> list[Point]:
     points = [(float(x), float(y)) for x, y in shape["points"]]
     if shape.get("shape_type") != "circle":
         return points
-    (x, y), radius = points[0] if points else (math.nan, math.nan), math.dist(*points)
+    (x, y), on_the_circle = points
+    radius = math.dist((x, y), on_the_circle)
     return [(x - radius, y - radius), (x + radius, y + radius)]

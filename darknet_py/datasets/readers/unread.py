@@ -39,7 +39,7 @@ def kind_of_file(file: Path) -> str | None:
 
 
 def kind_of_lines(lines: Sequence[Sequence[str]]) -> str | None:
-    """For a text file that is named after a picture. None if it seems meant as Darknet's."""
+    """Name the format of a text file that is named after a picture. Return None if it seems Darknet's."""
     if all(len(words) == 6 and all(math.isfinite(number(word)) for word in words) for words in lines):
         return "a format with six numbers a line, such as a detector's output with confidences"
     if any(len(words) > 1 and math.isfinite(number(words[0])) and not _is_dota(words) for words in lines):
@@ -50,11 +50,9 @@ def kind_of_lines(lines: Sequence[Sequence[str]]) -> str | None:
     if len(words) == 1 and words[0].count(",") >= 4:
         return "a format with commas, such as VisDrone's"
     if len(words) >= 5 and all(math.isfinite(number(word)) for word in words[-4:]):
-        return (
-            "KITTI's format"
-            if len(words) in (15, 16)
-            else "a format with a name before each box, as Open Images' downloaders write"
-        )
+        if len(words) in (15, 16):
+            return "KITTI's format"
+        return "a format with a name before each box, as Open Images' downloaders write"
     return "an unknown format"
 
 
@@ -65,11 +63,12 @@ def _is_dota(words: Sequence[str]) -> bool:
 def annotation(file: Path, kind: str, picture_name: str = "") -> Annotation:
     *others, last = FORMATS.values()
     fault = f"{file} is in {kind}, which is not read; convert it to {', '.join(others)} or {last} format"
-    return Annotation(file, UNREAD, picture_name, file.stem if picture_name else None, faults=[fault])
+    subset = file.stem if picture_name else None
+    return Annotation(file, UNREAD, picture_name=picture_name, subset=subset, faults=[fault])
 
 
 def annotations(file: Path, kind: str) -> list[Annotation]:
-    """One for each picture that the file mentions, or else one for the picture that it is named after."""
+    """Return an annotation for each picture that the file mentions, or else one for the file itself."""
     with wrap_os_errors(file), open(file, "rb") as opened:
         names = {name: None for line in opened for name in _MENTION.findall(b"\n" + line)}
     mentioned = [annotation(file, kind, name.decode(errors="surrogateescape").strip()) for name in names]

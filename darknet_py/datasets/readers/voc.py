@@ -13,9 +13,11 @@ def read(file: Path, root: Element) -> Annotation:
     frame = frame_of(root.findtext("size/width"), root.findtext("size/height"))
     annotation = Annotation(file, "voc", root.findtext("filename", "").strip(), frame=frame)
     for position, element in enumerate(root.findall("object"), 1):
-        place, name = f"{file}, object {position}", one_line(element.findtext("name", ""))
-        x1, y1, x2, y2 = edges = [number(element.findtext(f"bndbox/{edge}")) for edge in _EDGES]
+        place = f"{file}, object {position}"
+        name = one_line(element.findtext("name", ""))
+        edges = [number(element.findtext(f"bndbox/{edge}")) for edge in _EDGES]
         if name and all(map(math.isfinite, edges)):
+            x1, y1, x2, y2 = edges
             is_difficult = element.findtext("difficult", "").strip() == "1"
             ordered = min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
             annotation.boxes.append(Box(place, name, ordered, is_difficult))
