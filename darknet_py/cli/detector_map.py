@@ -3,14 +3,14 @@ from typing import Any
 
 import click
 
-from ..formats.files import make_folder, refuse_to_replace, write_bytes
 from . import declare
-from .arguments import Files, Keywords
+from .arguments import Files, Keywords, refuse_surplus, split_data
 from .console import load_and_report, log, print_json
 from .detecting import agnostic_nms_option, classes_option, hint_at_alexeyab, nms_option, tile_hinter
-from .runner import ValidationRun
+from .runner import Run
+from .stage_bars import StageBars
 
-# AlexeyAB's, to the space.
+# This is AlexeyAB's text, with the same spaces.
 _CLASS_LINE = "class_id = {class_id}, name = {name}, ap = {ap:.2%}   \t (TP = {tp}, FP = {fp}) \n"
 _TEXT = (
     "\n detections_count = {detections}, unique_truth_count = {truths}  \n\n"
@@ -44,6 +44,12 @@ _RANGE_LINE = "\n mean average precision (mAP@0.50:0.95) = {:f}, or {:.2f} % "
     "-report DIR", declare.PATH, "Write a page of curves, confusions and the worst pictures.", "folder"
 )
 @declare.option("-plot FILE", declare.PATH, "Draw the precision-recall curves (needs matplotlib).")
+@declare.option(
+    "-format", ["darknet", "voc", "coco", "labelme", "cvat"], "Of a folder, use only labels in this format."
+)
+@declare.option(
+    "-match_by", ["stem", "filename"], "Find a label's picture by the label's own name, or the one in it."
+)
 @declare.json_option
 @declare.names_option
 @declare.batch_option
@@ -53,53 +59,57 @@ def command(
     iou_range: bool,
     folder: str | None,
     plot: str | None,
+    format: str | None,
+    match_by: str | None,
     as_json: bool,
     batch: int,
     options: Keywords,
     **settings: Any,
 ) -> None:
-    """Measure mean average precision on the labelled pictures that `valid` in DATA lists.
+    """Measure mean average precision on labelled pictures.
+
+    DATA is a .data file, whose `valid` pictures are scored. Or it is a folder or a data.yaml, in any layout
+    that `darknet init` reads. Then its validation split is scored, or every labelled picture if it has
+    none, and its classes are matched to the model's by name.
 
     Examples:
       darknet detector map obj.data obj.cfg obj.weights
       darknet detector map obj.data obj.cfg obj.weights -iou_thresh 0.75 -points 101 -json
       darknet detector map obj.data obj.cfg obj.weights -report report/
+      darknet detector map cells/data.yaml obj.cfg obj.weights
     """
-    from ..evaluation.map_report import report_page
-    from ..evaluation.mistakes import Mistakes
-    from ..evaluation.plots import check_plot, plot_curves
-    from ..evaluation.validation import MeanAveragePrecision
+    from ..evaluation.charts import check_chart_path, precision_recall_chart, save_chart
+    from ..evaluation.ground_truth import open_labels
+    from ..evaluation.map_report import prepare_page, write_page
+    from ..evaluation.scoring import DetectorEvaluation
 
     if settings["points"] == 1:
         raise click.UsageError("-points must be 0, or 2 or more")
-    with ValidationRun(files) as run:
-        if plot:
-            check_plot(plot)
-            refuse_to_replace(plot)
-        if page := folder and os.path.join(folder, "index.html"):
-            make_folder(os.path.dirname(page))
-            refuse_to_replace(page)
-        network = load_and_report(run.cfg, run.weights, **options)
-        metric = MeanAveragePrecision(run.valid, network, **settings)
-        hint_at_alexeyab(network, "`detector map`")
-        run.on_result = tile_hinter(metric.task)
-        mistakes = Mistakes(settings["thresh"], settings["iou_thresh"])
-        for number, found in run.results(metric.task, batch):
-            metric.add(number, found)
-            if page:
-                mistakes.add(*metric.case(number, found))
-        report, title = metric.report(), os.path.basename(run.weights or run.cfg)
+    data, cfg, weights, rest = split_data(files)
+    refuse_surplus(rest, f"the pictures come from `valid` in {data}")
+    source = open_labels(data, format, match_by)
+    if plot:
+        check_chart_path(plot)
+    page = prepare_page(folder) if folder else None
+    network = load_and_report(cfg, weights, **options)
+    evaluation = DetectorEvaluation(source, network, keep_mistakes=page is not None, **settings)
+    hint_at_alexeyab(network, "`detector map`")
+
+    with Run() as run:
+        bars = run.enter_context(StageBars(run))
+        report = evaluation.run(
+            batch, on_error=run.fail, on_progress=bars.update, on_result=tile_hinter(evaluation.detector)
+        )
         if as_json:
             print_json(report)
         else:
             print(_text(report, iou_range))
+        model = os.path.basename(weights or cfg)
         if plot:
-            plot_curves(plot, report, metric.matches.curves(), title)
+            title = f"{model}: mAP@{report['iou_thresh']:.2f} = {report['map']:.2%}"
+            save_chart(plot, precision_recall_chart(report, evaluation.matches), title)
         if page:
-            for path, truths in metric.unread():
-                mistakes.add_unreadable(path, truths)
-            text = report_page(title, report, metric.matches, mistakes)
-            write_bytes(page, text.encode(errors="backslashreplace"))
+            write_page(page, model, report, evaluation.matches, evaluation.mistakes)
             log.info("report: %s", page)
 
 

@@ -1,12 +1,11 @@
-from time import perf_counter
 from typing import Any
 
-from ..importers.names import names_file_of
 from . import declare
-from .arguments import Files, Keywords
+from .arguments import Files, Keywords, refuse_surplus, split_data
 from .console import load_and_report, log, output_named
-from .runner import ValidationRun
+from .runner import Run
 from .signals import uninterrupted
+from .stage_bars import StageBars
 
 
 @declare.command("DATA CFG WEIGHTS")
@@ -28,18 +27,27 @@ def command(files: Files, out: str | None, batch: int, options: Keywords, **sett
       darknet detector valid voc.data voc.cfg voc.weights
       darknet detector valid coco.data cfg/yolov4.cfg yolov4.weights -out val2017
     """
-    from ..evaluation.result_files import format_for
+    from ..evaluation.ground_truth import ValidationSet
+    from ..evaluation.result_files import result_format, write_results
 
-    with ValidationRun(files) as run:
-        kind = format_for(run.valid)
-        settings["names"] = settings["names"] or names_file_of(run.valid.data.path)
-        network = load_and_report(run.cfg, run.weights, **options)
-        results = run.closing(kind(run.valid, network, out and output_named(out), **settings))
-        started, written = perf_counter(), []
-        for number, found in run.results(results.task, batch):
-            with uninterrupted():
-                results.add(number, found)
-            written = results.paths
-        log.info("Total Detection Time: %f Seconds", perf_counter() - started)
-        if written:
-            log.info("Wrote %s%s", written[0], f" and {len(written) - 1} more" if written[1:] else "")
+    data, cfg, weights, rest = split_data(files)
+    refuse_surplus(rest, f"the pictures come from `valid` in {data}")
+    valid = ValidationSet(data)
+    files_class = result_format(valid)
+    network = load_and_report(cfg, weights, **options)
+    with Run() as run:
+        written = write_results(
+            valid,
+            network,
+            files_class,
+            out=output_named(out) if out else None,
+            batch=batch,
+            on_error=run.fail,
+            on_progress=run.enter_context(StageBars(run)).update,
+            uninterrupted=uninterrupted,
+            **settings,
+        )
+        if len(written) == 1:
+            log.info("Wrote %s", written[0])
+        elif written:
+            log.info("Wrote %s and %d more", written[0], len(written) - 1)

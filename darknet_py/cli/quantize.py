@@ -1,20 +1,14 @@
-from contextlib import ExitStack
 from typing import Any
 
 import click
 
 from . import declare
 from .arguments import Files, split_model
-from .console import aligned, in_bytes, print_json, progress
+from .console import aligned, in_bytes, print_json
 from .runner import Run
+from .stage_bars import StageBars
 
 _WORST_SHOWN = 5
-_BAR_UNITS = {  # for each stage that has a progress bar
-    "calibrating": "picture",
-    "trying each layer": "layer",
-    "trying each for ONNX": "layer",
-    "comparing": "picture",
-}
 
 
 def _layers_or_none(text: str) -> list[range]:
@@ -62,7 +56,7 @@ def command(files: Files, letter_box: bool | None, as_json: bool, **options: Any
                 pictures=pictures,
                 letter_box=bool(letter_box),
                 on_error=run.fail,
-                on_progress=run.enter_context(_StageBars(run)).update,
+                on_progress=run.enter_context(StageBars(run)).update,
                 **options,
             )
         except RequestError as error:
@@ -71,25 +65,6 @@ def command(files: Files, letter_box: bool | None, as_json: bool, **options: Any
             print_json(report)
         else:
             print(_text(report))
-
-
-class _StageBars(ExitStack):
-    """Shows a progress bar for each stage in turn, and tells the run how many pictures have been read."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__()
-        self._run = run
-
-    def update(self, stage: str, done: int, total: int) -> None:
-        if stage == "reading":
-            self._run.count = done
-            return
-        if done == 0:
-            self._advance = self.enter_context(progress(total, _BAR_UNITS[stage], desc=stage))
-        else:
-            self._advance()
-        if done == total:
-            self.close()
 
 
 def _text(report: dict[str, Any]) -> str:

@@ -7,6 +7,9 @@ What the set declares is the authority, and only what has one reading is inferre
     pairing    the picture of each label
     examples   each picture's boxes, once its labels agree
     splits     which pictures are held out for validation
+
+`read_dataset` reads a whole set for training. `validation_split` and `class_folders` read only the pictures
+that a detector or a classifier is scored on.
 """
 
 from .examples import Example

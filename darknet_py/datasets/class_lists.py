@@ -1,9 +1,18 @@
 """A set's list of class names, which says what the numbers in Darknet's labels mean."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..errors import DarknetError
 from ..formats.lists import LABEL_NAMES, read_names
+
+# Darknet's coco.names has VOC's words for these classes.
+_COCO_WORDS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
+
+
+class ClassNamesError(DarknetError):
+    """A set does not say clearly what its class numbers mean. A file of names would settle that."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,12 @@ class ClassList:
         return any(
             name in other.names and other.names[at : at + 1] != (name,) for at, name in enumerate(self.names)
         )
+
+
+def comparable_name(name: str) -> str:
+    """Return one form for all the spellings of a class, such as `Potted_Plant` and `pottedplant`."""
+    word = re.sub(r"[\s_-]", "", name.casefold())
+    return _COCO_WORDS.get(word, word)
 
 
 def is_class_list(file: Path) -> bool:

@@ -7,9 +7,8 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from ..errors import DarknetError
 from .annotations import Annotation
-from .class_lists import ClassList, is_class_list, read_class_list
+from .class_lists import ClassList, ClassNamesError, is_class_list, read_class_list
 from .declarations import Declaration
 from .readers.darknet import MOST_CLASSES
 from .scope import Scope
@@ -20,7 +19,7 @@ _REMEDY = "give the right names with -names FILE"
 _MOST_MISTYPED = 0.05  # This share of the labels may have a number past the list's end by accident.
 
 
-class TwoListsError(DarknetError):
+class TwoListsError(ClassNamesError):
     """Two different lists could each name the classes of Darknet's labels."""
 
 
@@ -46,7 +45,7 @@ def resolve_class_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> Cl
         local_lists = dict.fromkeys(local_lists, main)
     elif main is None and longest and None in local_lists.values():
         unlisted = next(annotation.file for annotation, found in local_lists.items() if found is None)
-        raise DarknetError(
+        raise ClassNamesError(
             f"the classes in {unlisted} could be those of {longest.file} or {conflicting.file}; {_REMEDY}"
         )
     _check_numbers({annotation: found or main for annotation, found in local_lists.items()})
@@ -122,7 +121,7 @@ def _check_numbers(lists: Mapping[Annotation, ClassList | None]) -> None:
                 unknown[number, count].append(annotation.faults[-1])
     for (number, count), faults in unknown.items():
         if len(faults) > 1 and (number == count or len(faults) > _MOST_MISTYPED * len(lists)):
-            raise DarknetError(
+            raise ClassNamesError(
                 f"{faults[0]}\n{len(faults)} labels have that class; add the missing names, or {_REMEDY}"
             )
 
@@ -139,7 +138,7 @@ def all_names(annotations: Sequence[Annotation], main: ClassList | None, is_decl
         if named:
             with_number = _first_file_with(int, annotations)
             with_name = _first_file_with(str, annotations)
-            raise DarknetError(
+            raise ClassNamesError(
                 f"{with_name} gives its classes by name, and {with_number} by number; "
                 "say which number is which name with -names FILE"
             )

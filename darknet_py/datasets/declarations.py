@@ -13,12 +13,13 @@ from ..errors import DarknetError, import_extra
 from ..formats.data import MAX_DATA_BYTES, read_data
 from ..formats.files import read_text, wrap_os_errors
 from .annotations import one_line
-from .class_lists import ClassList, read_class_list
+from .class_lists import ClassList, ClassNamesError, read_class_list
 from .inventory import Inventory, have_same_contents
 from .layout import split_named, written_path
 from .readers.darknet import MOST_CLASSES
 
-SUFFIXES = ".yaml", ".yml", ".data"
+YAML_SUFFIXES = ".yaml", ".yml"
+SUFFIXES = *YAML_SUFFIXES, ".data"
 
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _YAML_KEYS = re.compile(rb"(?m)^(\xef\xbb\xbf)?((names|kpt_shape)\s*:|train *: *[^\s#{]|\{.*\bnames\b)")
@@ -102,7 +103,7 @@ def _choose_declaration(candidates: list[Declaration], needs_names: bool) -> Dec
             and other.class_list
             and first.class_list.names != other.class_list.names
         ):
-            raise DarknetError(
+            raise ClassNamesError(
                 f"{both}, with other classes; give the right one in place of the folder, or give -names FILE"
             )
     return first

@@ -95,6 +95,11 @@ def choose_labels(
     return merge_labels(picture, size, usable, main.names if main else ())
 
 
+def class_numbers(names: Sequence[str]) -> dict[str, int]:
+    """Map each name to its number. A name that is repeated gets its first number."""
+    return {name: number for number, name in reversed(list(enumerate(names)))}
+
+
 def mark_unknown_names(
     labels: Iterable[Annotation], numbers: Mapping[str, int], main: ClassList | None
 ) -> None:

@@ -53,19 +53,11 @@ class Dataset(NamedTuple):
     account: Account
 
 
-def read_dataset(path: Path, settings: Settings, advance: Callable[[], object] = lambda: None) -> Dataset:
-    """Read a set, and split it for training. `advance` is called after each picture is checked."""
-    account = Account()
-    try:
-        return _DatasetReader(Scope(path, settings.names, settings.outdir, account), settings, account).run(
-            advance
-        )
-    finally:
-        account.warn()
+class DatasetReader:
+    """The steps that reading a set for training and reading it for validation have in common.
 
-
-class _DatasetReader:
-    """One reading of a set. Each step removes pictures from `_labels`, and records why in the account."""
+    Each step may remove pictures from `_labels`, and records why in the account.
+    """
 
     def __init__(self, scope: Scope, settings: Settings, account: Account) -> None:
         self._scope = scope
@@ -78,38 +70,17 @@ class _DatasetReader:
         self._excluded_labelled: list[Path] = []
         self._may_have_objects: set[Path] = set()  # by any label, even one that is not used
 
-    def run(self, advance: Callable[[], object]) -> Dataset:
+    def _find_labels(self) -> None:
+        """Fill `_labels`. No picture is opened yet."""
         self._pair_labels()
         self._keep_wanted_formats()
         self._resolve_class_numbers()
-        opened = self._open_pictures(advance)
-        correct_rotated_labels(
-            {each: (picture, opened[picture].size) for picture, each in self._each_label()}
-        )
+
+    def _check_labels(self, opened: dict[Path, PictureInfo]) -> None:
+        """Check the labels against their pictures' sizes, and against each other."""
+        sizes = {label: (picture, opened[picture].size) for picture, label in self._each_label()}
+        correct_rotated_labels(sizes)
         self._choose_labels(opened)
-        names = self._names()
-        usable = self._examples(opened, names)
-        if not any(len(each.truths.boxes) for each in usable.values()):
-            raise DarknetError(
-                f"no picture in {self._inventory.root} has a sound box, so there is nothing to learn"
-            )
-        by_split = self._split(usable)
-        self._leave_out_unplaced(
-            usable.values(), {each.picture for part in by_split.values() for each in part}
-        )
-        remaining = self._names()
-        if remaining != names:  # Some classes were only in pictures that no split includes.
-            names = remaining
-            usable = self._examples(opened, names)
-            by_split = {role: [usable[each.picture] for each in part] for role, part in by_split.items()}
-        if self._scope.declaring_file and len(self._scope.active_declarations) > 1:
-            splits.check_joined_sets(by_split, self._scope.active_declarations)
-        splits.warn_of_copies(by_split["train"], by_split["valid"])
-        numbered = (each for _, each in self._each_label() if each.format == "darknet" and not each.classes)
-        if self._class_list is None and any(each.boxes for each in numbered):
-            log.info("hint: the classes have no names; give them with -names FILE")
-        self._account_for_used(usable[picture] for picture in self._labels)
-        return Dataset(names, by_split, self._account)
 
     def _names(self) -> list[str]:
         labels = [each for _, each in self._each_label()]
@@ -221,15 +192,6 @@ class _DatasetReader:
             if not examples.is_darknet_redundant(self._labels.values()):  # Otherwise other labels give them.
                 raise
 
-    def _open_pictures(self, advance: Callable[[], object]) -> dict[Path, PictureInfo]:
-        opened = {}
-        for picture, result in examples.open_pictures(self._labels, advance).items():
-            if isinstance(result, DarknetError):
-                self._leave_out(picture, "it cannot be read", str(result))
-            else:
-                opened[picture] = result
-        return opened
-
     def _choose_labels(self, opened: dict[Path, PictureInfo]) -> None:
         has_names = self._class_list is not None or any(
             each.classes for _, each in self._each_label() if each.format == "darknet"
@@ -248,7 +210,7 @@ class _DatasetReader:
                     examples.account_for_unused(label, "it repeats another", self._account)
 
     def _examples(self, opened: dict[Path, PictureInfo], names: list[str]) -> dict[Path, Example]:
-        numbers = {name: number for number, name in reversed(list(enumerate(names)))}
+        numbers = examples.class_numbers(names)
         usable = {}
         for picture, annotations in list(self._labels.items()):
             examples.mark_unknown_names(annotations, numbers, self._class_list)
@@ -261,6 +223,75 @@ class _DatasetReader:
             else:
                 usable[picture] = Example(picture, *opened[picture], truths)
         return usable
+
+    def _splits_named_for(self, picture: Path, labels: Sequence[Annotation]) -> set[str]:
+        """Return the splits named by a picture's COCO or CVAT file, its folder, or its labels' folder."""
+        below_root = self._inventory.names_below_root
+        labels = [each for each in labels if each.format != UNREAD]
+        for paths in (
+            [(*below_root(each.file.parent), each.subset) for each in labels if each.subset],
+            [below_root(picture.parent)],
+            [below_root(each.file.parent) for each in labels],
+        ):
+            if named := set(filter(None, map(split_named, paths))):
+                return named
+        return set()
+
+    def _parts_by_name(self, pictures: Iterable[Path]) -> dict[str, Members]:
+        parts: dict[str, Members] = defaultdict(dict)
+        for picture in pictures:
+            for name in self._named_splits[picture]:
+                parts[name][picture] = picture.parent
+        return dict(parts)
+
+
+def read_dataset(path: Path, settings: Settings, advance: Callable[[], object] = lambda: None) -> Dataset:
+    """Read a set, and split it for training. `advance` is called after each picture is checked."""
+    account = Account()
+    try:
+        scope = Scope(path, settings.names, settings.outdir, account)
+        return _TrainingSetReader(scope, settings, account).run(advance)
+    finally:
+        account.warn()
+
+
+class _TrainingSetReader(DatasetReader):
+    def run(self, advance: Callable[[], object]) -> Dataset:
+        self._find_labels()
+        opened = self._open_pictures(advance)
+        self._check_labels(opened)
+        names = self._names()
+        usable = self._examples(opened, names)
+        if not any(len(each.truths.boxes) for each in usable.values()):
+            raise DarknetError(
+                f"no picture in {self._inventory.root} has a sound box, so there is nothing to learn"
+            )
+        by_split = self._split(usable)
+        self._leave_out_unplaced(
+            usable.values(), {each.picture for part in by_split.values() for each in part}
+        )
+        remaining = self._names()
+        if remaining != names:  # Some classes were only in pictures that no split includes.
+            names = remaining
+            usable = self._examples(opened, names)
+            by_split = {role: [usable[each.picture] for each in part] for role, part in by_split.items()}
+        if self._scope.declaring_file and len(self._scope.active_declarations) > 1:
+            splits.check_joined_sets(by_split, self._scope.active_declarations)
+        splits.warn_of_copies(by_split["train"], by_split["valid"])
+        numbered = (each for _, each in self._each_label() if each.format == "darknet" and not each.classes)
+        if self._class_list is None and any(each.boxes for each in numbered):
+            log.info("hint: the classes have no names; give them with -names FILE")
+        self._account_for_used(usable[picture] for picture in self._labels)
+        return Dataset(names, by_split, self._account)
+
+    def _open_pictures(self, advance: Callable[[], object]) -> dict[Path, PictureInfo]:
+        opened = {}
+        for picture, result in examples.open_pictures(self._labels, advance).items():
+            if isinstance(result, DarknetError):
+                self._leave_out(picture, "it cannot be read", str(result))
+            else:
+                opened[picture] = result
+        return opened
 
     def _split(self, usable: dict[Path, Example]) -> dict[str, list[Example]]:
         """Split by the set's declaration or lists, or else by its folders' and files' names, or at random."""
@@ -287,26 +318,6 @@ class _DatasetReader:
             unlabelled = {picture for part in held_out if with_boxes.isdisjoint(part) for picture in part}
             pool = [each for each in usable.values() if each.picture not in unlabelled]
         return splits.split_at_random(pool, self._settings.seed, self._settings.earlier)
-
-    def _splits_named_for(self, picture: Path, labels: Sequence[Annotation]) -> set[str]:
-        """Return the splits named by a picture's COCO or CVAT file, its folder, or its labels' folder."""
-        below_root = self._inventory.names_below_root
-        labels = [each for each in labels if each.format != UNREAD]
-        for paths in (
-            [(*below_root(each.file.parent), each.subset) for each in labels if each.subset],
-            [below_root(picture.parent)],
-            [below_root(each.file.parent) for each in labels],
-        ):
-            if named := set(filter(None, map(split_named, paths))):
-                return named
-        return set()
-
-    def _parts_by_name(self, pictures: Iterable[Path]) -> dict[str, Members]:
-        parts: dict[str, Members] = defaultdict(dict)
-        for picture in pictures:
-            for name in self._named_splits[picture]:
-                parts[name][picture] = picture.parent
-        return dict(parts)
 
     def _check_declared(self, with_boxes: set[Path]) -> None:
         """Refuse a declared split that has no boxes, or whose path seems to be wrong."""

@@ -13,7 +13,7 @@ from ..formats.lists import read_list
 from . import declarations, readers
 from .account import Account
 from .annotations import UNREAD, Annotation
-from .class_lists import ClassList, is_class_list, read_class_list
+from .class_lists import ClassList, ClassNamesError, is_class_list, read_class_list
 from .declarations import Declaration
 from .inventory import Inventory, have_same_contents, root_for
 from .layout import derived_words, is_picture, split_named
@@ -27,7 +27,16 @@ _ULTRALYTICS_RUN = re.compile(r"(^|/)runs/(detect|segment|pose|obb|train|val)/")
 class Scope:
     """Which pictures belong to a set, which splits it declares, and which list names its classes."""
 
-    def __init__(self, path: Path, names: Path | None, outdir: Path | None, account: Account) -> None:
+    def __init__(
+        self,
+        path: Path,
+        names: Path | None,
+        outdir: Path | None,
+        account: Account,
+        *,
+        for_validation: bool = False,
+    ) -> None:
+        """With `for_validation`, the set needs no training split, and a named list is the whole of it."""
         root = root_for(path)
         suffix = path.suffix.lower() if path.is_file() else None
         named = declarations.read_declaration(path) if suffix in declarations.SUFFIXES else None
@@ -40,7 +49,7 @@ class Scope:
         self.named_labels: list[Annotation] = [each for each in in_named_file if each.subset is not None]
         if self.named_labels and self.named_labels[0].format == UNREAD:
             raise DarknetError(self.named_labels[0].faults[0])
-        named_list = path if suffix in (".txt", ".list") and _is_list_of_pictures(path) else None
+        named_list = path if suffix in (".txt", ".list") and is_list_of_pictures(path) else None
 
         self.declarations: list[Declaration] = []  # all that were found
         self.active_declarations: list[Declaration] = []  # those that say which pictures the set has
@@ -54,14 +63,25 @@ class Scope:
             )
         self.class_list = self._main_list(names, is_named=named is not None)
 
-        sources = _lists_with(named_list, self.inventory) if named_list else self._declared_sources(named)
+        if named_list:
+            sources = {"val": [named_list]} if for_validation else _lists_with(named_list, self.inventory)
+        elif for_validation:
+            sources = self._declared_validation_sources() or self._declared_sources(named)
+        else:
+            sources = self._declared_sources(named)
         self.declaring_file = (named_list or self.active_declarations[0].file) if sources else None
         if not sources:
             lists = find_lists(self.inventory.all_files())
-            if len(lists) > 1:
+            if len(lists) > 1 or (for_validation and "val" in lists):
                 sources = lists
         self.parts: dict[str, Members] = members_of(sources, self.inventory, account)  # by split
-        if self.declaring_file and not (self.parts.get("train") or self.parts.get("trainval")):
+        if self.declaring_file and for_validation and "val" in sources:
+            if not self.parts["val"]:
+                raise DarknetError(
+                    f"{self.declaring_file}: {sources['val'][0]} leads to no pictures; "
+                    "mend that, or give the folder of the pictures to score"
+                )
+        elif self.declaring_file and not (self.parts.get("train") or self.parts.get("trainval")):
             self._drop_empty_declaration(
                 sources.get("train") or sources["trainval"], is_named=path == self.declaring_file
             )
@@ -130,11 +150,25 @@ class Scope:
             return _given_list(names)
         for each in self.active_declarations:
             if "names" in each.missing:
-                raise DarknetError(
+                raise ClassNamesError(
                     f"{each.file}: cannot find {each.missing['names']}; mend that, or give -names FILE"
                 )
         declared = self.active_declarations[0].class_list if len(self.active_declarations) == 1 else None
         return replace(declared, is_given=is_named) if declared else None
+
+    def _declared_validation_sources(self) -> dict[str, list[Path]]:
+        """Return the declared splits, or nothing if there is no `val`. The others may be missing."""
+        for each in self.active_declarations:
+            if "val" in each.missing:
+                raise DarknetError(
+                    f"{each.file}: cannot find {each.missing['val']}; "
+                    "mend that path, or give the folder of the pictures to score"
+                )
+        sources: dict[str, list[Path]] = defaultdict(list)
+        for each in self.active_declarations:
+            for split, paths in each.sources.items():
+                sources[split] += paths
+        return dict(sources) if "val" in sources else {}
 
     def _declared_sources(self, named: Declaration | None) -> dict[str, list[Path]]:
         sources: dict[str, list[Path]] = defaultdict(list)
@@ -158,7 +192,7 @@ def _given_list(file: Path) -> ClassList:
     raise DarknetError(f"{file} leads to no class names; give -names a file with one name on each line")
 
 
-def _is_list_of_pictures(file: Path) -> bool:
+def is_list_of_pictures(file: Path) -> bool:
     with wrap_os_errors(file), open(file, "rb") as opened:
         first_line = opened.readline(4096).decode(errors="replace").strip()
     return is_list_name(file) or is_picture(Path(first_line))

@@ -1,26 +1,27 @@
 """The page that `detector map -report` writes: one file, with no script and nothing to fetch."""
 
 import base64
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import os
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, tostring
 
 import cv2
 import numpy as np
 
+from ..formats.files import make_folder, refuse_to_replace, write_bytes
 from ..vision.boxes import corners
 from ..vision.pictures import as_picture, encode
 from ..vision.resize import scaled_to_fit
-from .average_precision import CONFIDENCES, Matches
-from .map_tables import Report, best_threshold, class_table, matrix, pair_table, recounted
-from .markup import Markup, tag
-from .mistakes import Case, Mistakes
-from .validation import MAP_THRESH
+from .average_precision import Matches
+from .charts import chart_as_svg, f1_chart, precision_recall_chart
+from .map_tables import class_table, confusion_matrix, format_best_threshold, pair_table, with_curve_counts
+from .markup import tag
+from .mistakes import Mistakes, ScoredPicture
+from .scoring import MAP_THRESH, Report
 
-_COLOURS = "#1f77b4 #ff7f0e #2ca02c #d62728 #9467bd #8c564b #e377c2 #bcbd22 #17becf".split()  # noqa: SIM905
-_PLOT = 440, 280  # the area inside a chart's axes
 _THUMBNAIL = 640, 640
 _MOST_DRAWN = 300  # boxes of each kind in a picture
-_STYLE = Markup("""
+_STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
 h1, figcaption, li { overflow-wrap: anywhere } h2 { margin: 1.6em 0 .3em } p { margin: .3em 0 .8em }
 dl, ul { display: flex; flex-wrap: wrap; gap: .3em 2.4em; padding: 0; list-style: none }
@@ -46,17 +47,24 @@ thead { position: sticky; top: 0; z-index: 2 } th:first-child { position: sticky
 g rect { fill: none; stroke: currentColor; stroke-width: 2.5; pointer-events: all }
 .true rect { stroke-width: 1 } .missed rect { stroke-dasharray: 7 4 }
 g text { fill: currentColor; stroke: #fff; stroke-width: 3; paint-order: stroke; font-weight: 600 }
-""")
+"""
 
 
-class _Line(NamedTuple):
-    name: str
-    colour: str
-    values: np.ndarray
+def prepare_page(folder: str) -> str:
+    """Make the folder and check that the page can be written, before a long run. Return the page's path."""
+    page = os.path.join(folder, "index.html")
+    make_folder(os.path.dirname(page))
+    refuse_to_replace(page)
+    return page
 
 
-def report_page(title: str, printed: Report, matches: Matches, mistakes: Mistakes) -> str:
-    report = recounted(printed, matches)
+def write_page(path: str, title: str, report: Report, matches: Matches, mistakes: Mistakes) -> None:
+    html = tostring(_page(title, report, matches, mistakes), encoding="unicode", method="html")
+    write_bytes(path, f"<!doctype html>\n{html}".encode(errors="backslashreplace"))
+
+
+def _page(title: str, printed: Report, matches: Matches, mistakes: Mistakes) -> Element:
+    report = with_curve_counts(printed, matches)
     at_thresh = f"at a confidence above {max(report['thresh'], MAP_THRESH):g}"
     source = "which -thresh sets" if report["thresh"] >= MAP_THRESH else "since no weaker detection is kept"
     body = [
@@ -65,33 +73,33 @@ def report_page(title: str, printed: Report, matches: Matches, mistakes: Mistake
             "p",
             f"{_count(mistakes.pictures, 'picture')}, with {_count(report['truths'], 'labelled object')}.",
         ),
-        _unreadable(mistakes),
+        *_unreadable_pictures(mistakes),
         _summary(report),
         tag("h2", "Curves"),
-        _curves(report, matches),
+        *_curves(report, matches),
         tag("h2", "Classes"),
         tag("p", f"The counts, precision, recall and F1 are {at_thresh}, {source}."),
-        _difference(report, printed),
+        *_note_on_counts(report, printed),
         class_table(report),
         tag("h2", "Confused pairs"),
         tag("p", f"Objects that were found as another class, {at_thresh}. Each is also missed and false."),
         pair_table(report, mistakes),
         tag("h2", "Confusion matrix"),
         tag("p", f"A row is what was labelled, and a column what was found, {at_thresh}."),
-        matrix(report, mistakes),
+        *confusion_matrix(report, mistakes),
         tag("h2", "Worst pictures"),
-        _worst(mistakes),
+        *_worst_pictures(mistakes),
     ]
     viewport = tag("meta", name="viewport", content="width=device-width")
     head = tag("head", tag("meta", charset="utf-8"), viewport, tag("title", title), tag("style", _STYLE))
-    return "<!doctype html>\n" + tag("html", head, tag("body", body), lang="en")
+    return tag("html", head, tag("body", body), lang="en")
 
 
 def _count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def _unreadable(mistakes: Mistakes) -> list[Markup]:
+def _unreadable_pictures(mistakes: Mistakes) -> list[Element]:
     if not mistakes.unreadable:
         return []
     pictures = (
@@ -103,8 +111,8 @@ def _unreadable(mistakes: Mistakes) -> list[Markup]:
     ]
 
 
-def _difference(report: Report, printed: Report) -> list[Markup]:
-    """A note, if the command has printed other counts than the page shows."""
+def _note_on_counts(report: Report, printed: Report) -> list[Element]:
+    """Return a note if the command has printed other counts than the page shows."""
     if report["classes"] == printed["classes"]:
         return []
     note = (
@@ -116,8 +124,8 @@ def _difference(report: Report, printed: Report) -> list[Markup]:
     return [tag("p", note.format(**printed), id="difference")]
 
 
-def _summary(report: Report) -> Markup:
-    thresh, f1 = best_threshold(report)
+def _summary(report: Report) -> Element:
+    thresh, f1 = format_best_threshold(report)
     figures = {
         f"mAP@{report['iou_thresh']:g}": f"{report['map']:.2%}",
         "mAP@.5:.95": f"{report['map_50_95']:.2%}",
@@ -127,54 +135,16 @@ def _summary(report: Report) -> Markup:
     return tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items()))
 
 
-def _curves(report: Report, matches: Matches) -> list[Markup]:
-    """The commonest classes get a colour and a name."""
-    rows = sorted((row for row in report["classes"] if row["truths"]), key=lambda row: -row["truths"])
-    curves, (f1_by_class, f1), recalls = matches.curves(), matches.f1_curves(), np.linspace(0, 1, 201)
-    colours = [*_COLOURS, *["#ddd"] * len(rows)]
-    precisions, scores = [], []
-    for row, colour in zip(rows, colours, strict=False):
-        precisions.append(_Line(row["name"], colour, curves[row["class_id"]].at(recalls)))
-        scores.append(_Line(row["name"], colour, f1_by_class[row["class_id"]]))
-    mean = sum((line.values for line in precisions), 0 * recalls) / max(len(rows), 1)
-    best = report["best_thresh"] if report["best_f1"] else None
-    charts = [
-        _chart("recall", "precision", recalls, _Line("all", "#000", mean), precisions),
-        _chart("confidence threshold", "F1", CONFIDENCES, _Line("all", "#000", f1), scores, best),
+def _curves(report: Report, matches: Matches) -> list[Element]:
+    charts = [precision_recall_chart(report, matches), f1_chart(report, matches)]
+    legend = [
+        tag("li", tag("b", "━ ", style=f"color: {line.colour}"), tag("bdi", line.name))
+        for line in charts[0].legend
     ]
-    named = [("all", "#000"), *(line[:2] for line in scores[: len(_COLOURS)])]
-    legend = (tag("li", tag("b", "━ ", style=f"color: {colour}"), tag("bdi", name)) for name, colour in named)
-    return [tag("div", charts, class_="grid"), tag("ul", legend)]
+    return [tag("div", map(chart_as_svg, charts), class_="grid"), tag("ul", legend)]
 
 
-def _chart(
-    across: str, up: str, x: np.ndarray, whole: _Line, parts: Sequence[_Line], mark: float | None = None
-) -> Markup:
-    """Both axes run from 0 to 1."""
-    width, height = _PLOT
-    shapes = [
-        tag("text", across, x=width / 2, y=height + 38, text_anchor="middle"),
-        tag("text", up, x=-height / 2, y=-36, text_anchor="middle", transform="rotate(-90)"),
-    ]
-    for tick in np.arange(6) / 5:
-        left, top = tick * width, (1 - tick) * height
-        shapes += [
-            tag("path", d=f"M{left:g} 0V{height}M0 {top:g}H{width}", stroke="#e8e8e8"),
-            tag("text", f"{tick:g}", x=f"{left:g}", y=height + 18, text_anchor="middle"),
-            tag("text", f"{tick:g}", x=-7, y=f"{top + 4:g}", text_anchor="end"),
-        ]
-    if mark is not None:
-        shapes.append(tag("path", d=f"M{mark * width:g} 0V{height}", stroke="#000", stroke_dasharray=4))
-    for line in [*parts[::-1], whole]:
-        points = " ".join(
-            f"{a:.1f},{b:.1f}" for a, b in zip(x * width, (1 - line.values) * height, strict=True)
-        )
-        pen = {"stroke": line.colour, "stroke_width": 2.5 if line is whole else 1.4, "fill": "none"}
-        shapes.append(tag("polyline", tag("title", line.name), points=points, **pen))
-    return tag("svg", shapes, viewBox=f"-52 -10 {width + 64} {height + 56}", aria_label=f"{up} by {across}")
-
-
-def _worst(mistakes: Mistakes) -> list[Markup]:
+def _worst_pictures(mistakes: Mistakes) -> list[Element]:
     if not mistakes.worst:
         pictures = "picture that could be read" if mistakes.unreadable else "picture"
         return [tag("p", f"No {pictures} has a mistake.")]
@@ -184,27 +154,30 @@ def _worst(mistakes: Mistakes) -> list[Markup]:
     return [advice, legend, tag("div", map(_figure, mistakes.worst), class_="grid")]
 
 
-def _figure(case: Case) -> Markup:
-    picture = as_picture(str(case.found.path))
-    width, height = size = scaled_to_fit(picture, _THUMBNAIL)
-    jpeg = base64.b64encode(encode(cv2.resize(picture, size, interpolation=cv2.INTER_AREA), ".jpg")).decode()
+def _figure(scored: ScoredPicture) -> Element:
+    picture = as_picture(str(scored.found.path))
+    width, height = scaled_to_fit(picture, _THUMBNAIL)
+    thumbnail = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+    jpeg = base64.b64encode(encode(thumbnail, ".jpg")).decode()
     shapes = [tag("image", href=f"data:image/jpeg;base64,{jpeg}", width=width, height=height)]
-    for kind, label, box in _marks(case):
-        left, top, right, bottom = (corners(box).clip(0, 1) * (size * 2)).round().tolist()
+    for kind, label, box in _boxes_to_draw(scored):
+        left, top, right, bottom = (corners(box).clip(0, 1) * (width, height, width, height)).round().tolist()
         outline = tag("rect", tag("title", label), x=left, y=top, width=right - left, height=bottom - top)
-        words = tag("text", label, x=left + 4, y=top + 15) if kind != "true" else ""
-        shapes.append(tag("g", outline, words, class_=kind))
-    counts = f": {len(case.missed.boxes)} missed, {(~case.is_true).sum()} false"
-    caption = tag("figcaption", tag("bdi", case.found.path), counts)
+        group = tag("g", outline, class_=kind)
+        if kind != "true":
+            group.append(tag("text", label, x=left + 4, y=top + 15))
+        shapes.append(group)
+    counts = f": {len(scored.missed.boxes)} missed, {np.count_nonzero(~scored.is_true)} false"
+    caption = tag("figcaption", tag("bdi", scored.found.path), counts)
     return tag("figure", tag("svg", shapes, viewBox=f"0 0 {width} {height}"), caption)
 
 
-def _marks(case: Case) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Each box's kind and label, with the mistakes last, so that they lie on top."""
-    for kind, found in (("true", case.found[case.is_true]), ("false", case.found[~case.is_true])):
+def _boxes_to_draw(scored: ScoredPicture) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Yield each box's kind, label and place. The mistakes come last, so that they lie on top."""
+    for kind, found in (("true", scored.found[scored.is_true]), ("false", scored.found[~scored.is_true])):
         for name, confidence, box in zip(
             found.names[:_MOST_DRAWN], found.confidence, found.xywhn, strict=False
         ):
             yield kind, f"{name} {confidence:.0%}", box
-    for class_id, box in zip(case.missed.class_id[:_MOST_DRAWN], case.missed.boxes, strict=False):
-        yield "missed", case.found.class_names[class_id], box
+    for class_id, box in zip(scored.missed.class_id[:_MOST_DRAWN], scored.missed.boxes, strict=False):
+        yield "missed", scored.found.class_names[class_id], box

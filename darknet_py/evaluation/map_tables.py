@@ -1,22 +1,21 @@
-"""The tables of `detector map -report`. All count as the curves do, by falling confidence."""
+"""The tables of `detector map -report`. They match detections as the curves do, by falling confidence."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from xml.etree.ElementTree import Element
 
 from .average_precision import Matches, rates
-from .markup import Markup, tag
+from .markup import tag
 from .mistakes import NOTHING, Mistakes
-
-Report = dict[str, Any]  # as `evaluate` gives it
+from .scoring import Report
 
 DASH = "—"  # in place of a figure that does not exist
 
-_MOST_IN_MATRIX = 200  # classes; a browser is slow with more cells than these make
+_MOST_IN_MATRIX = 200  # A browser is slow with a matrix of more classes than this.
 
 
-def recounted(report: Report, matches: Matches) -> Report:
-    """The report, with the curves' counts in place of the C program's."""
+def with_curve_counts(report: Report, matches: Matches) -> Report:
+    """Return the report with the curves' counts in place of the C program's."""
     tp, fp = (counts[:, 0].tolist() for counts in matches.positives([matches.thresh]))
     classes = [
         row | rates(tp[row["class_id"]], fp[row["class_id"]], row["truths"]) for row in report["classes"]
@@ -24,21 +23,26 @@ def recounted(report: Report, matches: Matches) -> Report:
     return report | rates(sum(tp), sum(fp), report["truths"]) | {"classes": classes}
 
 
-def best_threshold(row: Report) -> tuple[str, str]:
-    """With its F1. Where nothing is found at any threshold, none is the best."""
+def format_best_threshold(row: Report) -> tuple[str, str]:
+    """Format the best threshold and its F1. If nothing is found at any threshold, there is no best."""
     if not row["best_f1"]:
         return DASH, DASH
     return f"{row['best_thresh']:.2f}", f"{row['best_f1']:.3f}"
 
 
-def class_table(report: Report) -> Markup:
-    def cells(row: Report) -> list[Markup]:
+def class_table(report: Report) -> Element:
+    def cells(row: Report) -> list[Element]:
         figures = [
-            *(row["truths"], f"{row['ap']:.1%}", f"{row['ap_50_95']:.1%}", row["tp"], row["fp"], row["fn"]),
+            row["truths"],
+            f"{row['ap']:.1%}",
+            f"{row['ap_50_95']:.1%}",
+            row["tp"],
+            row["fp"],
+            row["fn"],
             f"{row['precision']:.2f}" if row["tp"] or row["fp"] else DASH,
             f"{row['recall']:.2f}" if row["truths"] else DASH,
             f"{row['f1']:.3f}" if row["truths"] or row["fp"] else DASH,
-            *best_threshold(row),
+            *format_best_threshold(row),
         ]
         return [tag("td", figure) for figure in figures]
 
@@ -49,7 +53,7 @@ def class_table(report: Report) -> Markup:
     return _table("classes", headings, rows)
 
 
-def pair_table(report: Report, mistakes: Mistakes) -> Markup:
+def pair_table(report: Report, mistakes: Mistakes) -> Element:
     names = _names(report)
     rows = [
         (names[true], [tag("td", names[found]), tag("td", count)])
@@ -60,9 +64,10 @@ def pair_table(report: Report, mistakes: Mistakes) -> Markup:
     return _table("pairs", ["Labelled", "Found as", "Objects"], rows)
 
 
-def matrix(report: Report, mistakes: Mistakes) -> list[Markup]:
-    """Of the classes that are labelled or found. A cell is the darker, the more of its row it holds."""
-    names, confusion = _names(report), mistakes.confusion
+def confusion_matrix(report: Report, mistakes: Mistakes) -> list[Element]:
+    """Build the matrix of the classes that are labelled or found. A cell's shade is its share of its row."""
+    names = _names(report)
+    confusion = mistakes.confusion
     totals: Counter[int] = Counter()
     for (true, _), count in confusion.items():
         totals[true] += count
@@ -70,8 +75,9 @@ def matrix(report: Report, mistakes: Mistakes) -> list[Markup]:
     worst = sorted(present, key=lambda row: -row["fp"] - row["fn"])[:_MOST_IN_MATRIX]
     shown = [*sorted(row["class_id"] for row in worst), NOTHING]
 
-    def cell(true: int, found: int) -> Markup:
-        if not (count := confusion[true, found]):
+    def cell(true: int, found: int) -> Element:
+        count = confusion[true, found]
+        if not count:
             return tag("td")
         colour = "10 138 60" if true == found else "224 27 36"
         shade = f"--shade: rgb({colour} / {0.1 + 0.5 * count / totals[true]:.2f})"
@@ -90,7 +96,7 @@ def _names(report: Report) -> dict[int, str]:
     return {row["class_id"]: row["name"] for row in report["classes"]} | {NOTHING: "(nothing)"}
 
 
-def _table(name: str, headings: Sequence[str], rows: Sequence[tuple[str, list[Markup]]]) -> Markup:
+def _table(name: str, headings: Sequence[str], rows: Sequence[tuple[str, list[Element]]]) -> Element:
     head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
     body = tag("tbody", (tag("tr", tag("th", heading), cells) for heading, cells in rows))
     return tag("div", tag("table", head, body, id=name), class_="scrolling", tabindex=0)

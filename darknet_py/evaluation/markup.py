@@ -1,23 +1,24 @@
-"""HTML and SVG in which text stays text: whatever is not already `Markup` is escaped."""
+"""A short way to build HTML and SVG with ElementTree, which escapes all text when it writes the tree."""
 
 from collections.abc import Iterable
-from html import escape
+from xml.etree.ElementTree import Element
 
 
-class Markup(str):
-    pass
+def tag(name: str, /, *children: object, **attributes: object) -> Element:
+    """Build an element. A child is an element, an iterable of elements, or else text.
 
-
-def tag(name: str, /, *children: object, **attributes: object) -> Markup:
-    """A child may be a list of them. In an attribute's name _ stands for -, or ends a word of Python's."""
-    listed = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"' for key, value in attributes.items()
+    In an attribute's name, `_` stands for `-`. A final `_`, as in `class_`, is dropped.
+    """
+    element = Element(
+        name, {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()}
     )
-    end = "" if name == "meta" else f"</{name}>"
-    return Markup(f"<{name}{listed}>{_joined(children)}{end}")
-
-
-def _joined(child: object) -> str:
-    if isinstance(child, Iterable) and not isinstance(child, str):
-        return "".join(map(_joined, child))
-    return child if isinstance(child, Markup) else escape(str(child))
+    for child in children:
+        if isinstance(child, Element):
+            element.append(child)
+        elif isinstance(child, Iterable) and not isinstance(child, str):
+            element.extend(list(child))
+        elif len(element):
+            element[-1].tail = str(child)
+        else:
+            element.text = str(child)
+    return element

@@ -2,12 +2,13 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..backends.selection import backend_starter
 from ..errors import DarknetError, Size, checked_call, checked_switch, import_extra, is_whole
+from ..evaluation.progress import OnProgress, with_progress
 from ..export.conversion import RequestError, letterboxed, save_gguf, saved_names
 from ..formats.data import read_data
 from ..formats.files import PathLike, checked_path, protect_inputs, protecting_inputs, refuse_to_replace
@@ -22,7 +23,6 @@ from .sensitivity import layers_to_keep_in_float
 
 log = logging.getLogger(__name__)
 
-OnProgress = Callable[[str, int, int], object]  # the stage, the items that are done, and their total
 _Item = TypeVar("_Item")
 
 _MOST_PICTURES = 256
@@ -87,28 +87,24 @@ def quantize(
     if all(layer.index in float_indices for layer in candidates):
         raise RequestError("-float_layers leaves no layer to quantize")
 
-    def with_progress(stage: str, items: Sequence[_Item]) -> Iterator[_Item]:
-        for done in range(len(items) + 1):
-            if on_progress is not None:
-                on_progress(stage, done, len(items))
-            if done < len(items):
-                yield items[done]
+    def stage(name: str, items: Sequence[_Item]) -> Iterator[_Item]:
+        return with_progress(items, len(items), name, on_progress)
 
     sample, held_out = _split_pictures(_find_pictures(sources))
-    readable = _readable_pictures(with_progress("reading", [*sample, *held_out]), quantizer, on_error)
+    readable = _readable_pictures(stage("reading", [*sample, *held_out]), quantizer, on_error)
     sample = [picture for picture in sample if picture in readable]
     held_out = [picture for picture in held_out if picture in readable]
     if not sample:
         raise DarknetError("none of the pictures to calibrate on can be read")
 
-    quantizer.calibrate(with_progress("calibrating", sample))
-    losses = quantizer.layer_losses(with_progress("trying each layer", candidates))
+    quantizer.calibrate(stage("calibrating", sample))
+    losses = quantizer.layer_losses(stage("trying each layer", candidates))
     if float_layers is None:
         float_indices = {layer.index for layer in layers_to_keep_in_float(losses)}
     int8_layers = {layer for layer in candidates if layer.index not in float_indices}
     int8_model = quantizer.calibration.int8_model(int8_layers)
     int8_model = quantizer.without_lossy_preactivation_ranges(
-        int8_model, with_progress("trying each for ONNX", list(int8_model.preactivation_ranges))
+        int8_model, stage("trying each for ONNX", list(int8_model.preactivation_ranges))
     )
     save_gguf(target, int8_model, class_names)
 
@@ -117,7 +113,7 @@ def quantize(
         "bytes": {"float32": model.stored_bytes, "int8": target.stat().st_size},
         "calibration_pictures": len(sample),
         "error": quantizer.relative_error(int8_model, held_out),
-        **quantizer.compare(target, with_progress("comparing", held_out)),
+        **quantizer.compare(target, stage("comparing", held_out)),
         "layers": [
             {"index": layer.index, "dtype": "int8" if layer in int8_layers else "float32", "loss": loss}
             for layer, loss in losses.items()

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections import Counter
+from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -69,10 +70,29 @@ def labelled():
     Path("set.data").write_text("names=spots.names\nvalid=valid.list\n")
 
 
+class PageParser(HTMLParser):
+    """Builds a tree from HTML. Only <meta> may lack its end tag."""
+
+    def __init__(self):
+        super().__init__()
+        self.builder = ElementTree.TreeBuilder()
+
+    def handle_starttag(self, tag, attrs):
+        if tag != "meta":
+            self.builder.start(tag, dict(attrs))
+
+    def handle_endtag(self, tag):
+        assert self.builder.end(tag).tag == tag
+
+    def handle_data(self, data):
+        self.builder.data(data)
+
+
 def page(*flags, command=COMMAND, status=0):
     assert darknet(*command, *flags).status == status
-    text = Path("a/report/index.html").read_text("utf-8")
-    return ElementTree.fromstring(re.sub("<!doctype html>|<meta[^>]*>", "", text))
+    parser = PageParser()
+    parser.feed(Path("a/report/index.html").read_text("utf-8").removeprefix("<!doctype html>\n"))
+    return parser.builder.close()
 
 
 def table(root, name):
