@@ -1,6 +1,6 @@
 """Calibration: the ranges of a float model's tensors on sample inputs, and the int8 model that they give."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property
 from typing import Any, cast
 
@@ -28,10 +28,7 @@ Histogram = NDArray[np.int64]
 
 
 class Calibration:
-    """Statistics of a float model's tensors. Call `observe` for each input, and then ask for an `int8_model`.
-
-    The tensors to observe are the outputs of the graph for `observed_layers`, after `expose_preactivations`.
-    """
+    """A float model's statistics. Call `observe` for each input, and then ask for an `int8_model`."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -44,22 +41,15 @@ class Calibration:
         self._moments = {layer: InputMoments(layer) for layer in self.candidates}
         self._int8_parameters = cache(self._round_parameters)
         sources = {layer.sources[0] for layer in self.candidates}
-        self._outputs = sorted(sources.union(*self._groups) - {INPUT})
+        self.output_layers = sorted(sources.union(*self._groups) - {INPUT})
         self._preactivations = {layer: np.zeros(len(_BINS), np.int64) for layer in model.inner_convolutions}
-        self.observed_layers = [*(layer.index for layer in self._preactivations), *self._outputs]
+        self.preactivation_layers = [layer.index for layer in self._preactivations]
 
-    def expose_preactivations(self, graph: Graph) -> Graph:
-        """Make the graph's first outputs the inputs of their activations. The other outputs stay."""
-        count = len(self._preactivations)
-        inner = [y.inputs[0] if isinstance(y.op, op.ActivateOp) else y for y in graph.outputs[:count]]
-        return graph.giving([*inner, *graph.outputs[count:]])
-
-    def observe(self, x: Tensor, observed: Sequence[Tensor]) -> None:
-        """Add one input, with a tensor for each of `observed_layers`. Every value must be finite."""
-        count = len(self._preactivations)
-        for histogram, tensor in zip(self._preactivations.values(), observed[:count], strict=True):
-            histogram += histogram_of(tensor)
-        tensors = {INPUT: x, **dict(zip(self._outputs, observed[count:], strict=True))}
+    def observe(self, x: Tensor, outputs: Mapping[int, Tensor], preactivations: Mapping[int, Tensor]) -> None:
+        """Add one input, with its tensors for `output_layers` and `preactivation_layers`."""
+        for convolution, histogram in self._preactivations.items():
+            histogram += histogram_of(preactivations[convolution.index])
+        tensors = {INPUT: x, **outputs}
         for group, histogram in zip(self._groups, self._histograms, strict=True):
             for index in group:
                 histogram += histogram_of(tensors[index])
@@ -108,7 +98,13 @@ class Calibration:
         return cast(Parameters, others | {"weights": integers, "weight_scales": scales})
 
 
+def with_preactivation_outputs(graph: Graph) -> Graph:
+    """Replace each output that comes from an activation by that activation's input."""
+    return graph.giving([y.inputs[0] if isinstance(y.op, op.ActivateOp) else y for y in graph.outputs])
+
+
 def histogram_of(x: Tensor) -> Histogram:
+    """Count the values in each of `_BINS`. They must be finite."""
     return np.bincount(x.ravel().view(np.uint32) >> 16, minlength=len(_BINS))
 
 

@@ -27,7 +27,7 @@ from ..tasks.detector import BenchmarkDetector
 from ..tasks.inputs import network_input
 from ..vision.nms import TooManyCandidatesError
 from . import sensitivity
-from .calibration import Calibration
+from .calibration import Calibration, with_preactivation_outputs
 
 log = logging.getLogger(__name__)
 
@@ -67,19 +67,21 @@ class Quantizer:
         return network_input(self.model, picture, None)
 
     def calibrate(self, pictures: Iterable[str]) -> None:
-        observed = self.calibration.observed_layers
-        outputs = self.model.default_outputs
-        observer = start_rewritten(
-            self.model, [*observed, *outputs], self.calibration.expose_preactivations, self.threads
+        calibration = self.calibration
+        last = self.model.default_outputs
+        outputs_of = self._tensor_function([*calibration.output_layers, *last], lambda graph: graph)
+        preactivations_of = self._tensor_function(
+            calibration.preactivation_layers, with_preactivation_outputs
         )
-        predictor = start_rewritten(self.model, outputs, simulated_int8, self.threads)
+        predictor = start_rewritten(self.model, last, simulated_int8, self.threads)
         all_blank = True
         for picture in pictures:
             x = self.input_for(picture)
             all_blank = all_blank and _is_blank(x)
-            tensors = [batch[0] for batch in observer.forward(x[None])]
-            self._refuse_overflow(zip(observer.outputs, tensors, strict=True), picture)
-            self.calibration.observe(x, tensors[: len(observed)])
+            outputs = outputs_of(x)
+            preactivations = preactivations_of(x)
+            self._refuse_overflow([*outputs.items(), *preactivations.items()], picture)
+            calibration.observe(x, outputs, preactivations)
             self._score_energies[picture] = sensitivity.score_energy(sensitivity.predict(predictor, x))
         if all_blank:
             raise DarknetError("the pictures to calibrate on are all blank; give a few dozen typical ones")
@@ -142,6 +144,17 @@ class Quantizer:
         first_picture = next(iter(self._score_energies))
         float32, int8 = _median_milliseconds([float_network, int8_network], self.input_for(first_picture))
         return {"agreement": agreement, "milliseconds": {"float32": float32, "int8": int8}}
+
+    def _tensor_function(
+        self, indices: list[int], graph_pass: GraphPass
+    ) -> Callable[[Tensor], dict[int, Tensor]]:
+        """Return a function that runs the float model on one input, and gives these layers' tensors."""
+        if not indices:
+            return lambda x: {}
+        backend = start_rewritten(self.model, indices, graph_pass, self.threads)
+        return lambda x: {
+            index: batch[0] for index, batch in zip(backend.outputs, backend.forward(x[None]), strict=True)
+        }
 
     def _trial_pictures(self, allowed_flops: float) -> list[str]:
         """Return the calibration pictures in which the model finds most, as many as the budget allows."""

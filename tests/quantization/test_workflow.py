@@ -12,6 +12,7 @@ from support.small_yolo import write_model
 
 from darknet_py import DarknetError, load_network
 from darknet_py.cli.quantize import command
+from darknet_py.importers.loading import open_model
 from darknet_py.quantization.workflow import quantize
 
 pytest.importorskip("gguf")
@@ -38,6 +39,16 @@ def test_the_function_writes_the_commands_file_and_returns_its_report(model, cap
     assert report.pop("milliseconds").keys() == printed.pop("milliseconds").keys()
     assert report == printed
     assert capsys.readouterr().out == ""
+
+
+def test_a_layer_has_one_range_before_its_activation_and_another_after(tmp_path):
+    layers = ["convolutional filters=8 size=1 activation=relu"] * 2 + ["avgpool"]
+    model = write_model(tmp_path, layers)[:2]
+    quantize(*model, pictures=write_pictures(tmp_path / "photos"), out="a.gguf", float_layers=[])
+    saved = open_model("a.gguf")
+    # A zero point of 0 means that the range has no negative values.
+    assert saved.ranges[0].zero_point == 0
+    assert saved.preactivation_ranges[0].zero_point > 0
 
 
 def test_each_flag_is_a_keyword():
