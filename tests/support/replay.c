@@ -1,9 +1,10 @@
-/* The C core with no Python round it, so that it can run under a sanitizer or an emulator.
+/* This program runs the C core without Python, so that it can run under a sanitizer or an emulator. replay.py drives
+ * it.
  *
- * It prints a line of the CPU's features and a line of JSON for its instruction sets, then serves
- * requests. A request is a count and that many blocks, each a length and its bytes; the first block
- * holds a command and its numbers.
- * The reply is the same blocks' bytes afterwards. Each block is an allocation of exactly its length. */
+ * It prints a line of the CPU's features and a line of JSON for its instruction sets, and then serves requests. A
+ * request is a count and that many blocks, each a length and its bytes. The first block holds a command and its
+ * numbers. The reply is the bytes of the same blocks after the command has run. Each block is an allocation of
+ * exactly its length, so that a sanitizer sees any overrun. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -42,35 +43,53 @@ static void receive(void *to, size_t bytes)
 
 static void run(const dim *numbers, void **blocks)
 {
-    enum { STEPS, SCRATCH, TIMES, SPACES };
-    const struct program program = {.steps = blocks[STEPS], .step_count = numbers[1], .spaces = blocks + SPACES,
-                                    .scratch = blocks[SCRATCH], .scratch_size = numbers[2], .times = blocks[TIMES]};
-    struct pool *pool = pool_create((int)numbers[0]);
+    enum { THREADS, STEP_COUNT, SCRATCH_SIZE }; /* These index the numbers. */
+    enum { STEPS, SCRATCH, TIMES, SPACES };     /* These index the blocks. */
+    const struct program program = {
+        .steps = blocks[STEPS],
+        .step_count = numbers[STEP_COUNT],
+        .spaces = blocks + SPACES,
+        .scratch = blocks[SCRATCH],
+        .scratch_size = numbers[SCRATCH_SIZE],
+        .times = blocks[TIMES],
+    };
+    struct pool *pool = pool_create((int)numbers[THREADS]);
     pool_run(pool, &program);
     pool_destroy(pool);
 }
 
 static void resample(const dim *numbers, void **blocks)
 {
-    const dim height = numbers[2], width = numbers[3];
+    enum { PICTURE_WIDTH, CHANNELS, HEIGHT, WIDTH };
+    enum { PICTURE, ROW_INDICES, ROW_WEIGHTS, COLUMN_INDICES, COLUMN_WEIGHTS, BLENDED_LINE, PLANES };
+    const dim height = numbers[HEIGHT];
+    const dim width = numbers[WIDTH];
     resample_picture(&(struct resampling){
-        .picture = blocks[0], .width = numbers[0], .channels = numbers[1],
-        .rows = {blocks[1], blocks[2], height}, .columns = {blocks[3], blocks[4], width},
-        .line = blocks[5], .planes = blocks[6], .plane_stride = height * width, .row_stride = width});
+        .picture = blocks[PICTURE],
+        .width = numbers[PICTURE_WIDTH],
+        .channels = numbers[CHANNELS],
+        .rows = {.indices = blocks[ROW_INDICES], .weights = blocks[ROW_WEIGHTS], .outputs = height},
+        .columns = {.indices = blocks[COLUMN_INDICES], .weights = blocks[COLUMN_WEIGHTS], .outputs = width},
+        .line = blocks[BLENDED_LINE],
+        .planes = blocks[PLANES],
+        .plane_stride = height * width,
+        .row_stride = width,
+    });
 }
 
 static void serve(dim count)
 {
-    enum { ALIGNED_BLOCK = 2 }; /* a run's scratch, which kernels may count on starting a cache line */
+    enum { ALIGNED_BLOCK = 2 }; /* This block is a run's scratch, which kernels expect to start a cache line. */
     void *blocks[count];
     uint64_t lengths[count];
     for (dim index = 0; index < count; index++) {
         receive(&lengths[index], sizeof *lengths);
-        if (posix_memalign(&blocks[index], index == ALIGNED_BLOCK ? 64 : sizeof(void *), lengths[index]))
+        if (posix_memalign(&blocks[index], index == ALIGNED_BLOCK ? LINE_BYTES : sizeof(void *), lengths[index]))
             abort();
         receive(blocks[index], lengths[index]);
     }
-    const dim command = *(dim *)blocks[0], *numbers = (dim *)blocks[0] + 1;
+    const dim command = *(dim *)blocks[0];
+    const dim *numbers = (dim *)blocks[0] + 1;
     if (command == RUN)
         run(numbers, blocks + 1);
     else if (command == RESAMPLE)

@@ -1,71 +1,82 @@
-/* An int8 convolution of a picture, whose pixels are four bytes: one dot product for each tap.
+/* This is the int8 convolution of a network's first layer. A pixel is four bytes, so each tap is one dot product.
  *
- * As in stem.h, a task pads a band of rows into scratch, and computes two output rows at a time.
- * Weights are [panel][tap][PANEL][4], with zeros for a channel that is not there. */
+ * As in stem.h, a task copies a band of rows into scratch with their padding, and computes two output rows at a
+ * time. The weights are laid out as [panel][tap][PANEL][PIXEL_BYTES], with zeros for the channels that the picture
+ * lacks. */
 #pragma once
 
 #include "band_gemm.h"
 
-enum { STEM_SUMS = REGISTERS / 4 }; /* vectors for each of the two rows */
+enum { PIXEL_BYTES = 4 };
+enum { STEM_SUMS = REGISTERS / 4 }; /* Each of the two rows has this many vectors of sums. */
 
 static void gather_pixels(const struct step *step, const struct worker *worker, dim top, dim rows, dim pitch)
 {
     const struct view in = step->source;
-    const dim before = step->columns.before, copied = least(in.width, pitch - before);
-    const int zero = (int)in.quantization.zero_point - OPERAND_OFFSET;
-    const char *source = start_of(worker, &in);
+    const dim before = step->columns.before;
+    const dim copied = min_dim(in.width, pitch - before);
+    const int padding_value = (int)in.quantization.zero_point - OPERAND_OFFSET;
+    const char *source = view_data(worker, &in);
     char *row = worker->scratch;
-    for (dim y = top; y < top + rows; y++, row += 4 * pitch) {
-        const dim count = within(y, in.height) ? copied : 0;
-        fill_operands(row, 4 * before, zero);
-        copy_operands(row + 4 * before, source + pixel_offset(&in, count ? y : 0, 0), 4 * count);
-        fill_operands(row + 4 * (before + count), 4 * (pitch - before - count), zero);
+    for (dim y = top; y < top + rows; y++, row += PIXEL_BYTES * pitch) {
+        const dim count = in_range(y, in.height) ? copied : 0;
+        fill_operands(row, PIXEL_BYTES * before, padding_value);
+        copy_operands(row + PIXEL_BYTES * before, source + pixel_offset(&in, count ? y : 0, 0), PIXEL_BYTES * count);
+        fill_operands(row + PIXEL_BYTES * (before + count), PIXEL_BYTES * (pitch - before - count), padding_value);
     }
 }
 
-/* Output rows y and y + 1, whose windows start at `band`. */
-INLINE void convolve_two_rows(const struct step *step, const struct finish *f, const uint32_t *band, dim pitch,
-                              const char *weights, dim y, int vectors, int stride)
+/* Compute output rows y and y + 1, whose windows start at `band`. The pitch counts pixels. */
+INLINE void convolve_two_rows(const struct step *step, const struct panel_output *output, const uint32_t *band,
+                              dim pitch, const char *weights, dim y, int vectors, int stride)
 {
     const int columns = STEM_SUMS / vectors;
-    const dim size = step->rows.size, width = step->target.width << step->pooled;
-    const dim channels = least(f->channels, vectors * LANES);
+    const dim size = step->rows.size;
+    const dim width = UNPOOLED_WIDTH(step);
+    const dim channels = min_dim(output->channels, vectors * LANES);
     for (dim x = 0; x < width; x += columns) {
         sum_row sums[2][STEM_SUMS] = {0};
         const char *b = weights;
         for (dim dy = 0; dy < size; dy++)
             for (dim dx = 0; dx < size; dx++, b += sizeof(sum_row)) {
-                const uint32_t *a = (const uint32_t *)opaque((uintptr_t)(band + dy * pitch + x * stride + dx));
-                UNROLLED (int r = 0; r < 2; r++)
-                    UNROLLED (int i = 0; i < columns; i++)
-                        UNROLLED (int v = 0; v < vectors; v++)
-                            sums[r][i][v] = dot(sums[r][i][v], (bits_vec){0} + a[(r * pitch + i) * stride],
-                                                load_bits(b + v * sizeof(vec)), false);
+                const uint32_t *a =
+                    (const uint32_t *)hide_from_optimizer((uintptr_t)(band + dy * pitch + x * stride + dx));
+                UNROLLED for (int r = 0; r < 2; r++)
+                    UNROLLED for (int i = 0; i < columns; i++)
+                        UNROLLED for (int v = 0; v < vectors; v++)
+                            sums[r][i][v] = dot(sums[r][i][v], (uint_vec){0} + a[(r * pitch + i) * stride],
+                                                load_uints(b + v * sizeof(vec)), false);
             }
 
+        /* The layout is [row][pixel * 2 + vector]. */
         vec values[2][2 * STEM_SUMS];
-        UNROLLED (int r = 0; r < 2; r++)
-            UNROLLED (int i = 0; i < 2 * columns; i++) values[r][i] = real_sums(f, sums[r][i / 2][i % 2], i % 2);
+        UNROLLED for (int r = 0; r < 2; r++)
+            UNROLLED for (int i = 0; i < 2 * columns; i++)
+                values[r][i] = sums_to_floats(output, sums[r][i / 2][i % 2], i % 2);
         if (step->pooled) {
-            UNROLLED (int i = 0; i < columns; i++) {
+            UNROLLED for (int i = 0; i < columns; i++) {
+                /* Vector i % 2 of pooled pixel i / 2 comes from the pixels at `left` and `left + 2`. */
                 const int left = i / 2 * 4 + i % 2;
                 values[0][i] = maximum(maximum(values[0][left], values[0][left + 2]),
                                        maximum(values[1][left], values[1][left + 2]));
             }
-            finish_row(f, values[0], columns / 2, (width - x) / 2, channels, y / 2, x / 2);
+            store_output_row(output, values[0], columns / 2, (width - x) / 2, channels, y / 2, x / 2);
         } else {
-            finish_row(f, values[0], columns, width - x, channels, y, x);
+            store_output_row(output, values[0], columns, width - x, channels, y, x);
             if (y + 1 < step->target.height)
-                finish_row(f, values[1], columns, width - x, channels, y + 1, x);
+                store_output_row(output, values[1], columns, width - x, channels, y + 1, x);
         }
     }
 }
 
+typedef void two_rows_function(const struct step *step, const struct panel_output *output, const uint32_t *band,
+                               dim pitch, const char *weights, dim y);
+
 #define DEFINE_TWO_ROWS(vectors, stride) \
-    SEPARATE void two_rows_##vectors##_##stride(const struct step *step, const struct finish *restrict f, \
+    NOINLINE void two_rows_##vectors##_##stride(const struct step *step, const struct panel_output *restrict output, \
                                                 const uint32_t *band, dim pitch, const char *weights, dim y) \
     { \
-        convolve_two_rows(step, f, band, pitch, weights, y, vectors, stride); \
+        convolve_two_rows(step, output, band, pitch, weights, y, vectors, stride); \
     }
 DEFINE_TWO_ROWS(1, 1)
 DEFINE_TWO_ROWS(1, 2)
@@ -74,20 +85,23 @@ DEFINE_TWO_ROWS(2, 2)
 
 static void convolve_byte_stem(const struct step *step, dim task, struct worker *worker)
 {
-    static void (*const by_vectors_and_stride[2][2])(const struct step *, const struct finish *, const uint32_t *,
-                                                     dim, const char *, dim) = {
-        {two_rows_1_1, two_rows_1_2}, {two_rows_2_1, two_rows_2_2}};
-    const dim size = step->rows.size, stride = step->rows.stride, top = task * step->block;
-    const dim end = least(top + step->block, step->target.height << step->pooled);
-    const dim pitch = ((step->target.width << step->pooled) + STEM_SUMS) * stride + size + step->columns.before;
+    static two_rows_function *const by_vectors_and_stride[2][2] = {
+        {two_rows_1_1, two_rows_1_2},
+        {two_rows_2_1, two_rows_2_2},
+    };
+    const dim size = step->rows.size;
+    const dim stride = step->rows.stride;
+    const dim top = task * step->block;
+    const dim end = min_dim(top + step->block, UNPOOLED_HEIGHT(step));
+    const dim pitch = (UNPOOLED_WIDTH(step) + STEM_SUMS) * stride + size + step->columns.before;
     gather_pixels(step, worker, top * stride - step->rows.before, (step->block - 1) * stride + size, pitch);
-    lap(worker, IM2COL);
+    end_stage(worker, IM2COL);
     for (dim panel = 0; panel * PANEL < step->target.channels; panel++) {
-        const struct finish finish = finish_of(step, worker, panel);
-        const char *weights = (char *)start_of(worker, &step->weights) + panel * size * size * (dim)sizeof(sum_row);
+        const struct panel_output output = panel_output_of(step, worker, panel);
+        const char *weights = (char *)view_data(worker, &step->weights) + panel * size * size * (dim)sizeof(sum_row);
         for (dim y = top; y < end; y += 2)
-            by_vectors_and_stride[finish.channels > LANES][stride - 1](
-                step, &finish, (uint32_t *)worker->scratch + (y - top) * stride * pitch, pitch, weights, y);
+            by_vectors_and_stride[output.channels > LANES ? 1 : 0][stride - 1](
+                step, &output, (uint32_t *)worker->scratch + (y - top) * stride * pitch, pitch, weights, y);
     }
-    lap(worker, GEMM);
+    end_stage(worker, GEMM);
 }

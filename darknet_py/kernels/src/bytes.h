@@ -1,48 +1,57 @@
-/* Between real numbers and the bytes that stand for them. ../../low_precision.py rounds in the same places. */
+/* These functions convert between real numbers and quantized bytes. ../../low_precision.py rounds in the same
+ * places, and so gets the same bits. */
 #pragma once
 
 #include "epilogue.h"
 
-struct units {
-    float scale, inverse;
-    float lowest, highest; /* in steps from zero */
+/* A quantizer holds a tensor's quantization parameters in the form that the vector code needs. */
+struct quantizer {
+    float scale, inverse_scale;
+    float lowest, highest; /* These are the limits of value / scale, before the zero point is added. */
     int32_t zero_point;
 };
 
-INLINE struct units units_of(struct quantization q)
+INLINE struct quantizer quantizer_of(struct quantization q)
 {
-    const float scale = (float)q.scale, zero = (float)q.zero_point;
-    return (struct units){scale, 1 / scale, -zero, 255 - zero, (int32_t)q.zero_point};
+    const float scale = (float)q.scale;
+    const float zero = (float)q.zero_point;
+    return (struct quantizer){
+        .scale = scale,
+        .inverse_scale = 1 / scale,
+        .lowest = -zero,
+        .highest = UINT8_MAX - zero,
+        .zero_point = (int32_t)q.zero_point,
+    };
 }
 
-/* A product, rounded before anything is added to it, so that every processor gets the same bits. */
-INLINE vec unfused(vec x)
+/* Force a product to be rounded before anything is added to it, so that processors with and without a fused
+ * multiply-add get the same bits. */
+INLINE vec prevent_fma(vec x)
 {
     __asm__("" : IN_A_REGISTER(x));
     return x;
 }
 
-INLINE vec load_dequantized(const uint8_t *from, struct units units)
+INLINE vec load_dequantized(const uint8_t *from, struct quantizer quantizer)
 {
-    return unfused(__builtin_convertvector(load_widened(from) - units.zero_point, vec) * units.scale);
+    return prevent_fma(__builtin_convertvector(load_bytes_as_ints(from) - quantizer.zero_point, vec) * quantizer.scale);
 }
 
-INLINE int_vec quantized(vec x, struct units units)
+INLINE int_vec quantize_vector(vec x, struct quantizer quantizer)
 {
-    const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
-    const vec steps = clamp(x * units.inverse, units.lowest, units.highest);
-    return (int_vec)((bits_vec)(steps + rounder) - (0x4B400000u - (uint32_t)units.zero_point));
+    const vec steps = clamp(x * quantizer.inverse_scale, quantizer.lowest, quantizer.highest);
+    return (int_vec)((uint_vec)(steps + ROUNDING_BIAS) - (ROUNDING_BIAS_BITS - (uint32_t)quantizer.zero_point));
 }
 
-/* Store a vector, or as much of it as the `channels` that are left. */
-INLINE void store_quantized(uint8_t *to, vec x, dim channels, struct units units)
+/* Quantize a vector and store it. If fewer than LANES `channels` are left, store only those. */
+INLINE void store_quantized(uint8_t *to, vec x, dim channels, struct quantizer quantizer)
 {
-    const int_vec bytes = quantized(x, units);
+    const int_vec bytes = quantize_vector(x, quantizer);
     if (__builtin_expect(channels >= LANES, 1)) {
-        store_narrowed(to, bytes);
+        store_ints_as_bytes(to, bytes);
     } else {
         uint8_t all[LANES];
-        store_narrowed(all, bytes);
+        store_ints_as_bytes(all, bytes);
         for (dim c = 0; c < channels; c++)
             to[c] = all[c];
     }

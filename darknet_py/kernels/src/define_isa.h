@@ -1,10 +1,11 @@
-/* After an instruction set's last function. */
+/* Include this file after an instruction set's last function. It ends the TARGET that vector.h began. */
 #pragma once
 
 #if defined(TARGET) && defined(__clang__)
 #pragma clang attribute pop
 #endif
 
+/* BEGIN_ISA opens the definition of `const struct isa isa_<ISA>`. The includer adds the other fields and the `};`. */
 #define QUOTED(name) #name
 #define NAMED_ISA(id) const struct isa isa_##id = {.name = QUOTED(id), .features = FEATURES, .lanes = LANES,
 #define EXPANDED_ISA(id) NAMED_ISA(id)

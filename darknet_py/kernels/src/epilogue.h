@@ -1,35 +1,43 @@
-/* What happens to sums on their way from registers to memory: activation, shortcut and store. */
+/* The epilogue is what happens to sums on their way from registers to memory: activation, shortcut and store. */
 #pragma once
 
 #include "vector.h"
 
-/* e^x = 2^n * e^r with |r| <= ln(2) / 2, to a few units in the last place, for |x| <= 87. */
+#define LOG2_E 1.44269504f
+#define LN_2 0.693147181f
+
+enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
+enum { MAX_EXP_ARGUMENT = 87 }; /* Beyond this, e^x or e^-x is not a normal float. */
+enum { MISH_SATURATION = 20 };  /* Above this, mish(x) equals x in float32. */
+
+/* Compute e^x as 2^n * e^r, where n is an integer and |r| <= ln(2) / 2. A polynomial approximates e^r. The result is
+ * right to a few units in the last place for |x| <= MAX_EXP_ARGUMENT. */
 INLINE vec exponential(vec x)
 {
-    const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
-    vec shifted = x * 1.44269504f + rounder;
-    vec r = x - (shifted - rounder) * 0.693147181f;
+    vec shifted = x * LOG2_E + ROUNDING_BIAS; /* The low bits hold n. */
+    vec r = x - (shifted - ROUNDING_BIAS) * LN_2;
     vec series = 0.00828929059f * r + 0.0418978221f;
     series = series * r + 0.166676521f;
     series = series * r + 0.499991506f;
     series = series * r + 0.999999701f;
     series = series * r + 1.0f;
-    return series * (vec)(((bits_vec)shifted << 23) + (127u << 23));
+    return series * (vec)(((uint_vec)shifted << MANTISSA_BITS) + (EXPONENT_BIAS << MANTISSA_BITS));
 }
 
 INLINE vec clamp(vec x, float low, float high) { return minimum(splat(high), maximum(splat(low), x)); }
 INLINE vec leaky(vec x, float slope) { return maximum(x * slope, x); }
-INLINE vec logistic_denominator(vec x) { return 1.0f + exponential(clamp(-x, -87, 87)); }
 
-/* tanh(log(1 + e)) = n / (n + 2), where n = e * (e + 2). */
+INLINE vec logistic_denominator(vec x) { return 1.0f + exponential(clamp(-x, -MAX_EXP_ARGUMENT, MAX_EXP_ARGUMENT)); }
+
+/* Mish is x * tanh(log(1 + e)), where e = exp(x). The tanh equals n / (n + 2), where n = e * (e + 2). */
 INLINE vec mish(vec x)
 {
-    vec e = exponential(clamp(x, -87, 20));
+    vec e = exponential(clamp(x, -MAX_EXP_ARGUMENT, MISH_SATURATION));
     vec n = e * (e + 2.0f);
     return x * (n / (n + 2.0f));
 }
 
-/* A step's settings, copied to where the compiler knows that no store can change them. */
+/* These settings are copied from the step, so that the compiler knows that no store can change them. */
 struct epilogue {
     enum function function;
     float slope, final_slope;
@@ -38,22 +46,29 @@ struct epilogue {
 INLINE struct epilogue epilogue_of(const struct step *step)
 {
     return (struct epilogue){
-        (enum function)step->activation.function, (float)step->activation.slope, (float)step->final_slope};
+        .function = (enum function)step->activation.function,
+        .slope = (float)step->activation.slope,
+        .final_slope = (float)step->final_slope,
+    };
 }
 
 INLINE void activate(vec *x, int count, struct epilogue epilogue)
 {
     if (epilogue.function == LEAKY) {
-        UNROLLED (int i = 0; i < count; i++) x[i] = leaky(x[i], epilogue.slope);
+        UNROLLED for (int i = 0; i < count; i++)
+            x[i] = leaky(x[i], epilogue.slope);
     } else if (epilogue.function == LINEAR) {
         return;
     } else if (epilogue.function == MISH) {
-        UNROLLED (int i = 0; i < count; i++) x[i] = mish(x[i]);
+        UNROLLED for (int i = 0; i < count; i++)
+            x[i] = mish(x[i]);
     } else if (epilogue.function == RELU6) {
-        UNROLLED (int i = 0; i < count; i++) x[i] = clamp(x[i], 0, 6);
+        UNROLLED for (int i = 0; i < count; i++)
+            x[i] = clamp(x[i], 0, 6);
     } else {
         bool swish = epilogue.function == SWISH;
-        UNROLLED (int i = 0; i < count; i++) x[i] = (swish ? x[i] : splat(1)) / logistic_denominator(x[i]);
+        UNROLLED for (int i = 0; i < count; i++)
+            x[i] = (swish ? x[i] : splat(1)) / logistic_denominator(x[i]);
     }
 }
 
@@ -62,7 +77,7 @@ INLINE vec add_shortcut(vec x, const float *other, struct epilogue epilogue)
     return leaky(x + load(other), epilogue.final_slope);
 }
 
-/* Store a vector, or as much of it as the `channels` that are left. */
+/* Store a vector. If fewer than LANES `channels` are left, store only those. */
 INLINE void store_channels(float *to, vec x, dim channels)
 {
     if (__builtin_expect(channels >= LANES, 1))
@@ -71,30 +86,33 @@ INLINE void store_channels(float *to, vec x, dim channels)
         store_first(to, x, channels);
 }
 
-/* Finish one vector of channels for up to `count` pixels along a row. `other` may be NULL. */
-INLINE void finish_pixels(vec *x, int count, dim pixels, dim channels, struct epilogue epilogue,
+/* Activate `count` vectors, add the shortcut `other` unless it is NULL, and store them. The vectors hold the same
+ * channels of consecutive pixels in a row. `pixels` and `channels` say how many are left before the target's edges. */
+INLINE void store_outputs(vec *x, int count, dim pixels, dim channels, struct epilogue epilogue,
                           const float *other, dim other_stride, float *target, dim target_stride)
 {
     activate(x, count, epilogue);
     if (other) {
-        UNROLLED (int i = 0; i < count; i++)
+        UNROLLED for (int i = 0; i < count; i++)
             if (i < pixels)
                 x[i] = add_shortcut(x[i], other + i * other_stride, epilogue);
     }
     if (pixels >= count && channels >= LANES) {
-        UNROLLED (int i = 0; i < count; i++) store(target + i * target_stride, x[i]);
+        UNROLLED for (int i = 0; i < count; i++)
+            store(target + i * target_stride, x[i]);
     } else if (pixels >= count && channels == LANES / 2) {
-        UNROLLED (int i = 0; i < count; i++) store_first(target + i * target_stride, x[i], LANES / 2);
+        UNROLLED for (int i = 0; i < count; i++)
+            store_first(target + i * target_stride, x[i], LANES / 2);
     } else {
-        UNROLLED (int i = 0; i < count; i++)
+        UNROLLED for (int i = 0; i < count; i++)
             if (i < pixels)
                 store_channels(target + i * target_stride, x[i], channels);
     }
 }
 
-/* The maximum of each 2x2 block of two rows that are 2 * count pixels long. */
-INLINE void pool_pairs(vec *pooled, const vec *upper, const vec *lower, int count)
+/* Take the maximum of each 2x2 block of two rows that are 2 * count pixels long. */
+INLINE void max_pool_2x2(vec *pooled, const vec *upper, const vec *lower, int count)
 {
-    UNROLLED (int i = 0; i < count; i++)
+    UNROLLED for (int i = 0; i < count; i++)
         pooled[i] = maximum(maximum(upper[2 * i], upper[2 * i + 1]), maximum(lower[2 * i], lower[2 * i + 1]));
 }

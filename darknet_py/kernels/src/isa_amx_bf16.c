@@ -1,3 +1,4 @@
+/* These are the bfloat16 kernels for Intel's AMX. */
 #include "step.h"
 
 #if defined(__x86_64__) && RECENT_COMPILER
@@ -10,5 +11,5 @@
 INLINE void store_bfloats(void *to, vec x) { _mm256_storeu_si256(to, (__m256i)_mm512_cvtneps_pbh(x)); }
 #include "amx.h"
 
-#include "narrow_kernels.h"
+#include "low_precision_kernels.h"
 #endif

@@ -1,3 +1,4 @@
+/* These are the int8 kernels for Intel's AMX. */
 #include "step.h"
 
 #if defined(__x86_64__) && RECENT_COMPILER
@@ -9,5 +10,5 @@
 #define DOT_BYTES UNSIGNED
 #include "amx.h"
 
-#include "narrow_kernels.h"
+#include "low_precision_kernels.h"
 #endif

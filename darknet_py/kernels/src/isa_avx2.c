@@ -1,3 +1,4 @@
+/* These are the float32 kernels for AVX2 with FMA. */
 #if defined(__x86_64__)
 #define ISA avx2
 #define FEATURES "avx2,fma"

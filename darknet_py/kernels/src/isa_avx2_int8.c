@@ -1,4 +1,4 @@
-/* Bytes are widened first, because vpmaddubsw would saturate. */
+/* These are the int8 kernels for AVX2. They widen bytes to 16 bits first, because vpmaddubsw would saturate. */
 #if defined(__x86_64__)
 #define ISA avx2_int8
 #define FEATURES "avx2,fma"
@@ -7,10 +7,10 @@
 
 #define TILE_ROWS 6
 #define DOT_PAIRS
-INLINE bits_vec dot_pairs(bits_vec sums, bits_vec a, bits_vec b)
+INLINE uint_vec dot_pairs(uint_vec sums, uint_vec a, uint_vec b)
 {
-    return sums + (bits_vec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    return sums + (uint_vec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
-#include "narrow_kernels.h"
+#include "low_precision_kernels.h"
 #endif

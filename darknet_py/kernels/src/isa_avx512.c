@@ -1,3 +1,4 @@
+/* These are the float32 kernels for AVX-512. */
 #if defined(__x86_64__)
 #define ISA avx512
 #define FEATURES "avx512f,avx2,fma"

@@ -1,3 +1,4 @@
+/* These are the int8 kernels for AVX2 with VNNI. */
 #include "step.h"
 
 #if defined(__x86_64__) && RECENT_COMPILER
@@ -8,16 +9,16 @@
 
 #define TILE_ROWS 6
 #define DOT_PAIRS
-INLINE bits_vec dot_pairs(bits_vec sums, bits_vec a, bits_vec b)
+INLINE uint_vec dot_pairs(uint_vec sums, uint_vec a, uint_vec b)
 {
-    return (bits_vec)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+    return (uint_vec)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
 }
 
 #define DOT_BYTES UNSIGNED
-INLINE bits_vec dot_bytes(bits_vec sums, bits_vec a, bits_vec b)
+INLINE uint_vec dot_bytes(uint_vec sums, uint_vec a, uint_vec b)
 {
-    return (bits_vec)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+    return (uint_vec)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
 }
 
-#include "narrow_kernels.h"
+#include "low_precision_kernels.h"
 #endif

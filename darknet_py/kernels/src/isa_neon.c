@@ -1,3 +1,4 @@
+/* These are the float32 kernels for NEON. */
 #if defined(__aarch64__)
 #define ISA neon
 #define FEATURES "neon"

@@ -1,3 +1,4 @@
+/* These are the float32 kernels for any processor. */
 #define ISA portable
 #define FEATURES ""
 #include "vector_portable.h"

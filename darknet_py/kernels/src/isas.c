@@ -1,4 +1,4 @@
-/* The kernels that were compiled for this architecture. */
+/* This table lists the instruction sets that are compiled for this architecture. */
 #include "program.h"
 
 extern const struct isa isa_avx512, isa_avx2, isa_neon, isa_portable;

@@ -1,4 +1,4 @@
-/* Every float32 kernel, compiled once for each instruction set. */
+/* This is the table of float32 kernels. Each float32 isa_*.c includes it last, and so compiles its own copy. */
 #include "byte_kernels.h"
 #include "depthwise.h"
 #include "group_norm.h"

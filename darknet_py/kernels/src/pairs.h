@@ -1,18 +1,23 @@
-/* For a layer whose filters fill only half a vector, so that the other half need not idle.
+/* These functions serve a layer whose filters fill only half a vector, so that the other half is not wasted.
  *
- * Each filter gets two neighbouring lanes, and a multiply-add takes two neighbouring inputs. At the end
- * the lanes are added in pairs, which leaves two whole pixels in a vector. */
+ * Each filter gets two neighbouring lanes, and one multiply-add takes two neighbouring inputs. At the end the lanes
+ * are added in pairs, which leaves two whole pixels in a vector. With four lanes, two filters f and g, and inputs x:
+ *
+ *     inputs    x0      x1      x0      x1
+ *     weights   f0      f1      g0      g1
+ *     outputs   f0*x0 + f1*x1   g0*x0 + g1*x1 */
 #pragma once
 
 #include "epilogue.h"
 
+/* EVERY_OTHER(lanes, i) lists the lane indices i, i + 2, i + 4, and so on. */
 #define EVERY_OTHER_4(i) i, i + 2, i + 4, i + 6
 #define EVERY_OTHER_8(i) EVERY_OTHER_4(i), EVERY_OTHER_4(i + 8)
 #define EVERY_OTHER_16(i) EVERY_OTHER_8(i), EVERY_OTHER_8(i + 16)
 #define EVERY_OTHER_OF(lanes, i) EVERY_OTHER_##lanes(i)
 #define EVERY_OTHER(lanes, i) EVERY_OTHER_OF(lanes, i)
 
-/* One input in every lane, or two by turns. */
+/* Put one input in every lane. If `paired`, put two inputs in alternate lanes. */
 INLINE vec broadcast(const float *from, bool paired)
 {
     typedef uint64_t pair_vec __attribute__((vector_size(sizeof(vec))));
@@ -23,10 +28,11 @@ INLINE vec broadcast(const float *from, bool paired)
     return (vec)((pair_vec){0} + pair);
 }
 
-/* As finish_pixels, for an even number of pixels that have no gaps between them. */
-INLINE void finish_pairs(vec *x, int count, dim pixels, struct epilogue epilogue, const float *other, float *target)
+/* Add the lanes in pairs and call store_outputs. The pixels must be even in number, with no gaps between them. */
+INLINE void store_paired_outputs(vec *x, int count, dim pixels, struct epilogue epilogue, const float *other,
+                                 float *target)
 {
-    UNROLLED (int i = 0; i < count; i += 2)
+    UNROLLED for (int i = 0; i < count; i += 2)
         x[i / 2] = SHUFFLE(x[i], x[i + 1], EVERY_OTHER(LANES, 0)) + SHUFFLE(x[i], x[i + 1], EVERY_OTHER(LANES, 1));
-    finish_pixels(x, count / 2, pixels / 2, LANES, epilogue, other, LANES, target, LANES);
+    store_outputs(x, count / 2, pixels / 2, LANES, epilogue, other, LANES, target, LANES);
 }

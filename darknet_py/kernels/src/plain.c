@@ -1,10 +1,11 @@
+/* This file resizes pictures for a network's input, and has the naive matrix product. */
 #include "plain.h"
 
 #include <string.h>
 
 #include "platform.h"
 
-/* One pixel: up to four channels, and after them the start of the next pixel. */
+/* A pixel has up to four channels. With fewer, the remaining lanes hold the start of the next pixel. */
 typedef float pixel __attribute__((vector_size(16), aligned(4)));
 
 INLINE void blend_rows(const uint8_t *upper, const uint8_t *lower, float upper_weight, float lower_weight,
@@ -21,11 +22,13 @@ INLINE pixel sample(const struct taps *columns, dim x, const float *line, dim ch
            *(const pixel *)(line + columns->indices[second] * channels) * columns->weights[second];
 }
 
+/* Resample the blended line horizontally, and write each channel to its own plane. */
 INLINE void sample_line(const struct resampling *job, float *row, const dim channels)
 {
     const struct taps columns = job->columns;
     const float *line = job->line;
     float *planes[4];
+    /* The first three channels are reversed, from BGR to RGB. */
     for (dim c = 0; c < channels; c++)
         planes[c] = row + (channels > 1 && c < 3 ? 2 - c : c) * job->plane_stride;
     dim x = 0;
@@ -47,9 +50,9 @@ INLINE void resample(const struct resampling *job)
     const dim count = job->width * job->channels;
     for (dim y = 0, second = rows.outputs; y < rows.outputs; y++, second++) {
         blend_rows(job->picture + rows.indices[y] * count, job->picture + rows.indices[second] * count,
-                   rows.weights[y] / 255, rows.weights[second] / 255, count, job->line);
+                   rows.weights[y] / UINT8_MAX, rows.weights[second] / UINT8_MAX, count, job->line);
         float *row = job->planes + y * job->row_stride;
-        if (job->channels == 3) /* a constant count unrolls the loops over channels */
+        if (job->channels == 3) /* A constant count lets the compiler unroll the loops over channels. */
             sample_line(job, row, 3);
         else
             sample_line(job, row, job->channels);
@@ -61,7 +64,7 @@ __attribute__((target("avx2"))) static void resample_in_avx2(const struct resamp
 
 static bool has_avx2(void)
 {
-    static atomic_int answer = -1;
+    static atomic_int answer = -1; /* The answer is negative until the processor has been asked. */
     if (answer < 0)
         answer = cpu_has("avx2");
     return answer;

@@ -1,4 +1,4 @@
-/* Routines that run outside any program, on the caller's thread. */
+/* These functions run outside any program, on the caller's thread. */
 #pragma once
 
 #include "step.h"
@@ -11,15 +11,15 @@ struct taps {
 };
 
 struct resampling {
-    const uint8_t *picture; /* [row][width][channels], blue first */
+    const uint8_t *picture; /* The layout is [row][width][channels], in BGR order. */
     dim width, channels;
     struct taps rows, columns;
-    float *planes; /* red first, from 0 to 1 */
-    dim plane_stride, row_stride;
-    float *line; /* scratch for width * channels + 4 floats */
+    float *planes; /* The planes are in RGB order, with values from 0 to 1. */
+    dim plane_stride, row_stride; /* The strides count floats. */
+    float *line; /* This is scratch for width * channels + 4 floats. */
 };
 
 void resample_picture(const struct resampling *job);
 
-/* out[m][n] = a[m][k] x b[k][n] */
+/* Compute out[m][n] = a[m][k] x b[k][n]. */
 void naive_gemm(dim m, dim n, dim k, const float *a, const float *b, float *restrict out);

@@ -1,4 +1,4 @@
-/* Everything in C that differs between operating systems. */
+/* This file holds all the C that differs between operating systems. */
 #include "platform.h"
 
 #include <stdlib.h>
@@ -22,11 +22,12 @@
 #include <sys/syscall.h>
 #endif
 
-enum { STACK_BYTES = 1 << 20 }; /* musl's default is too small for a sanitizer's frames */
+enum { STACK_BYTES = 1 << 20 }; /* musl's default stack is too small for a sanitizer's frames. */
+enum { NANOSECONDS_PER_SECOND = 1000000000 };
 
 #if defined(_WIN32)
 
-static unsigned __stdcall enter(void *argument)
+static unsigned __stdcall thread_main(void *argument)
 {
     struct thread *thread = argument;
     thread->work(thread->argument);
@@ -35,8 +36,9 @@ static unsigned __stdcall enter(void *argument)
 
 bool thread_start(struct thread *thread)
 {
-    thread->handle = (HANDLE)_beginthreadex(NULL, STACK_BYTES, enter, thread, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
-    return thread->handle;
+    thread->handle = (HANDLE)_beginthreadex(NULL, STACK_BYTES, thread_main, thread, STACK_SIZE_PARAM_IS_A_RESERVATION,
+                                            NULL);
+    return thread->handle != NULL;
 }
 
 void thread_join(struct thread *thread)
@@ -47,27 +49,28 @@ void thread_join(struct thread *thread)
 
 void thread_yield(void) { SwitchToThread(); }
 
-void bell_init(struct bell *bell)
+void condition_init(struct condition *condition)
 {
-    InitializeSRWLock((SRWLOCK *)&bell->lock);
-    InitializeConditionVariable((CONDITION_VARIABLE *)&bell->condition);
+    InitializeSRWLock((SRWLOCK *)&condition->mutex);
+    InitializeConditionVariable((CONDITION_VARIABLE *)&condition->variable);
 }
 
-void bell_destroy(struct bell *bell) { (void)bell; }
+void condition_destroy(struct condition *condition) { (void)condition; }
 
-void bell_await(struct bell *bell, atomic_uint *word, unsigned seen)
+void condition_wait_for_change(struct condition *condition, atomic_uint *counter, unsigned seen)
 {
-    AcquireSRWLockExclusive((SRWLOCK *)&bell->lock);
-    while (atomic_load(word) == seen)
-        SleepConditionVariableSRW((CONDITION_VARIABLE *)&bell->condition, (SRWLOCK *)&bell->lock, INFINITE, 0);
-    ReleaseSRWLockExclusive((SRWLOCK *)&bell->lock);
+    AcquireSRWLockExclusive((SRWLOCK *)&condition->mutex);
+    while (atomic_load(counter) == seen)
+        SleepConditionVariableSRW((CONDITION_VARIABLE *)&condition->variable, (SRWLOCK *)&condition->mutex, INFINITE,
+                                  0);
+    ReleaseSRWLockExclusive((SRWLOCK *)&condition->mutex);
 }
 
-void bell_ring(struct bell *bell)
+void condition_broadcast(struct condition *condition)
 {
-    AcquireSRWLockExclusive((SRWLOCK *)&bell->lock);
-    WakeAllConditionVariable((CONDITION_VARIABLE *)&bell->condition);
-    ReleaseSRWLockExclusive((SRWLOCK *)&bell->lock);
+    AcquireSRWLockExclusive((SRWLOCK *)&condition->mutex);
+    WakeAllConditionVariable((CONDITION_VARIABLE *)&condition->variable);
+    ReleaseSRWLockExclusive((SRWLOCK *)&condition->mutex);
 }
 
 int64_t process_id(void) { return GetCurrentProcessId(); }
@@ -79,12 +82,15 @@ int64_t nanoseconds(void)
     LARGE_INTEGER ticks, rate;
     QueryPerformanceCounter(&ticks);
     QueryPerformanceFrequency(&rate);
-    return ticks.QuadPart / rate.QuadPart * 1000000000 + ticks.QuadPart % rate.QuadPart * 1000000000 / rate.QuadPart;
+    /* Whole seconds are converted separately, so that the product cannot overflow. */
+    const int64_t seconds = ticks.QuadPart / rate.QuadPart;
+    const int64_t remaining_ticks = ticks.QuadPart % rate.QuadPart;
+    return seconds * NANOSECONDS_PER_SECOND + remaining_ticks * NANOSECONDS_PER_SECOND / rate.QuadPart;
 }
 
 #else
 
-static void *enter(void *argument)
+static void *thread_main(void *argument)
 {
     struct thread *thread = argument;
     thread->work(thread->argument);
@@ -93,13 +99,14 @@ static void *enter(void *argument)
 
 bool thread_start(struct thread *thread)
 {
+    /* The new thread inherits a mask that blocks every signal, so that Ctrl-C reaches Python's threads. */
     sigset_t every_signal, callers_signals;
     sigfillset(&every_signal);
-    pthread_sigmask(SIG_SETMASK, &every_signal, &callers_signals); /* Ctrl-C is for Python's threads */
+    pthread_sigmask(SIG_SETMASK, &every_signal, &callers_signals);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    const int error = pthread_create(&thread->handle, &attributes, enter, thread);
+    const int error = pthread_create(&thread->handle, &attributes, thread_main, thread);
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
     return !error;
@@ -108,31 +115,31 @@ bool thread_start(struct thread *thread)
 void thread_join(struct thread *thread) { pthread_join(thread->handle, NULL); }
 void thread_yield(void) { sched_yield(); }
 
-void bell_init(struct bell *bell)
+void condition_init(struct condition *condition)
 {
-    pthread_mutex_init(&bell->lock, NULL);
-    pthread_cond_init(&bell->condition, NULL);
+    pthread_mutex_init(&condition->mutex, NULL);
+    pthread_cond_init(&condition->variable, NULL);
 }
 
-void bell_destroy(struct bell *bell)
+void condition_destroy(struct condition *condition)
 {
-    pthread_cond_destroy(&bell->condition);
-    pthread_mutex_destroy(&bell->lock);
+    pthread_cond_destroy(&condition->variable);
+    pthread_mutex_destroy(&condition->mutex);
 }
 
-void bell_await(struct bell *bell, atomic_uint *word, unsigned seen)
+void condition_wait_for_change(struct condition *condition, atomic_uint *counter, unsigned seen)
 {
-    pthread_mutex_lock(&bell->lock);
-    while (atomic_load(word) == seen)
-        pthread_cond_wait(&bell->condition, &bell->lock);
-    pthread_mutex_unlock(&bell->lock);
+    pthread_mutex_lock(&condition->mutex);
+    while (atomic_load(counter) == seen)
+        pthread_cond_wait(&condition->variable, &condition->mutex);
+    pthread_mutex_unlock(&condition->mutex);
 }
 
-void bell_ring(struct bell *bell)
+void condition_broadcast(struct condition *condition)
 {
-    pthread_mutex_lock(&bell->lock);
-    pthread_cond_broadcast(&bell->condition);
-    pthread_mutex_unlock(&bell->lock);
+    pthread_mutex_lock(&condition->mutex);
+    pthread_cond_broadcast(&condition->variable);
+    pthread_mutex_unlock(&condition->mutex);
 }
 
 int64_t process_id(void) { return getpid(); }
@@ -143,16 +150,17 @@ int64_t nanoseconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+    return (int64_t)now.tv_sec * NANOSECONDS_PER_SECOND + now.tv_nsec;
 }
 
 #endif
 
-#define FEATURE(name, present) if (present) names[count++] = name
-#define BIT(word, place) ((word) >> (place) & 1)
+/* ADD_FEATURE appends to the `names` and `count` of cpu_features. */
+#define ADD_FEATURE(name, present) if (present) names[count++] = name
+#define BIT(bits, index) ((bits) >> (index) & 1)
 
 #if defined(__APPLE__)
-static bool is_enabled(const char *name)
+static bool sysctl_is_set(const char *name)
 {
     int value = 0;
     return sysctlbyname(name, &value, &(size_t){sizeof value}, NULL, 0) == 0 && value;
@@ -162,29 +170,34 @@ static bool is_enabled(const char *name)
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* The bits of XCR0 for the registers that each family of instructions needs the system to save. */
+/* A family of instructions is usable only if the system saves its registers. These bits of XCR0 say that it does. */
 enum { YMM_STATE = 0x6, ZMM_STATE = 0xe6, TILE_STATE = 0x60000 };
 
 struct leaf { unsigned eax, ebx, ecx, edx; };
 
-static struct leaf identify(unsigned number, unsigned subleaf)
+static struct leaf read_cpuid(unsigned number, unsigned subleaf)
 {
     struct leaf leaf = {0};
     __get_cpuid_count(number, subleaf, &leaf.eax, &leaf.ebx, &leaf.ecx, &leaf.edx);
     return leaf;
 }
 
-static unsigned usable_state(void)
+static unsigned enabled_register_state(void)
 {
     unsigned state, upper_half;
     __asm__ volatile("xgetbv" : "=a"(state), "=d"(upper_half) : "c"(0));
 #if defined(__APPLE__)
-    /* Darwin enables these at their first use. Until partway through 21, a signal could spoil the masks. */
+    /* macOS enables the AVX-512 registers at their first use, so XCR0 does not show them. Until partway through
+     * Darwin 21, a signal could corrupt the mask registers. */
     char release[32] = "";
     sysctlbyname("kern.osrelease", release, &(size_t){sizeof release - 1}, NULL, 0);
-    state = is_enabled("hw.optional.avx512f") && atoi(release) > 21 ? state | ZMM_STATE : state & YMM_STATE;
+    if (sysctl_is_set("hw.optional.avx512f") && atoi(release) > 21)
+        state |= ZMM_STATE;
+    else
+        state &= YMM_STATE;
 #endif
 #if defined(__linux__)
+    /* A process must ask Linux before it uses AMX. These are ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA. */
     enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
     if (state & TILE_STATE && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0)
         return state;
@@ -192,27 +205,30 @@ static unsigned usable_state(void)
     return state & ~TILE_STATE;
 }
 
-/* Not __builtin_cpu_supports, which in a build by zig always answers no. */
+/* This reads CPUID itself, because __builtin_cpu_supports always answers no in a build by zig. The bit numbers are
+ * from the description of CPUID in Intel's manual. */
 int cpu_features(const char *names[MAX_FEATURES])
 {
-    const struct leaf basic = identify(1, 0), extended = identify(7, 0);
-    const struct leaf further = extended.eax ? identify(7, 1) : (struct leaf){0};
-    const unsigned state = basic.ecx & bit_OSXSAVE ? usable_state() : 0;
-    const bool ymm = (state & YMM_STATE) == YMM_STATE, zmm = (state & ZMM_STATE) == ZMM_STATE;
-    const bool tiles = (state & TILE_STATE) == TILE_STATE;
+    const struct leaf basic = read_cpuid(1, 0);
+    const struct leaf extended_0 = read_cpuid(7, 0);
+    const struct leaf extended_1 = extended_0.eax ? read_cpuid(7, 1) : (struct leaf){0};
+    const unsigned state = basic.ecx & bit_OSXSAVE ? enabled_register_state() : 0;
+    const bool has_ymm = (state & YMM_STATE) == YMM_STATE;
+    const bool has_zmm = (state & ZMM_STATE) == ZMM_STATE;
+    const bool has_tiles = (state & TILE_STATE) == TILE_STATE;
     int count = 0;
-    FEATURE("amd", identify(0, 0).ebx == signature_AMD_ebx);
-    FEATURE("avx2", ymm && BIT(extended.ebx, 5));
-    FEATURE("fma", ymm && BIT(basic.ecx, 12));
-    FEATURE("avxvnni", ymm && BIT(further.eax, 4));
-    FEATURE("avx512f", zmm && BIT(extended.ebx, 16));
-    FEATURE("avx512bw", zmm && BIT(extended.ebx, 30));
-    FEATURE("avx512vl", zmm && BIT(extended.ebx, 31));
-    FEATURE("avx512vnni", zmm && BIT(extended.ecx, 11));
-    FEATURE("avx512bf16", zmm && BIT(further.eax, 5));
-    FEATURE("amx-tile", tiles && BIT(extended.edx, 24));
-    FEATURE("amx-int8", tiles && BIT(extended.edx, 25));
-    FEATURE("amx-bf16", tiles && BIT(extended.edx, 22));
+    ADD_FEATURE("amd", read_cpuid(0, 0).ebx == signature_AMD_ebx);
+    ADD_FEATURE("avx2", has_ymm && BIT(extended_0.ebx, 5));
+    ADD_FEATURE("fma", has_ymm && BIT(basic.ecx, 12));
+    ADD_FEATURE("avxvnni", has_ymm && BIT(extended_1.eax, 4));
+    ADD_FEATURE("avx512f", has_zmm && BIT(extended_0.ebx, 16));
+    ADD_FEATURE("avx512bw", has_zmm && BIT(extended_0.ebx, 30));
+    ADD_FEATURE("avx512vl", has_zmm && BIT(extended_0.ebx, 31));
+    ADD_FEATURE("avx512vnni", has_zmm && BIT(extended_0.ecx, 11));
+    ADD_FEATURE("avx512bf16", has_zmm && BIT(extended_1.eax, 5));
+    ADD_FEATURE("amx-tile", has_tiles && BIT(extended_0.edx, 24));
+    ADD_FEATURE("amx-int8", has_tiles && BIT(extended_0.edx, 25));
+    ADD_FEATURE("amx-bf16", has_tiles && BIT(extended_0.edx, 22));
     return count;
 }
 
@@ -221,13 +237,14 @@ int cpu_features(const char *names[MAX_FEATURES])
 int cpu_features(const char *names[MAX_FEATURES])
 {
     int count = 0;
-    FEATURE("neon", true);
+    ADD_FEATURE("neon", true);
 #if defined(__APPLE__)
-    FEATURE("dotprod", is_enabled("hw.optional.arm.FEAT_DotProd"));
-    FEATURE("i8mm", is_enabled("hw.optional.arm.FEAT_I8MM"));
+    ADD_FEATURE("dotprod", sysctl_is_set("hw.optional.arm.FEAT_DotProd"));
+    ADD_FEATURE("i8mm", sysctl_is_set("hw.optional.arm.FEAT_I8MM"));
 #elif defined(__linux__)
-    FEATURE("dotprod", BIT(getauxval(AT_HWCAP), 20));
-    FEATURE("i8mm", BIT(getauxval(AT_HWCAP2), 13));
+    enum { ASIMDDP_BIT = 20, I8MM_BIT = 13 }; /* Older headers lack HWCAP_ASIMDDP and HWCAP2_I8MM. */
+    ADD_FEATURE("dotprod", BIT(getauxval(AT_HWCAP), ASIMDDP_BIT));
+    ADD_FEATURE("i8mm", BIT(getauxval(AT_HWCAP2), I8MM_BIT));
 #endif
     return count;
 }

@@ -1,84 +1,103 @@
-/* The thread pool.
+/* This is the thread pool.
  *
- * Each thread has a contiguous share of every step's tasks, which keeps a band of the image in one
- * core's cache from layer to layer, and then helps with the others' shares. A step ends when its
- * tasks are done, not when every thread has arrived, so a thread that the system has put aside
- * delays nobody unless it holds a task. */
+ * Each thread has a contiguous share of every step's tasks, which keeps a band of the image in one core's cache from
+ * layer to layer. A thread that has done its share steals tasks from the others. A step ends when its tasks are
+ * done, not when every thread has arrived, so a thread that the system has preempted delays nobody unless it holds a
+ * task. */
 #include <stdalign.h>
 #include <string.h>
 
 #include "program.h"
 
 enum {
-    SEPARATION = 128,   /* bytes: a cache line, and the neighbour that is fetched with it */
-    PAUSES = 200,       /* a few microseconds, after which a waiting thread offers its core */
-    LINGER_NS = 1500000 /* longer than the Python between two frames; then an idle thread sleeps */
+    FALSE_SHARING_BYTES = 2 * LINE_BYTES, /* Processors fetch cache lines in pairs. */
+    MAX_SPINS = 200,                      /* After these few microseconds, a waiting thread yields its core. */
+    IDLE_SPIN_NS = 1500000                /* An idle thread sleeps after this. The gap between frames is shorter. */
 };
 
-/* No atomic is wider than a pointer or narrower than an int: ARMv6 has instructions for no others. */
-struct member {
-    alignas(SEPARATION) atomic_intptr_t cursor; /* rises through the program as its share is claimed */
+enum { NO_TASK = -1 };
+
+/* No atomic is wider than a pointer or narrower than an int, because ARMv6 has instructions for no other sizes. */
+struct pool_thread {
+    alignas(FALSE_SHARING_BYTES) atomic_intptr_t cursor; /* The cursor marks the next task in this thread's share. */
     struct pool *pool;
     struct thread thread;
 };
 
 struct pool {
-    int threads, started;
-    int64_t owner; /* the process whose threads these are */
-    struct bell bell;
-    alignas(SEPARATION) _Atomic(const struct program *) program; /* NULL between runs */
-    atomic_uint generation;
-    atomic_int inside, sleeping, closing;
-    alignas(SEPARATION) atomic_intptr_t finished; /* tasks, over the whole program */
-    struct member members[];
+    int thread_count; /* The count includes thread 0, which is the caller of pool_run. */
+    int started_count;
+    int64_t process; /* The threads were started in the process with this id. */
+    struct condition wakeup;
+    alignas(FALSE_SHARING_BYTES) _Atomic(const struct program *) program; /* The program is NULL between runs. */
+    atomic_uint generation; /* The generation rises when there is a new program, and when the pool closes. */
+    atomic_int active;      /* This many threads may be reading the program, so pool_run must not return yet. */
+    atomic_int sleeping;    /* This many threads wait for `wakeup`. */
+    atomic_int closing;
+    alignas(FALSE_SHARING_BYTES) atomic_intptr_t finished_tasks; /* The count runs over the whole program. */
+    struct pool_thread threads[];
 };
 
-static void wait_a_moment(int *patience)
+static void back_off(int *spins)
 {
-    if (*patience < PAUSES) {
-        ++*patience;
-        relax();
+    if (*spins < MAX_SPINS) {
+        ++*spins;
+        cpu_relax();
     } else {
         thread_yield();
     }
 }
 
-/* The next unclaimed place in a share of `length` tasks, or -1. Cursors count from `base` in this
- * step, so one that is lower is stale, and a thread that is steps behind finds nothing left. */
-static dim claim(atomic_intptr_t *cursor, dim base, dim length)
+/* Claim the next task in a share of `length` tasks, and return its index in the share, or NO_TASK.
+ *
+ * `base` is the number of tasks in all earlier steps. Cursors count from there, so they need no reset between steps:
+ * a cursor below `base` is left from an earlier step, and a thread that is steps behind finds nothing to claim. */
+static dim claim_task(atomic_intptr_t *cursor, dim base, dim length)
 {
     intptr_t seen = atomic_load_explicit(cursor, memory_order_relaxed);
     for (;;) {
-        dim next = most(seen, base);
+        dim next = max_dim(seen, base);
         if (next >= base + length)
-            return -1;
+            return NO_TASK;
         if (atomic_compare_exchange_weak(cursor, &seen, next + 1))
             return next - base;
     }
 }
 
+/* Run this thread's share of a step and then what is left of the other shares. Return the number of tasks run. */
 static dim run_tasks(struct pool *pool, int self, const struct step *step, dim base, struct worker *worker)
 {
     kernel_function *kernel = isas[step->isa]->kernels[step->kernel];
     dim done = 0;
-    for (int turn = 0; turn < pool->threads; turn++) {
-        int owner = (self + turn) % pool->threads;
-        dim first = ceil_div(step->tasks * owner, pool->threads);
-        dim length = ceil_div(step->tasks * (owner + 1), pool->threads) - first;
-        for (dim place; (place = claim(&pool->members[owner].cursor, base, length)) >= 0; done++)
+    for (int turn = 0; turn < pool->thread_count; turn++) {
+        int owner = (self + turn) % pool->thread_count;
+        dim first = ceil_div(step->tasks * owner, pool->thread_count);
+        dim length = ceil_div(step->tasks * (owner + 1), pool->thread_count) - first;
+        for (;;) {
+            const dim index = claim_task(&pool->threads[owner].cursor, base, length);
+            if (index < 0)
+                break;
             if (step->fused)
-                run_band(step, first + place, worker);
+                run_band(step, first + index, worker);
             else
-                kernel(step, first + place, worker);
+                kernel(step, first + index, worker);
+            done++;
+        }
     }
     return done;
 }
 
-static void take_part(struct pool *pool, int self, const struct program *program)
+static void run_steps(struct pool *pool, int self, const struct program *program)
 {
     uint64_t mode = float_mode();
-    set_float_mode(mode | FLUSH_DENORMALS); /* trained weights hold some, and they are very slow */
-    struct worker worker = {program->spaces, program->scratch + self * program->scratch_size, -1, NULL, 0};
+    set_float_mode(mode | FLUSH_DENORMALS); /* Trained weights hold some denormals, which are very slow. */
+    struct worker worker = {
+        .spaces = program->spaces,
+        .scratch = program->scratch + self * program->scratch_size,
+        .cached_block = NO_BLOCK,
+        .stage_times = NULL,
+        .stage_began = 0,
+    };
     dim base = 0;
     for (dim index = 0; index < program->step_count; index++) {
         const struct step *step = &program->steps[index];
@@ -86,108 +105,109 @@ static void take_part(struct pool *pool, int self, const struct program *program
             continue;
         if (program->times) {
             worker.stage_times = program->times + (self * program->step_count + index) * TIMES_PER_STEP;
-            worker.stage_times[STEP_BEGAN] = worker.lap_start = nanoseconds();
+            worker.stage_times[STEP_BEGAN] = worker.stage_began = nanoseconds();
         }
-        worker.held_block = -1;
+        worker.cached_block = NO_BLOCK;
         dim done = run_tasks(pool, self, step, base, &worker);
         if (done)
-            atomic_fetch_add(&pool->finished, done);
+            atomic_fetch_add(&pool->finished_tasks, done);
         base += step->tasks;
-        for (int patience = 0; atomic_load(&pool->finished) < base;)
-            wait_a_moment(&patience);
+        for (int spins = 0; atomic_load(&pool->finished_tasks) < base;)
+            back_off(&spins);
         if (program->times)
             worker.stage_times[STEP_ENDED] = nanoseconds();
     }
     set_float_mode(mode);
 }
 
-static void await_generation_after(struct pool *pool, unsigned seen)
+/* Spin for a while, because waking a sleeping thread is slow, and then sleep. */
+static void wait_for_next_generation(struct pool *pool, unsigned seen)
 {
-    int64_t deadline = nanoseconds() + LINGER_NS;
-    for (int patience = 0; nanoseconds() < deadline; wait_a_moment(&patience))
+    int64_t deadline = nanoseconds() + IDLE_SPIN_NS;
+    for (int spins = 0; nanoseconds() < deadline; back_off(&spins))
         if (atomic_load(&pool->generation) != seen)
             return;
     atomic_fetch_add(&pool->sleeping, 1);
-    bell_await(&pool->bell, &pool->generation, seen);
+    condition_wait_for_change(&pool->wakeup, &pool->generation, seen);
     atomic_fetch_sub(&pool->sleeping, 1);
 }
 
-static void announce_generation(struct pool *pool)
+static void start_next_generation(struct pool *pool)
 {
     atomic_fetch_add(&pool->generation, 1);
     if (atomic_load(&pool->sleeping))
-        bell_ring(&pool->bell);
+        condition_broadcast(&pool->wakeup);
 }
 
-static void serve(void *argument)
+static void thread_loop(void *argument)
 {
-    struct member *member = argument;
-    struct pool *pool = member->pool;
+    struct pool_thread *self = argument;
+    struct pool *pool = self->pool;
     for (;;) {
         unsigned generation = atomic_load(&pool->generation);
         if (atomic_load(&pool->closing))
             return;
-        atomic_fetch_add(&pool->inside, 1);
+        atomic_fetch_add(&pool->active, 1);
         const struct program *program = atomic_load(&pool->program);
         if (program)
-            take_part(pool, (int)(member - pool->members), program);
-        atomic_fetch_sub(&pool->inside, 1);
-        await_generation_after(pool, generation);
+            run_steps(pool, (int)(self - pool->threads), program);
+        atomic_fetch_sub(&pool->active, 1);
+        wait_for_next_generation(pool, generation);
     }
 }
 
-/* On first use, and again in the child of a fork, which inherits the memory but not the threads.
+/* The threads start on first use, and again in the child of a fork, which inherits the memory but not the threads.
  * If the system refuses a thread, the others take its share. */
 static void start_threads(struct pool *pool)
 {
-    pool->owner = process_id();
-    bell_init(&pool->bell);
+    pool->process = process_id();
+    condition_init(&pool->wakeup);
     atomic_store(&pool->program, NULL);
-    atomic_store(&pool->inside, 0);
+    atomic_store(&pool->active, 0);
     atomic_store(&pool->sleeping, 0);
-    for (pool->started = 1; pool->started < pool->threads; pool->started++) {
-        struct member *member = &pool->members[pool->started];
-        member->pool = pool;
-        member->thread = (struct thread){.work = serve, .argument = member};
-        if (!thread_start(&member->thread))
+    for (pool->started_count = 1; pool->started_count < pool->thread_count; pool->started_count++) {
+        struct pool_thread *next = &pool->threads[pool->started_count];
+        next->pool = pool;
+        next->thread = (struct thread){.work = thread_loop, .argument = next};
+        if (!thread_start(&next->thread))
             break;
     }
 }
 
 void pool_run(struct pool *pool, const struct program *program)
 {
-    if (pool->owner != process_id())
+    if (pool->process != process_id())
         start_threads(pool);
-    for (int index = 0; index < pool->threads; index++)
-        atomic_store(&pool->members[index].cursor, 0);
-    atomic_store(&pool->finished, 0);
+    for (int index = 0; index < pool->thread_count; index++)
+        atomic_store(&pool->threads[index].cursor, 0);
+    atomic_store(&pool->finished_tasks, 0);
     atomic_store(&pool->program, program);
-    announce_generation(pool);
-    take_part(pool, 0, program);
+    start_next_generation(pool);
+    run_steps(pool, 0, program);
     atomic_store(&pool->program, NULL);
-    for (int patience = 0; atomic_load(&pool->inside);)
-        wait_a_moment(&patience);
+    for (int spins = 0; atomic_load(&pool->active);)
+        back_off(&spins);
 }
 
-struct pool *pool_create(int threads)
+struct pool *pool_create(int thread_count)
 {
-    size_t bytes = sizeof(struct pool) + (size_t)threads * sizeof(struct member);
-    struct pool *pool = allocate_aligned(SEPARATION, bytes);
+    size_t bytes = sizeof(struct pool) + (size_t)thread_count * sizeof(struct pool_thread);
+    struct pool *pool = allocate_aligned(FALSE_SHARING_BYTES, bytes);
     if (pool) {
         memset(pool, 0, bytes);
-        pool->threads = threads;
+        pool->thread_count = thread_count;
     }
     return pool;
 }
 
 void pool_destroy(struct pool *pool)
 {
-    if (pool->owner == process_id()) {
+    if (pool->process == process_id()) {
         atomic_store(&pool->closing, true);
-        announce_generation(pool);
-        for (int index = 1; index < pool->started; index++)
-            thread_join(&pool->members[index].thread);
-        bell_destroy(&pool->bell);
+        start_next_generation(pool);
+        for (int index = 1; index < pool->started_count; index++)
+            thread_join(&pool->threads[index].thread);
+        condition_destroy(&pool->wakeup);
     }
     free_aligned(pool);
 }

@@ -1,19 +1,20 @@
-/* Running a program on a pool of threads. Nothing here knows about Python. */
+/* This is the interface that runs a program on a pool of threads. Nothing here depends on Python. */
 #pragma once
 
 #include "platform.h"
 #include "step.h"
 
-/* A row of `times` for each thread and step: its stages, then when the thread began and left it. */
+/* A profile has a row of nanoseconds for each thread and step. The row holds the time spent in each stage, and then
+ * the clock's readings when the thread began and ended the step. */
 enum { STEP_BEGAN = STAGE_COUNT, STEP_ENDED, TIMES_PER_STEP };
 
 struct program {
     const struct step *steps;
     dim step_count;
     void *const *spaces;
-    char *scratch; /* [thread][scratch_size] */
+    char *scratch; /* The layout is [thread][scratch_size], in bytes. */
     dim scratch_size;
-    int64_t *times; /* zeroed [thread][step][TIMES_PER_STEP], or NULL */
+    int64_t *times; /* The caller zeroes [thread][step][TIMES_PER_STEP], or passes NULL for no profile. */
 };
 
 struct pool;
@@ -41,10 +42,12 @@ enum isa_number {
 /* An instruction set that this build lacks is NULL. */
 extern const struct isa *const isas[ISA_COUNT];
 
+/* Run one task of a chain of fused steps that ends with `last`. depth_first.c explains the method. */
 void run_band(const struct step *last, dim band, struct worker *worker);
 
+/* Return NULL if there is no memory. The threads start when the pool first runs a program. */
 struct pool *pool_create(int threads);
 void pool_destroy(struct pool *pool);
 
-/* The caller is one of the threads. One call at a time. */
+/* The calling thread works as one of the pool's threads. Calls on the same pool must not overlap. */
 void pool_run(struct pool *pool, const struct program *program);

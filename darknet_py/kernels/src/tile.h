@@ -1,20 +1,23 @@
-/* The matrix product of the int8 and bfloat16 kernels: TILE_ROWS pixels by one panel of filters.
+/* This is the microkernel for int8 and bfloat16. It multiplies TILE_ROWS pixels by one panel of filters.
  *
- * An instruction set defines TILE_ROWS, and one or both of these, each of which adds to every lane
- * of `sums` the dot product of that lane's values in `a` and `b`:
+ * An instruction set defines TILE_ROWS, and one or both of the macros below, each with its function. The function
+ * adds to every 32-bit lane of `sums` the dot product of the values in that lane of `a` and of `b`.
  *
- *     DOT_PAIRS   dot_pairs, of two signed 16-bit values, or with BFLOAT16 of two of those, into floats
- *     DOT_BYTES   dot_bytes, of four signed bytes in `b`, and four SIGNED or UNSIGNED ones in `a`
+ *     DOT_PAIRS   dot_pairs takes two signed 16-bit values. With BFLOAT16 it takes two bfloats, and sums are floats.
+ *     DOT_BYTES   dot_bytes takes four bytes. They are signed in `b`. In `a` they are SIGNED or UNSIGNED, and
+ *                 DOT_BYTES is defined as one of those two words.
  *
- * With OWN_TILES it supplies the whole of start_tile instead. Sums wrap round, so they are unsigned. */
+ * An instruction set that defines CUSTOM_START_TILE supplies the whole of start_tile instead. Integer sums may wrap
+ * around, which C allows only for unsigned types, so the sums are unsigned. */
 #pragma once
 
 #include "vector.h"
 
-/* What is taken from an activation's byte to make it the operand. */
+/* An activation is an unsigned byte. Subtracting one of these offsets makes it the operand of a dot product. */
 #define UNSIGNED 0
 #define SIGNED 128
 
+/* An operand is OPERAND_BYTES wide, and is its activation minus OPERAND_OFFSET. */
 #if defined(BFLOAT16)
 enum { OPERAND_BYTES = 2, OPERAND_OFFSET = 0 };
 #elif defined(DOT_BYTES)
@@ -23,83 +26,100 @@ enum { OPERAND_BYTES = 1, OPERAND_OFFSET = DOT_BYTES };
 enum { OPERAND_BYTES = 2, OPERAND_OFFSET = SIGNED };
 #endif
 #ifndef GROUP_BYTES
-#define GROUP_BYTES 4 /* of one filter's depth, that lie side by side */
+#define GROUP_BYTES 4 /* This many bytes of one filter lie side by side in the packed weights. */
 #endif
 #ifndef DEPTH_BYTES
-#define DEPTH_BYTES 16 /* that one turn of the inner loop takes from each pixel */
+#define DEPTH_BYTES 16 /* One iteration of the inner loop takes this many bytes from each pixel. */
 #endif
 
-enum { PANEL = 2 * LANES };
-typedef bits_vec sum_row[2]; /* one pixel's sums for a panel */
+enum { PANEL_VECTORS = 2, PANEL = PANEL_VECTORS * LANES };
+typedef uint_vec sum_row[PANEL_VECTORS]; /* A row holds one pixel's sums for a panel of filters. */
 
-/* A piece of a pixel's depth, a whole number of DEPTH_BYTES long, whose weights are
- * [run_bytes / GROUP_BYTES][PANEL][GROUP_BYTES]. */
+/* A run is a contiguous part of the values that are summed for one pixel, such as one row of its window. Its length
+ * is a multiple of DEPTH_BYTES, and its weights are laid out as [run_bytes / GROUP_BYTES][PANEL][GROUP_BYTES]. */
 struct run {
-    dim inputs, weights; /* bytes from the product's */
+    dim inputs, weights; /* These are offsets in bytes from the pointers in the tile_product. */
 };
 
 struct tile_product {
     const char *inputs, *weights;
-    dim stride; /* bytes from one pixel to the next */
+    dim stride; /* The stride counts bytes from one pixel to the next. */
     const struct run *runs, *runs_end;
     dim run_bytes;
-    uintptr_t ahead; /* memory that a later product will want */
-    dim ahead_step;  /* and how many of its bytes to fetch on each turn */
+    uintptr_t prefetch_address; /* A later product will need this memory. */
+    dim prefetch_step;          /* Each iteration of the inner loop prefetches this many bytes of it. */
 };
 
-INLINE bits_vec load_bits(const void *from)
+INLINE uint_vec load_uints(const void *from)
 {
-    bits_vec x;
+    uint_vec x;
     memcpy(&x, from, sizeof x);
     return x;
 }
 
-#ifndef OWN_TILES
-INLINE bits_vec dot(bits_vec sums, bits_vec a, bits_vec b, bool pairs)
+#ifndef CUSTOM_START_TILE
+INLINE uint_vec dot(uint_vec sums, uint_vec a, uint_vec b, bool pairs)
 {
 #if defined(DOT_PAIRS) && defined(DOT_BYTES)
     sums = pairs ? dot_pairs(sums, a, b) : dot_bytes(sums, a, b);
 #elif defined(DOT_PAIRS)
-    sums = dot_pairs(sums, a, b), (void)pairs;
+    (void)pairs;
+    sums = dot_pairs(sums, a, b);
 #else
-    sums = dot_bytes(sums, a, b), (void)pairs;
+    (void)pairs;
+    sums = dot_bytes(sums, a, b);
 #endif
-    __asm__("" : IN_A_REGISTER(sums)); /* or gcc regroups the additions, and runs out of registers */
+    /* Without the asm, gcc regroups the additions and runs out of registers. */
+    __asm__("" : IN_A_REGISTER(sums));
     return sums;
 }
 
-INLINE void multiply_rows(struct tile_product *p, int rows, bool pairs, sum_row *result)
+INLINE void multiply_rows(struct tile_product *product, int rows, bool pairs, sum_row *result)
 {
     sum_row sums[TILE_ROWS];
-    UNROLLED (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (bits_vec){0};
-    uintptr_t ahead = p->ahead;
-    for (const struct run *run = p->runs; run < p->runs_end; run++) {
-        const char *a[TILE_ROWS], *b = p->weights + run->weights;
-        UNROLLED (int r = 0; r < rows; r++) a[r] = p->inputs + run->inputs + r * p->stride;
-        for (dim k = 0; k < p->run_bytes; k += DEPTH_BYTES) {
-            prefetch_far(ahead += (uintptr_t)p->ahead_step);
-            UNROLLED (int u = 0; u < DEPTH_BYTES; u += GROUP_BYTES, b += sizeof(sum_row)) {
-                bits_vec low = load_bits(b), high = load_bits(b + sizeof low);
-                __asm__("" : IN_A_REGISTER(low), IN_A_REGISTER(high)); /* or gcc reloads them */
-                UNROLLED (int r = 0; r < rows; r++) {
+    UNROLLED for (int r = 0; r < rows; r++)
+        sums[r][0] = sums[r][1] = (uint_vec){0};
+    uintptr_t prefetch_address = product->prefetch_address;
+    for (const struct run *run = product->runs; run < product->runs_end; run++) {
+        const char *a[TILE_ROWS];
+        const char *b = product->weights + run->weights;
+        UNROLLED for (int r = 0; r < rows; r++)
+            a[r] = product->inputs + run->inputs + r * product->stride;
+        for (dim k = 0; k < product->run_bytes; k += DEPTH_BYTES) {
+            prefetch_address += (uintptr_t)product->prefetch_step;
+            prefetch_l2(prefetch_address);
+            UNROLLED for (int u = 0; u < DEPTH_BYTES; u += GROUP_BYTES, b += sizeof(sum_row)) {
+                uint_vec low = load_uints(b);
+                uint_vec high = load_uints(b + sizeof low);
+                /* Without the asm, gcc loads the weights again for each row. */
+                __asm__("" : IN_A_REGISTER(low), IN_A_REGISTER(high));
+                UNROLLED for (int r = 0; r < rows; r++) {
                     uint32_t group;
                     memcpy(&group, a[r] + k + u, sizeof group);
-                    sums[r][0] = dot(sums[r][0], (bits_vec){0} + group, low, pairs);
-                    sums[r][1] = dot(sums[r][1], (bits_vec){0} + group, high, pairs);
+                    sums[r][0] = dot(sums[r][0], (uint_vec){0} + group, low, pairs);
+                    sums[r][1] = dot(sums[r][1], (uint_vec){0} + group, high, pairs);
                 }
             }
         }
     }
-    p->ahead = ahead;
-    UNROLLED (int r = 0; r < rows; r++) result[r][0] = sums[r][0], result[r][1] = sums[r][1];
+    product->prefetch_address = prefetch_address;
+    UNROLLED for (int r = 0; r < rows; r++) {
+        result[r][0] = sums[r][0];
+        result[r][1] = sums[r][1];
+    }
 }
 
-SEPARATE void start_tile(struct tile_product *p, sum_row *sums) { multiply_rows(p, TILE_ROWS, OPERAND_BYTES == 2, sums); }
+/* Start the product of a whole tile. The sums are ready only after read_tile_sums. */
+NOINLINE void start_tile(struct tile_product *product, sum_row *sums)
+{
+    multiply_rows(product, TILE_ROWS, OPERAND_BYTES == 2, sums);
+}
 #endif
 
-/* Where the tiles are a unit of their own, it has to be set up, and works on while the core does other things. */
-#ifndef TILE_UNIT
-INLINE void claim_tiles(void) {}
-INLINE void collect_tile(sum_row *sums) { (void)sums; }
+/* A matrix unit such as AMX must be configured first, and it works while the core does other things. Other
+ * instruction sets have nothing to do here. */
+#ifndef HAS_MATRIX_UNIT
+INLINE void configure_tiles(void) {}
+INLINE void read_tile_sums(sum_row *sums) { (void)sums; }
 INLINE void release_tiles(void) {}
 #endif

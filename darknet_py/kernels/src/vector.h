@@ -1,12 +1,13 @@
-/* The vector type that every kernel is written in.
+/* This file defines the vector types in which every kernel is written.
  *
- * An instruction set's file defines ISA, FEATURES and perhaps TARGET, and includes a vector_*.h. That
- * defines LANES, REGISTERS and IN_A_REGISTER, includes this file, and supplies:
+ * Each isa_*.c defines ISA, FEATURES and perhaps TARGET, and includes one vector_*.h. That header defines LANES,
+ * REGISTERS and IN_A_REGISTER (the asm constraint for a vector), includes this file, and supplies these functions:
  *
- *     maximum, minimum
- *     store_first                     1 to LANES - 1 floats
- *     load_widened, store_narrowed    LANES bytes, as 32-bit integers
- *     load_shorts                     2 * LANES bytes, as 16-bit integers, if tile.h's DOT_PAIRS is used */
+ *     maximum, minimum       compare two vectors, lane by lane
+ *     store_first            stores only the first 1 to LANES - 1 floats
+ *     load_bytes_as_ints     loads LANES bytes into 32-bit lanes
+ *     store_ints_as_bytes    stores 32-bit lanes, each from 0 to 255, as LANES bytes
+ *     load_bytes_as_shorts   loads 2 * LANES bytes into 16-bit lanes; only DOT_PAIRS in tile.h needs it */
 #pragma once
 
 #include <math.h>
@@ -17,19 +18,20 @@
 #define PRAGMA(text) _Pragma(#text)
 #define EXPANDED_PRAGMA(text) PRAGMA(text)
 
+/* Every function from here to define_isa.h is compiled for the TARGET. */
 #if defined(TARGET) && defined(__clang__)
 EXPANDED_PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function))
 #elif defined(TARGET)
 EXPANDED_PRAGMA(GCC target(TARGET))
 #endif
 
-/* Kernels are templates: an INLINE function given constant sizes, whose UNROLLED loops then leave
- * its arrays of vectors in registers. */
-#define SEPARATE static __attribute__((noinline))
+/* Kernels work like C++ templates. An INLINE function is called with constant sizes, and its UNROLLED loops then let
+ * the compiler keep arrays of vectors in registers. A NOINLINE function holds one such instance. */
+#define NOINLINE static __attribute__((noinline))
 #if defined(__clang__)
-#define UNROLLED _Pragma("clang loop unroll(full)") for
+#define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-#define UNROLLED _Pragma("GCC unroll 32") for
+#define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
 #if defined(__clang__)
@@ -38,20 +40,24 @@ EXPANDED_PRAGMA(GCC target(TARGET))
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int_vec){__VA_ARGS__})
 #endif
 
-enum { LINE = 16 }; /* floats in a cache line */
+enum { FLOAT_BYTES = sizeof(float), VECTOR_BYTES = FLOAT_BYTES * LANES, LINE_FLOATS = LINE_BYTES / FLOAT_BYTES };
 
-typedef float vec __attribute__((vector_size(4 * LANES)));
-typedef int32_t int_vec __attribute__((vector_size(4 * LANES)));
-typedef uint32_t bits_vec __attribute__((vector_size(4 * LANES)));
-typedef int16_t short_vec __attribute__((vector_size(4 * LANES)));
-typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
+/* Adding 1.5 * 2^23 to a small float leaves the nearest integer in the low bits of the sum. */
+#define ROUNDING_BIAS 0x1.8p23f
+#define ROUNDING_BIAS_BITS 0x4B400000u
+
+typedef float vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t int_vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t uint_vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t short_vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef float unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
 
 INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
 INLINE vec splat(float x) { return x - (vec){0}; }
 
-/* For a vector that is used only a few times, which gcc would otherwise read from memory for each. */
-INLINE vec load_once(const float *from)
+/* Load a vector that is used only a few times. Without the asm, gcc reads it from memory again for each use. */
+INLINE vec load_to_register(const float *from)
 {
     vec x = load(from);
 #if defined(__x86_64__)
@@ -60,20 +66,20 @@ INLINE vec load_once(const float *from)
     return x;
 }
 
-/* Hides where a number came from. Otherwise the compiler works out an unrolled loop's offsets and
- * conditions beforehand, runs out of registers for them, and keeps them on the stack. */
-INLINE uintptr_t opaque(uintptr_t x)
+/* Return x, but hide from the compiler where it came from. Otherwise the compiler computes an unrolled loop's
+ * offsets and conditions in advance, runs out of registers for them, and keeps them on the stack. */
+INLINE uintptr_t hide_from_optimizer(uintptr_t x)
 {
     __asm__("" : "+r"(x));
     return x;
 }
 
-INLINE vec choose(int_vec condition, vec if_true, vec if_false)
+INLINE vec select_lanes(int_vec condition, vec if_true, vec if_false)
 {
     return (vec)((condition & (int_vec)if_true) | (~condition & (int_vec)if_false));
 }
 
-/* Addresses that may lie outside their array, as those to prefetch do, are integers. */
-INLINE uintptr_t address_of(const float *array, dim index) { return (uintptr_t)array + 4 * (uintptr_t)index; }
-INLINE void prefetch_near(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 3); }
-INLINE void prefetch_far(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+/* An address to prefetch may lie outside its array. C forbids such a pointer, so the address is an integer. */
+INLINE uintptr_t address_of(const float *array, dim index) { return (uintptr_t)array + FLOAT_BYTES * (uintptr_t)index; }
+INLINE void prefetch_l1(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 3); }
+INLINE void prefetch_l2(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }

@@ -1,4 +1,4 @@
-/* AVX2: 16 registers of 8 floats. */
+/* AVX2 has 16 registers of 8 floats. */
 #pragma once
 
 #include <immintrin.h>
@@ -11,7 +11,7 @@
 INLINE vec maximum(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec minimum(vec a, vec b) { return _mm256_min_ps(a, b); }
 
-/* By halves, because AMD's cores take tens of cycles over a masked store. */
+/* Store 4, 2 and 1 floats as needed, because a masked store takes tens of cycles on AMD's cores. */
 INLINE void store_first(float *to, vec x, dim count)
 {
     __m128 rest = _mm256_castps256_ps128(x);
@@ -27,18 +27,18 @@ INLINE void store_first(float *to, vec x, dim count)
         _mm_store_ss(to + count - 1, rest);
 }
 
-INLINE int_vec load_widened(const uint8_t *from)
+INLINE int_vec load_bytes_as_ints(const uint8_t *from)
 {
     return (int_vec)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
 }
 
-INLINE void store_narrowed(uint8_t *to, int_vec x)
+INLINE void store_ints_as_bytes(uint8_t *to, int_vec x)
 {
     __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
     _mm_storel_epi64((void *)to, _mm_packus_epi16(shorts, shorts));
 }
 
-INLINE short_vec load_shorts(const int8_t *from, bool is_signed)
+INLINE short_vec load_bytes_as_shorts(const int8_t *from, bool is_signed)
 {
     const __m128i bytes = _mm_loadu_si128((const void *)from);
     return (short_vec)(is_signed ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes));

@@ -1,4 +1,4 @@
-/* AArch64 NEON: 32 registers of 4 floats. */
+/* NEON on AArch64 has 32 registers of 4 floats. */
 #pragma once
 
 #include <arm_neon.h>
@@ -18,19 +18,19 @@ INLINE void store_first(float *to, vec x, dim count)
         to[count - 1] = count & 2 ? x[2] : x[0];
 }
 
-INLINE int_vec load_widened(const uint8_t *from)
+INLINE int_vec load_bytes_as_ints(const uint8_t *from)
 {
     return (int_vec)vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(from))));
 }
 
-INLINE void store_narrowed(uint8_t *to, int_vec x)
+INLINE void store_ints_as_bytes(uint8_t *to, int_vec x)
 {
     const uint16x4_t shorts = vmovn_u32((uint32x4_t)x);
     const uint8x8_t bytes = vmovn_u16(vcombine_u16(shorts, shorts));
     memcpy(to, &bytes, LANES);
 }
 
-INLINE short_vec load_shorts(const int8_t *from, bool is_signed)
+INLINE short_vec load_bytes_as_shorts(const int8_t *from, bool is_signed)
 {
     return is_signed ? (short_vec)vmovl_s8(vld1_s8(from)) : (short_vec)vmovl_u8(vld1_u8((const uint8_t *)from));
 }

@@ -1,4 +1,4 @@
-/* Any processor: the compiler maps the vectors on to whatever it has. */
+/* These vectors work on any processor, because the compiler maps them to the instructions that it has. */
 #pragma once
 
 #ifndef LANES
@@ -8,30 +8,33 @@
 #define IN_A_REGISTER "+m"
 #include "vector.h"
 
-INLINE vec maximum(vec a, vec b) { return choose(a > b, a, b); }
-INLINE vec minimum(vec a, vec b) { return choose(a < b, a, b); }
+INLINE vec maximum(vec a, vec b) { return select_lanes(a > b, a, b); }
+INLINE vec minimum(vec a, vec b) { return select_lanes(a < b, a, b); }
 INLINE void store_first(float *to, vec x, dim count)
 {
-    UNROLLED (int i = 0; i < LANES - 1; i++)
+    UNROLLED for (int i = 0; i < LANES - 1; i++)
         if (i < count)
             to[i] = x[i];
 }
 
-INLINE int_vec load_widened(const uint8_t *from)
+INLINE int_vec load_bytes_as_ints(const uint8_t *from)
 {
     int_vec x = {0};
-    UNROLLED (int i = 0; i < LANES; i++) x[i] = from[i];
+    UNROLLED for (int i = 0; i < LANES; i++)
+        x[i] = from[i];
     return x;
 }
 
-INLINE void store_narrowed(uint8_t *to, int_vec x)
+INLINE void store_ints_as_bytes(uint8_t *to, int_vec x)
 {
-    UNROLLED (int i = 0; i < LANES; i++) to[i] = (uint8_t)x[i];
+    UNROLLED for (int i = 0; i < LANES; i++)
+        to[i] = (uint8_t)x[i];
 }
 
-INLINE short_vec load_shorts(const int8_t *from, bool is_signed)
+INLINE short_vec load_bytes_as_shorts(const int8_t *from, bool is_signed)
 {
     short_vec x = {0};
-    UNROLLED (int i = 0; i < 2 * LANES; i++) x[i] = is_signed ? from[i] : (uint8_t)from[i];
+    UNROLLED for (int i = 0; i < 2 * LANES; i++)
+        x[i] = is_signed ? from[i] : (uint8_t)from[i];
     return x;
 }

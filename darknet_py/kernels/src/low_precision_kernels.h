@@ -1,10 +1,11 @@
-/* The int8 or bfloat16 kernels, compiled once for each instruction set that tile.h describes. */
+/* This is the table of int8 or bfloat16 kernels. Each low-precision isa_*.c includes it last, after it has defined
+ * what tile.h asks for. */
 #include "band_gemm.h"
 #if defined(DOT_PAIRS) && !defined(BFLOAT16)
 #define HAS_WINOGRAD
 #include "integer_winograd.h"
 #endif
-#if defined(DOT_BYTES) && !defined(OWN_TILES)
+#if defined(DOT_BYTES) && !defined(CUSTOM_START_TILE)
 #define HAS_STEM
 #include "byte_stem.h"
 #endif
@@ -17,8 +18,13 @@ BEGIN_ISA
 #else
     .precision = "int8",
 #endif
-    .tile_rows[1] = TILE_ROWS,
-    .packing = {OPERAND_BYTES, OPERAND_OFFSET, GROUP_BYTES, DEPTH_BYTES},
+    .tile_rows[PANEL_VECTORS - 1] = TILE_ROWS, /* Every tile is one panel wide. */
+    .packing = {
+        .operand_bytes = OPERAND_BYTES,
+        .operand_offset = OPERAND_OFFSET,
+        .group_bytes = GROUP_BYTES,
+        .depth_bytes = DEPTH_BYTES,
+    },
     .kernels[CONVOLVE_BAND_GEMM] = convolve_band_gemm,
 #if defined(HAS_STEM)
     .stem_sums = STEM_SUMS,
