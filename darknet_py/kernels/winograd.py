@@ -156,14 +156,16 @@ class Winograd(Algorithm):
         """Each filter is transformed alone, so the portable kernel can do it. Its panels are then joined."""
         count, channels = filters.weights.shape[:2]
         portable = replace(self, isa=ISAS["portable"])
-        narrow = np.empty(ceil_div(count, portable.panel) * portable.transformed_size(channels), np.float32)
-        portable._transform_here(filters, narrow)
+        in_portable_panels = np.empty(
+            ceil_div(count, portable.panel) * portable.transformed_size(channels), np.float32
+        )
+        portable._transform_here(filters, in_portable_panels)
 
         transformed[:] = 0
-        wide_panels = self._by_filter(transformed, channels)
-        for index, narrow_panel in enumerate(portable._by_filter(narrow, channels)):
+        target_panels = self._by_filter(transformed, channels)
+        for index, portable_panel in enumerate(portable._by_filter(in_portable_panels, channels)):
             panel, first = divmod(index * portable.panel, self.panel)
-            wide_panels[panel, :, :, first : first + portable.panel] = narrow_panel
+            target_panels[panel, :, :, first : first + portable.panel] = portable_panel
 
     def _by_position(self, transformed: Floats, channels: int) -> Floats:
         """A view of transformed weights as [panel, position, values and then padding]."""

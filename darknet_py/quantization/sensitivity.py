@@ -1,14 +1,17 @@
 """How much each layer's rounding changes a model's predictions, and which layers to keep in float32."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from ..backends import Backend
+from ..backends.native.precision import Prices, int8_prices
+from ..heads import Candidates
+from ..kernels import Target
+from ..kernels.instruction_sets import ISAS
 from ..layers.base import Layer
-from ..layers.convolutional import Convolutional
-from ..layers.heads import Candidates
+from ..layers.model import Model
 from ..ops import Tensor
 
 _TOLERATED_TOTAL_LOSS = 1e-3  # The int8 layers' losses may add up to this.
@@ -19,7 +22,10 @@ _TIME_ALLOWED = 0.06
 _PARAMETERS_ALLOWED = 0.1
 # The layers that are not rounded before their activations may take this share of the time.
 _PREACTIVATIONS_TIME_ALLOWED = 0.03
-_COMPUTE_BOUND_SIZE = 64  # With fewer filters, or fewer weights in each, a layer waits on memory.
+# A layer that is no quicker in int8 counts as saving this share of its time, so it is not ranked as free.
+_LEAST_SAVING = 0.05
+# A file must not depend on the machine that made it, so layers are always priced for this one processor.
+_REFERENCE_TARGET = Target.with_features(ISAS["avx512_vnni"].features, threads=2, l2_bytes=1 << 20)
 
 
 def predict(backend: Backend, x: Tensor) -> Candidates:
@@ -48,11 +54,17 @@ def loss(found: Sequence[Candidates], expected: Sequence[Candidates]) -> float:
     return float(total / max(sum(map(score_energy, expected)), 1e-30))
 
 
-def layers_to_keep_in_float(losses: Mapping[Layer, float]) -> set[Layer]:
+def layers_to_keep_in_float(model: Model, losses: Mapping[Layer, float]) -> set[Layer]:
     """Choose the layers that stay in float32. At least one layer is left to quantize."""
-    time = _TIME_ALLOWED * sum(layer.flops for layer in losses)
+    prices = _layer_prices(model, losses)
+
+    def time_saved(layer: Layer) -> float:
+        float32, int8 = prices[layer]
+        return max(float32 - int8, _LEAST_SAVING * float32)
+
+    time = _TIME_ALLOWED * sum(map(min, prices.values()))
     parameters = _PARAMETERS_ALLOWED * sum(layer.parameter_count for layer in losses)
-    chosen = _choose_within_budget(losses, _time_saved, time, parameters)
+    chosen = _choose_within_budget(losses, time_saved, time, parameters)
     if len(chosen) == len(losses):
         chosen.remove(min(losses, key=losses.__getitem__))
     return chosen
@@ -73,9 +85,8 @@ def _choose_within_budget(
     rest = [layer for layer in losses if layer not in chosen]
     remaining_loss = sum(losses[layer] for layer in rest)
     for layer in sorted(rest, key=lambda layer: -losses[layer] / cost(layer)):
-        matters = remaining_loss > _TOLERATED_TOTAL_LOSS and losses[
-            layer
-        ] > _NEGLIGIBLE_LOSS * remaining_loss / len(losses)
+        mean_loss = remaining_loss / len(losses)
+        matters = remaining_loss > _TOLERATED_TOTAL_LOSS and losses[layer] > _NEGLIGIBLE_LOSS * mean_loss
         if matters and cost(layer) <= time and layer.parameter_count <= parameters:
             chosen.add(layer)
             time -= cost(layer)
@@ -84,10 +95,15 @@ def _choose_within_budget(
     return chosen
 
 
-def _time_saved(layer: Layer) -> float:
-    """Estimate the time that int8 saves, in the time of one int8 operation."""
-    if layer.index == 0:  # A picture's three channels fit one dot product.
-        return 3 * layer.flops
-    m, _, k, _ = layer.gemm_shapes[0]
-    has_winograd = isinstance(layer, Convolutional) and layer.size == 3 and layer.window.strides == (1, 1)
-    return layer.flops * (1 if has_winograd else 3) * min(m, k, _COMPUTE_BOUND_SIZE) / _COMPUTE_BOUND_SIZE
+def _layer_prices(model: Model, layers: Iterable[Layer]) -> dict[Layer, Prices]:
+    """Ask the planner what each layer costs. With no int8 kernel, it costs its multiply-adds either way."""
+    graph = model.graph(model.default_outputs)
+    with_kernels: dict[int, Prices] = {}
+    for node in graph.nodes:
+        if node.layer and (found := int8_prices(graph, node, _REFERENCE_TARGET)):
+            with_kernels.setdefault(node.layer.index, found)
+    prices = {}
+    for layer in layers:
+        multiply_adds = layer.flops / 2 / _REFERENCE_TARGET.isa.lanes
+        prices[layer] = with_kernels.get(layer.index, Prices(float32=multiply_adds, int8=multiply_adds))
+    return prices

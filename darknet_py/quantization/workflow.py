@@ -100,7 +100,7 @@ def quantize(
     quantizer.calibrate(stage("calibrating", sample))
     losses = quantizer.layer_losses(stage("trying each layer", candidates))
     if float_layers is None:
-        float_indices = {layer.index for layer in layers_to_keep_in_float(losses)}
+        float_indices = {layer.index for layer in layers_to_keep_in_float(model, losses)}
     int8_layers = {layer for layer in candidates if layer.index not in float_indices}
     int8_model = quantizer.calibration.int8_model(int8_layers)
     int8_model = quantizer.without_lossy_preactivation_ranges(

@@ -86,15 +86,19 @@ def test_loss_counts_scores_and_the_boxes_that_have_them():
 
 def test_the_layers_kept_in_float_are_those_that_lose_much_and_cost_little():
     layers = conv(64, 1), conv(64, 1), conv(64, 5), conv(64, 5), "avgpool", "connected output=2000"
-    sound, cheap, slow, bulk, _, large = model_of((64, 16, 16), layers).layers
-    assert layers_to_keep_in_float({cheap: 1e-3, sound: 1e-7, slow: 2e-3, bulk: 1e-4, large: 2e-3}) == {cheap}
-    assert layers_to_keep_in_float({cheap: 1e-4, slow: 1e-5, bulk: 1e-5, large: 1e-5}) == set()
+    model = model_of((64, 16, 16), layers)
+    sound, cheap, slow, bulk, _, large = model.layers
+    assert layers_to_keep_in_float(
+        model, {cheap: 1e-3, sound: 1e-7, slow: 2e-3, bulk: 1e-4, large: 2e-3}
+    ) == {cheap}
+    assert layers_to_keep_in_float(model, {cheap: 1e-4, slow: 1e-5, bulk: 1e-5, large: 1e-5}) == set()
 
 
 def test_a_layer_that_would_spoil_the_model_stays_in_float_at_any_cost_unless_it_is_the_last():
-    small, large = model_of((64, 16, 16), [conv(64, 1), conv(64, 5)]).layers
-    assert layers_to_keep_in_float({small: 1e-5, large: 0.1}) == {large}
-    assert layers_to_keep_in_float({small: 0.2, large: 0.1}) == {small}
+    model = model_of((64, 16, 16), [conv(64, 1), conv(64, 5)])
+    small, large = model.layers
+    assert layers_to_keep_in_float(model, {small: 1e-5, large: 0.1}) == {large}
+    assert layers_to_keep_in_float(model, {small: 0.2, large: 0.1}) == {small}
 
 
 def test_the_first_layers_preactivation_stays_in_float_though_it_is_most_of_the_work():

@@ -1,11 +1,14 @@
 """Which convolutions are quicker in int8 or bfloat16 on a target, whatever its number of threads."""
 
+from typing import NamedTuple
+
 from ...graph import Graph, Node, op
 from ...graph.precision import in_bfloat16, int8_convolutions, moves_values, quantize
 from ...kernels import Target
 from ...kernels.convolution import Convolution, Stem
 from ...kernels.low_precision_convolution import suits_low_precision
 from ...kernels.views import View
+from ...low_precision import Quantization
 from ...ops import as_image
 from .candidates import byte_stem
 from .choice import lowest_price
@@ -15,6 +18,11 @@ _MIN_STEM_WORK = 9 * 16  # taps times filters: an int8 stem must save enough to 
 _MAX_TIME_RATIO = 0.95  # low precision must promise at most this share of float32's time
 
 
+class Prices(NamedTuple):
+    float32: float
+    int8: float
+
+
 def int8_where_quicker(graph: Graph, cpu: Target) -> Graph:
     """The other layers run in float32, on the same rounded weights."""
     eligible = set(int8_convolutions(graph))
@@ -22,7 +30,7 @@ def int8_where_quicker(graph: Graph, cpu: Target) -> Graph:
     free_in_bytes: set[Node] = set()  # tensors that their own kernels can store as bytes, at no extra cost
     for node in graph.nodes:
         x = node.inputs[0]
-        if isinstance(node.op, op.ConvOp) and x is graph.input and Stem.suits(len(x), *node.op.window[:2]):
+        if _is_stem(graph, node):
             free_in_bytes.add(node)
             if node in eligible and _gains_as_a_stem(graph, node, cpu):
                 chosen.add(node)
@@ -43,6 +51,18 @@ def bfloat16_where_quicker(graph: Graph, cpu: Target) -> Graph:
     return in_bfloat16(graph, {node for node in inner if _saving(graph, node, cpu, "bf16") > 0})
 
 
+def int8_prices(graph: Graph, node: Node, cpu: Target) -> Prices | None:
+    """What a node costs by itself in each precision, or None if it has no int8 kernel."""
+    conv = low_precision_shape(node)
+    if conv is None:
+        return None
+    in_int8 = conv._replace(precision="int8")
+    if _is_stem(graph, node):
+        conv = conv._replace(kind="stem")
+        in_int8 = in_int8._replace(source=View.nhwc(*conv.source.shape, Quantization()))
+    return Prices(float32=lowest_price(conv, cpu), int8=lowest_price(in_int8, cpu))
+
+
 def low_precision_shape(node: Node) -> Convolution | None:
     """The node as a convolution, if it is one that the int8 and bfloat16 kernels take."""
     if not isinstance(node.op, op.ConvOp) or node.op.bank.weights.shape[1] != len(node.inputs[0]):
@@ -51,6 +71,11 @@ def low_precision_shape(node: Node) -> Convolution | None:
     target = View.nhwc(*as_image(node.shape))
     conv = Convolution(source, target, node.op.window.rows, node.op.window.columns)
     return conv if suits_low_precision(conv) else None
+
+
+def _is_stem(graph: Graph, node: Node) -> bool:
+    x = node.inputs[0]
+    return isinstance(node.op, op.ConvOp) and x is graph.input and Stem.suits(len(x), *node.op.window[:2])
 
 
 def _gains_as_a_stem(graph: Graph, node: Node, cpu: Target) -> bool:
