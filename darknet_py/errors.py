@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable
 from importlib import import_module
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, SupportsInt, TypeVar, cast
 
 from .addresses import is_stream, public_name, without_passwords
 
@@ -118,6 +118,22 @@ def refuse_stream(path: str) -> None:
 def is_whole(value: object, low: int, high: float = math.inf) -> bool:
     """Whether an argument is an integer, Python's or NumPy's, from `low` to `high`."""
     return isinstance(value, numbers.Integral) and low <= int(value) <= high
+
+
+def checked_whole(name: str, value: object, low: int, high: float = math.inf) -> int:
+    if not is_whole(value, low, high):
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise DarknetError(f"{name} must be a whole number {bounds}, not {value!r}")
+    return int(cast(SupportsInt, value))
+
+
+def checked_callback(name: str, value: object) -> Callable[..., object]:
+    """None stands for a function that does nothing."""
+    if value is None:
+        return lambda *_: None
+    if not callable(value):
+        raise DarknetError(f"{name} must be a function or None, not {value!r}")
+    return value
 
 
 def checked_size(size: object, name: str = "size") -> Size | None:

@@ -25,10 +25,6 @@ class Quantization(NamedTuple):
         scale = float(np.float32(max((high - low) / 255, SMALLEST_SCALE)))
         return cls(scale, round(-low / scale))
 
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return -self.zero_point * self.scale, (255 - self.zero_point) * self.scale
-
     def quantize(self, x: NDArray[np.float32]) -> NDArray[np.uint8]:
         steps = np.rint(x * (np.float32(1) / np.float32(self.scale))) + self.zero_point
         return steps.clip(0, 255).astype(BYTE)

@@ -151,7 +151,7 @@ def resized_network(network: Network, size: Size) -> Network:
     return Network(network._model.resized(size), network._start, reload)
 
 
-def tempered_network(network: Network, temperature: float) -> Network:
+def network_with_temperature(network: Network, temperature: float) -> Network:
     """Another network with the same parameters and options, and this temperature in every softmax."""
     return Network(network._model.with_temperature(temperature), network._start)
 

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from benchmark import accuracy, chart, int8_files, measure, models, tables
-from benchmark.engines import ENGINES, NARROW, OURS, PEERS
+from benchmark.engines import ENGINES, LOW_PRECISION, OURS, PEERS
 from tqdm import tqdm
 
 from darknet_py import DarknetError, kernels
@@ -51,15 +51,15 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
 
     chosen = set(args.engines or ENGINES)
-    if not args.engines and "avx2" not in (isa.name for isa in kernels.isas()[1:]):
+    if not args.engines and "avx2" not in (isa.name for isa in kernels.host_isas("f32")[1:]):
         chosen.remove("darknet-avx2")  # it is the default here, or cannot run
     args.engines = [engine for engine in ENGINES if engine in chosen]
-    if args.write and args.part != "strain" and not chosen >= {OURS, *NARROW, *PEERS}:
+    if args.write and args.part != "strain" and not chosen >= {OURS, *LOW_PRECISION, *PEERS}:
         parser.error("--write needs all the engines")
     return args
 
 
-def prepared(names: list[str], defaults: list[str]) -> list[models.Files]:
+def prepare_picture(names: list[str], defaults: list[str]) -> list[models.Files]:
     names = names or [name for name in defaults if models.find(f"{name}.cfg")]
     return [models.prepare(name) for name in tqdm(names, "converting", leave=False, disable=None)]
 
@@ -71,31 +71,31 @@ def contests_among(
     compileall.compile_dir(models.ROOT / "darknet_py", quiet=1)
     contests = []
     for model, threads in tqdm(list(itertools.product(files, set(args.threads))), leave=False, disable=None):
-        is_reported = threads == max(args.threads) and not set(engines) & set(NARROW)
+        is_reported = threads == max(args.threads) and not set(engines) & set(LOW_PRECISION)
         starts = min(3, args.rounds) if is_reported else 1
         contests.append(contest := measure.compare(model, engines, threads, args.rounds, starts))
         for engine, result in contest.results.items():
-            if engine not in NARROW and not result.error <= measure.TOLERANCE:
+            if engine not in LOW_PRECISION and not result.error <= measure.TOLERANCE:
                 sys.exit(f"{engine} and OpenCV disagree on {model.name}, by {result.error:.1e}")
     return contests
 
 
 def compare(args: argparse.Namespace) -> None:
-    if not (engines := [engine for engine in args.engines if engine not in NARROW]):
+    if not (engines := [engine for engine in args.engines if engine not in LOW_PRECISION]):
         return
-    contests = contests_among(engines, prepared(args.models, LARGE_MODELS + SMALL_MODELS), args)
+    contests = contests_among(engines, prepare_picture(args.models, LARGE_MODELS + SMALL_MODELS), args)
     publish(tables.comparison_regions(contests, args.rounds), args.write)
     if args.write:
         CHART.write_text(chart.draw(contests))
 
 
 def precision(args: argparse.Namespace) -> None:
-    if not (engines := [engine for engine in args.engines if engine in NARROW]):
+    if not (engines := [engine for engine in args.engines if engine in LOW_PRECISION]):
         return
     if len(pictures := sorted(args.pictures.glob("*.jpg"))) < 2:
         print(f"int8 needs pictures, and {args.pictures} has too few; give --pictures", file=sys.stderr)
         return
-    files, half = prepared(args.models, LARGE_MODELS + SMALL_MODELS), len(pictures) // 2
+    files, half = prepare_picture(args.models, LARGE_MODELS + SMALL_MODELS), len(pictures) // 2
     for model in tqdm(files, "calibrating", leave=False, disable=None):
         int8_files.calibrate(model, pictures[:half])
     contests = contests_among([OURS, *engines], files, args)
@@ -109,7 +109,7 @@ def precision(args: argparse.Namespace) -> None:
 
 def strain(args: argparse.Namespace) -> None:
     threads = max(args.threads)
-    cases = tqdm(prepared(args.models, SMALL_MODELS), "straining", leave=False, disable=None)
+    cases = tqdm(prepare_picture(args.models, SMALL_MODELS), "straining", leave=False, disable=None)
     strains = [measure.strain(model, threads, args.rounds) for model in cases]
     publish({"strain": tables.strain_table(strains, threads)}, args.write)
 

@@ -12,8 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from darknet_py.formats.cfg import edited, parse_cfg
-from darknet_py.training.schedule import Schedule
+from darknet_py.formats.cfg import edit_cfg, parse_cfg
+from darknet_py.training.schedule import LearningRateSchedule
 
 ITERATION = re.compile(r"avg.*rate, ([\d.]+) seconds")
 
@@ -52,12 +52,14 @@ def main() -> None:
     for name in [*commands] * options.rounds:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "obj.cfg").write_text(
-                edited(text, [(net, {"max_batches": options.iterations})]), "utf-8"
+                edit_cfg(text, [(net, {"max_batches": options.iterations})]), "utf-8"
             )
             Path(folder, "obj.data").write_text(f"train = {run / 'train.txt'}\nbackup = .\n", "utf-8")
             seconds[name] += iteration_seconds(commands[name], options.threads, folder)
 
-    rates = {name: Schedule(net).batch / statistics.median(times) for name, times in seconds.items()}
+    rates = {
+        name: LearningRateSchedule(net).batch / statistics.median(times) for name, times in seconds.items()
+    }
     print("| Program | Pictures a second | Speed |\n|-|-:|-:|")
     for name, rate in rates.items():
         print(f"| {name} | {rate:.2f} | {rate / rates[str(options.programs[0])]:.1f}x |")

@@ -24,7 +24,7 @@ from benchmark.clock import in_turn
 from eager_yolo import EagerYolo
 
 from darknet_py import load_network
-from darknet_py.backends.torch.devices import our_settings
+from darknet_py.backends.torch.devices import float32_settings
 from darknet_py.importers.loading import open_model
 from darknet_py.network import find_candidates
 from darknet_py.training.trainable import Trainable
@@ -126,7 +126,7 @@ def check_gradients(name, device):
     )
     deltas = [torch.randn(GRADIENT_BATCH, *head.input_shape, generator=generator) for head in model.heads]
     network = Trainable(model, device)
-    with our_settings(device, None):
+    with float32_settings(device, None):
         inputs, _ = zip(*network(x.to(device)), strict=True)
         torch.autograd.backward(inputs, [each.to(device) for each in deltas])
     errors = {}

@@ -17,7 +17,7 @@ import mmdet_oracle
 import numpy as np
 import torch
 from seeded_tensors import sampled, seeded
-from train_solov2_shapes import NARROW, dotted, scene
+from train_solov2_shapes import SMALL_MODEL, flatten_config, scene
 
 FIXTURES = Path(__file__).resolve().parents[1] / "tests/data/solov2"
 SHAPES = FIXTURES / "shapes.pth"
@@ -46,7 +46,7 @@ ARCHITECTURES = {
     "narrow_r34": (
         mmdet_oracle.LIGHT_R18,
         {
-            **NARROW,
+            **SMALL_MODEL,
             "model.backbone.depth": 34,
             "model.backbone.norm_cfg": GROUP_NORM,
             "model.neck.norm_cfg": {"type": "BN", "eps": 0.1},
@@ -57,7 +57,7 @@ ARCHITECTURES = {
     "narrow_caffe_x101": (
         mmdet_oracle.R50,
         {
-            **NARROW,
+            **SMALL_MODEL,
             "model.backbone.type": "ResNeXt",
             "model.backbone.groups": 4,
             "model.backbone.base_width": 2,
@@ -81,7 +81,9 @@ def record_instances():
         cv2.imwrite(str(FIXTURES / f"scene{number}.png"), picture)
     state = torch.load(SHAPES, weights_only=False)["state_dict"]
     for variant, changes in VARIANTS.items():
-        cfg = mmdet_oracle.config(mmdet_oracle.LIGHT_R18, dict([*dotted(NARROW), *dotted(changes)]))
+        cfg = mmdet_oracle.config(
+            mmdet_oracle.LIGHT_R18, dict([*flatten_config(SMALL_MODEL), *flatten_config(changes)])
+        )
         model = mmdet_oracle.build(cfg)
         model.load_state_dict(state)
         record[f"{variant}.config"] = saved_config(cfg)
@@ -94,7 +96,7 @@ def record_instances():
 def record_heads():
     record = {}
     for name, (base, changes) in ARCHITECTURES.items():
-        cfg = mmdet_oracle.config(base, dict(dotted(changes)))
+        cfg = mmdet_oracle.config(base, dict(flatten_config(changes)))
         model = mmdet_oracle.build(cfg)
         shapes = {key: list(tensor.shape) for key, tensor in model.state_dict().items()}
         model.load_state_dict({key: torch.from_numpy(seeded(key, shape)) for key, shape in shapes.items()})

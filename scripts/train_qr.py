@@ -10,7 +10,7 @@ from pathlib import Path
 from make_qr_scenes import SIDE, write_scenes
 
 import darknet_py
-from darknet_py.formats.cfg import Edits, edited, parse_cfg
+from darknet_py.formats.cfg import Edits, edit_cfg, parse_cfg
 
 CFG = Path(__file__).resolve().parents[1] / "cfg/qr.cfg"
 
@@ -41,7 +41,7 @@ def train(data: Path, name: str, side: int, schedule: Edits, start: Path | None 
     net, *layers = parse_cfg(text, CFG.name)
     edits = [(net, NET | schedule), *((layer, HEAD) for layer in layers if layer.name == "yolo")]
     cfg = data.with_name(f"{name}.cfg")
-    cfg.write_text(edited(text, edits), "utf-8")
+    cfg.write_text(edit_cfg(text, edits), "utf-8")
     result = darknet_py.train(
         data,
         cfg,

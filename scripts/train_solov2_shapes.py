@@ -19,7 +19,7 @@ HEIGHT = 128
 BATCH = 2
 
 # The grids, groups and size are not mmdetection's defaults, so a reader must get them from the metadata.
-NARROW = {
+SMALL_MODEL = {
     "model.backbone": {"base_channels": 8, "stem_channels": 8, "frozen_stages": -1, "norm_eval": False},
     "model.neck": {"in_channels": [8, 16, 32, 64], "out_channels": 24},
     "model.mask_head": {
@@ -35,11 +35,11 @@ NARROW = {
 }
 
 
-def dotted(tree, prefix=""):
+def flatten_config(tree, prefix=""):
     """Yield each value of a nested dict, with its keys joined by dots."""
     for key, value in tree.items():
         if isinstance(value, dict):
-            yield from dotted(value, f"{prefix}{key}.")
+            yield from flatten_config(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 
@@ -102,7 +102,7 @@ def main():
     torch.set_num_threads(1)
     torch.manual_seed(0)
     random = np.random.default_rng(0)
-    cfg = mmdet_oracle.config(mmdet_oracle.LIGHT_R18, dict(dotted(NARROW)))
+    cfg = mmdet_oracle.config(mmdet_oracle.LIGHT_R18, dict(flatten_config(SMALL_MODEL)))
     model = mmdet_oracle.build(cfg)
     model.init_weights()
     model.train()

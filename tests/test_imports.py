@@ -1,6 +1,7 @@
 """The package's imports, counting even those inside functions and those for type checking."""
 
 import ast
+import re
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 
@@ -65,8 +66,25 @@ def test_a_cycle_through_a_function_would_be_found(tmp_path):
         TopologicalSorter(imports_by_module(tmp_path / "package")).prepare()
 
 
-@pytest.mark.parametrize("reader", ["backends.native", "backends.torch", "export.onnx"])
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "backends.native",
+        "backends.torch",
+        "tasks",
+        "vision",
+        "export.onnx",
+        "export.gguf",
+        "export.baremetal",
+    ],
+)
 def test_those_that_read_the_graph_and_the_task_import_no_layers(imports, reader):
     modules = [module for module in imports if module.startswith(reader)]
     assert modules
     assert not [module for module in modules if "layers" in map(top_level, imports[module])]
+
+
+def test_few_places_reach_into_a_network():
+    """The rest read its task."""
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "darknet_py").rglob("*.py"))
+    assert 0 < len(re.findall(r"(?<!def )\b(?:model_of|backend_of)\(", source)) < 10

@@ -17,8 +17,8 @@ def test_a_range_is_widened_to_hold_zero(low, high, scale, zero_point):
 
 
 def test_a_tensor_of_zeros_has_a_usable_range():
-    units = Quantization.covering(0, 0)
-    assert units.dequantize(units.quantize(floats(0))) == 0
+    quantization = Quantization.covering(0, 0)
+    assert quantization.dequantize(quantization.quantize(floats(0))) == 0
 
 
 def test_ties_go_to_even_steps_and_the_ends_saturate():

@@ -55,7 +55,7 @@ def split_data(files: Files) -> tuple[str, str, str | None, list[str]]:
     return files[0], *split_model(files[1:])
 
 
-def reading(options: Keywords) -> Keywords:
+def model_options(options: Keywords) -> Keywords:
     """Select the network options that `open_model` takes."""
     return {name: options[name] for name in ("dialect", "size", "force")}
 

@@ -11,7 +11,7 @@ from ..formats import records
 from ..formats.files import refuse_to_replace
 from ..formats.lists import is_picture_name, is_video_name
 from . import declare
-from .console import echo, output_named
+from .console import echo, path_or_stdout
 from .runner import PictureRun
 from .signals import uninterrupted
 
@@ -143,7 +143,7 @@ class BatchJob(PictureRun):
 
         flags = self._flags
         return BatchOutputs(
-            records=output_named(flags.records) if flags.records else None,
+            records=path_or_stdout(flags.records) if flags.records else None,
             extra_columns=extra_columns,
             drawn_picture=self._drawn_picture,
             drawn_video=flags.drawn,

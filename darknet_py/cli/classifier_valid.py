@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 from . import declare
 from .arguments import Files, Keywords, refuse_surplus, split_data
 from .console import echo, load_and_report
-from .runner import Run
+from .runner import CommandRun
 from .stage_bars import StageBars
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def command(files: Files, top: int | None, names: str | None, batch: int, option
     source = open_labels(data)
     network = load_and_report(cfg, weights, **options)
     evaluation = ClassifierEvaluation(source, network, names=names, top=top)
-    with Run() as run:
+    with CommandRun() as run:
         bars = run.enter_context(StageBars(run))
 
         def print_accuracy(stage: str, done: int, total: int) -> None:

@@ -67,7 +67,7 @@ def echo(text: str) -> None:
         print(text, flush=True)
 
 
-def output_named(name: str) -> str | TextIO:
+def path_or_stdout(name: str) -> str | TextIO:
     return sys.stdout if name == "-" else name
 
 
@@ -95,7 +95,7 @@ def print_json(report: object) -> None:
     print(json.dumps(report, indent=1, allow_nan=False))
 
 
-def aligned(rows: Iterable[Sequence[object]], sides: str) -> str:
+def format_table(rows: Iterable[Sequence[object]], sides: str) -> str:
     """Format a table. `sides` has a < or > to align each column. A row may leave out its last cells."""
     cells = [[*map(str, row), *[""] * (len(sides) - len(row))] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -107,7 +107,7 @@ def aligned(rows: Iterable[Sequence[object]], sides: str) -> str:
     )
 
 
-def in_bytes(count: int) -> str:
+def format_bytes(count: int) -> str:
     """The exact count, which can be compared with a file's, and a rounded one to read."""
     if count < 1 << 20:
         return f"{count} bytes"

@@ -9,7 +9,7 @@ import click
 
 from ..importers.names import names_file_of
 from . import declare
-from .arguments import Keywords, reading
+from .arguments import Keywords, model_options
 from .batch_job import BatchJob, OutputFlags, output_options
 from .console import load_and_report, log
 from .tracking import print_totals, tracking_options
@@ -89,7 +89,7 @@ def hint_at_alexeyab(network: "Network", feature: str) -> None:
         log.info("hint: %s is from AlexeyAB's program; for its numbers too, add -dialect alexeyab", feature)
 
 
-def tile_hinter(detector: "Detector") -> Callable[["Detections"], None]:
+def make_tile_hint(detector: "Detector") -> Callable[["Detections"], None]:
     """Return a callback for results, which suggests -tile at the first picture that is shrunk very much."""
     _, height, width = detector.network.input_shape
     is_due = not detector.tile
@@ -131,12 +131,12 @@ def detect_pictures(
         raise click.UsageError("-resume cannot take up the tracks of an earlier run")
     job = BatchJob(arguments, outputs, reconnect)
     # For a cluster, the model is loaded here only to check it. Only the workers need the device.
-    local_options = reading(options) | {"backend": "reference"} if cluster else options
+    local_options = model_options(options) | {"backend": "reference"} if cluster else options
     detector = load_detector(cfg, weights, settings, local_options)
     if data is None:
         apply_detect_threshold(detector, settings)
     describe = functools.partial(_describe, detector, ext_output)
-    job.on_result = tile_hinter(detector)
+    job.on_result = make_tile_hint(detector)
     if tracker:
         job.callback(print_totals, tracker, detector.class_names, outputs.out == "-")
     if cluster is None:

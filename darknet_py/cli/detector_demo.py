@@ -9,10 +9,10 @@ from ..importers.names import names_file_of
 from . import declare
 from .arguments import Files, Keywords, split_data, split_model, starts_with_data
 from .batch_job import style_options
-from .console import echo, log, output_named, progress
-from .detecting import detector_options, ext_output_option, load_detector, object_lines, tile_hinter
+from .console import echo, log, path_or_stdout, progress
+from .detecting import detector_options, ext_output_option, load_detector, make_tile_hint, object_lines
 from .listening import host_options, open_feeds, port_option
-from .runner import Run
+from .runner import CommandRun
 from .signals import uninterrupted
 from .tracking import print_totals, tracking_options
 
@@ -95,9 +95,9 @@ def command(
     if data and not settings["names"]:
         settings["names"] = names_file_of(data)
     detector = load_detector(cfg, weights, settings, options)
-    hint_at_tiles = tile_hinter(detector)
+    hint_at_tiles = make_tile_hint(detector)
 
-    with Run() as run:
+    with CommandRun() as run:
         picture_feed, record_feed = open_feeds(run, mjpeg_port, json_port, host, api_key, allow_host)
         wants_window = not (dont_show or prefix or benchmark)
         # This check is slow, so it comes before a stream is opened.
@@ -108,7 +108,7 @@ def command(
         outputs = FrameOutputs(
             video,
             drawn_video=out_filename,
-            records=output_named(json_file_output) if json_file_output else None,
+            records=path_or_stdout(json_file_output) if json_file_output else None,
             extra_columns=["time", "track_id"] if tracker else ["time"],
             frame_prefix=prefix,
             uninterrupted=uninterrupted,

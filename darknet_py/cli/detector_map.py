@@ -6,8 +6,8 @@ import click
 from . import declare
 from .arguments import Files, Keywords, refuse_surplus, split_data
 from .console import load_and_report, log, print_json
-from .detecting import agnostic_nms_option, classes_option, hint_at_alexeyab, nms_option, tile_hinter
-from .runner import Run
+from .detecting import agnostic_nms_option, classes_option, hint_at_alexeyab, make_tile_hint, nms_option
+from .runner import CommandRun
 from .stage_bars import StageBars
 
 # This is AlexeyAB's text, with the same spaces.
@@ -95,10 +95,10 @@ def command(
     evaluation = DetectorEvaluation(source, network, keep_mistakes=page is not None, **settings)
     hint_at_alexeyab(network, "`detector map`")
 
-    with Run() as run:
+    with CommandRun() as run:
         bars = run.enter_context(StageBars(run))
         report = evaluation.run(
-            batch, on_error=run.fail, on_progress=bars.update, on_result=tile_hinter(evaluation.detector)
+            batch, on_error=run.fail, on_progress=bars.update, on_result=make_tile_hint(evaluation.detector)
         )
         if as_json:
             print_json(report)

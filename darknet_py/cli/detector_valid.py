@@ -2,8 +2,8 @@ from typing import Any
 
 from . import declare
 from .arguments import Files, Keywords, refuse_surplus, split_data
-from .console import load_and_report, log, output_named
-from .runner import Run
+from .console import load_and_report, log, path_or_stdout
+from .runner import CommandRun
 from .signals import uninterrupted
 from .stage_bars import StageBars
 
@@ -27,20 +27,20 @@ def command(files: Files, out: str | None, batch: int, options: Keywords, **sett
       darknet detector valid voc.data voc.cfg voc.weights
       darknet detector valid coco.data cfg/yolov4.cfg yolov4.weights -out val2017
     """
-    from ..evaluation.ground_truth import ValidationSet
+    from ..evaluation.ground_truth import DataFileSource
     from ..evaluation.result_files import result_format, write_results
 
     data, cfg, weights, rest = split_data(files)
     refuse_surplus(rest, f"the pictures come from `valid` in {data}")
-    valid = ValidationSet(data)
+    valid = DataFileSource(data)
     files_class = result_format(valid)
     network = load_and_report(cfg, weights, **options)
-    with Run() as run:
+    with CommandRun() as run:
         written = write_results(
             valid,
             network,
             files_class,
-            out=output_named(out) if out else None,
+            out=path_or_stdout(out) if out else None,
             batch=batch,
             on_error=run.fail,
             on_progress=run.enter_context(StageBars(run)).update,

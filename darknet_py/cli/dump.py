@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from . import declare
-from .arguments import Files, Keywords, chosen_layers, model_and_picture, reading
+from .arguments import Files, Keywords, chosen_layers, model_and_picture, model_options
 from .console import log
 
 if TYPE_CHECKING:
@@ -49,10 +49,10 @@ def command(
         raise click.UsageError("give -outdir, -against or both")
     if outdir and against and os.path.realpath(outdir) == os.path.realpath(against):
         raise click.UsageError("-outdir would replace the files in -against; choose another folder")
-    model_options = reading(options)
-    backend_options = {name: value for name, value in options.items() if name not in model_options}
+    open_options = model_options(options)
+    backend_options = {name: value for name, value in options.items() if name not in open_options}
     start_backend = backend_starter(**backend_options)
-    model = open_model(cfg, weights, **model_options)
+    model = open_model(cfg, weights, **open_options)
 
     dumps = dump_layers(
         model,

@@ -3,7 +3,7 @@ import shlex
 import click
 
 from . import declare
-from .arguments import Files, Keywords, chosen_layers, model_and_picture, reading
+from .arguments import Files, Keywords, chosen_layers, model_and_picture, model_options
 from .console import log
 
 _FORMATS = ("bin", "pat", "lanes")
@@ -68,7 +68,7 @@ def command(
     cfg, weights, picture = model_and_picture(files)
     if options["backend"] not in ("auto", "reference") or options["device"] or options["half"]:
         log.warning("the reference values always come from the reference backend")
-    model = open_for_export(cfg, weights, **reading(options))
+    model = open_for_export(cfg, weights, **model_options(options))
     indices = chosen_layers(layer, len(model.layers))
     if len(indices) != indices[-1] - indices[0] + 1:
         raise click.UsageError("-layer must name consecutive layers, such as 3-7")

@@ -5,7 +5,7 @@ import click
 
 from . import declare
 from .arguments import Files
-from .console import aligned, progress, shell_line
+from .console import format_table, progress, shell_line
 
 if TYPE_CHECKING:
     from ..training.initialization import InitResult
@@ -57,8 +57,8 @@ def _summary_table(result: "InitResult") -> str:
     """Show what became of every picture, label and box."""
     rows = [(row.count, row.kind, row.outcome, row.example or "") for row in result.summary]
     if all(row.example is None for row in result.summary):
-        return aligned(rows, "><<<")
-    return aligned([("", "", "", "such as"), *rows], "><<<") + f"\n{result.notes} names them all."
+        return format_table(rows, "><<<")
+    return format_table([("", "", "", "such as"), *rows], "><<<") + f"\n{result.notes} names them all."
 
 
 def _class_table(result: "InitResult") -> str:
@@ -69,7 +69,7 @@ def _class_table(result: "InitResult") -> str:
         for class_id, name in enumerate(result.class_names)
     ]
     pictures = ("", "(pictures)", *result.picture_counts.values())
-    return aligned([heading, *rows, pictures], "><" + ">" * len(result.box_counts))
+    return format_table([heading, *rows, pictures], "><" + ">" * len(result.box_counts))
 
 
 def _what_is_kept(result: "InitResult") -> str:

@@ -6,7 +6,7 @@ import click
 
 from . import declare
 from .arguments import Files, refuse_surplus, split_model
-from .console import aligned, in_bytes, print_json
+from .console import format_bytes, format_table, print_json
 
 if TYPE_CHECKING:
     from ..layers.base import Layer
@@ -85,9 +85,9 @@ def _settings(layer: "Layer") -> dict[str, Any]:
 
 
 def _totals_text(model: "Model", totals: dict[str, Any]) -> str:
-    file_size = in_bytes(totals["weights_bytes"])
+    file_size = format_bytes(totals["weights_bytes"])
     if totals["file_bytes"]:
-        file_size = f"{in_bytes(totals['file_bytes'])}; {totals['weights_bytes']} as float32 .weights"
+        file_size = f"{format_bytes(totals['file_bytes'])}; {totals['weights_bytes']} as float32 .weights"
     elif not model.header:
         file_size += f"; {totals['weights_bytes'] - 4} with the older 16-byte header"
     as_floats = ", in float32" if model.int8_layers else ""
@@ -95,10 +95,10 @@ def _totals_text(model: "Model", totals: dict[str, Any]) -> str:
         ("BFLOPs", f"{totals['bflops']:.3f} in matrix products"),
         ("parameters", totals["parameters"]),
         ("weights file", file_size),
-        ("workspace", in_bytes(totals["workspace_bytes"]) + as_floats),
-        ("peak activations", in_bytes(totals["peak_activation_bytes"]) + as_floats),
+        ("workspace", format_bytes(totals["workspace_bytes"]) + as_floats),
+        ("peak activations", format_bytes(totals["peak_activation_bytes"]) + as_floats),
     ]
-    return aligned(rows, "<<")
+    return format_table(rows, "<<")
 
 
 def _table(model: "Model", gemm_shapes: bool, steps: dict[int, str] | None) -> Iterator[str]:
@@ -116,7 +116,7 @@ def _table(model: "Model", gemm_shapes: bool, steps: dict[int, str] | None) -> I
         if steps is not None:
             more[0].append(steps.get(layer.index, ""))
         rows += [[line or "", *(cells or [])] for line, cells in itertools.zip_longest(own, more)]
-    yield aligned(rows, "<" + ">" * len(headings) + "<" * len(plan_heading))
+    yield format_table(rows, "<" + ">" * len(headings) + "<" * len(plan_heading))
     yield from lines
 
 

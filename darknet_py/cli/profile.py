@@ -6,7 +6,7 @@ import click
 from ..formats.files import protect_inputs, refuse_to_replace
 from . import declare
 from .arguments import Files, Keywords, refuse_surplus, split_model
-from .console import aligned, print_json, progress
+from .console import format_table, print_json, progress
 
 Report = dict[str, Any]
 
@@ -135,7 +135,7 @@ def _layers_table(reports: list[Report]) -> str:
         for column in columns:
             cells += _layer_cells(column[layer]) if layer in column else ["-", ""]
         rows.append(cells)
-    return aligned(rows, "><" + ">>" * len(reports))
+    return format_table(rows, "><" + ">>" * len(reports))
 
 
 def _layer_cells(row: dict[str, Any]) -> list[object]:
@@ -157,7 +157,7 @@ def _functions_table(reports: list[Report]) -> str:
         for report in reports:
             cells += ["", f"{report[key]:.2f}", f"{report[key] / report['total_ms']:.1%}", "", ""]
         rows.append(cells)
-    return aligned(rows, "<" + ">>>><" * len(reports))
+    return format_table(rows, "<" + ">>>><" * len(reports))
 
 
 def _function_cells(row: dict[str, Any], bar_width: int) -> list[object]:

@@ -4,8 +4,8 @@ import click
 
 from . import declare
 from .arguments import Files, split_model
-from .console import aligned, in_bytes, print_json
-from .runner import Run
+from .console import format_bytes, format_table, print_json
+from .runner import CommandRun
 from .stage_bars import StageBars
 
 _WORST_SHOWN = 5
@@ -48,7 +48,7 @@ def command(files: Files, letter_box: bool | None, as_json: bool, **options: Any
     cfg, weights, pictures = split_model(files)
     if not pictures:
         raise click.UsageError("missing the PICTURES to calibrate on: give a folder with a few dozen")
-    with Run() as run:
+    with CommandRun() as run:
         try:
             report = quantize(
                 cfg,
@@ -75,7 +75,7 @@ def _text(report: dict[str, Any]) -> str:
     gain = times["float32"] / times["int8"]
     summary = [
         ("file", report["file"]),
-        ("size", f"{in_bytes(sizes['int8'])}, {sizes['int8'] / sizes['float32']:.0%} of float32's"),
+        ("size", f"{format_bytes(sizes['int8'])}, {sizes['int8'] / sizes['float32']:.0%} of float32's"),
         ("speed", f"{times['int8']:.1f} ms a pass here, {gain:.2f} times as fast as float32"),
         ("error", f"{report['error']:.1%} of the scores"),
         ("agreement", _agreement(report["agreement"])),
@@ -84,8 +84,8 @@ def _text(report: dict[str, Any]) -> str:
     ]
     worst = sorted(layers, key=lambda layer: -layer["loss"])[:_WORST_SHOWN]
     rows = [(layer["index"], f"{layer['loss'] ** 0.5:.2%}", layer["dtype"]) for layer in worst]
-    table = aligned([("layer", "error if in int8", "saved in"), *rows], ">><")
-    return f"{aligned(summary, '<<')}\n\n{table}"
+    table = format_table([("layer", "error if in int8", "saved in"), *rows], ">><")
+    return f"{format_table(summary, '<<')}\n\n{table}"
 
 
 def _agreement(counts: dict[str, int]) -> str:

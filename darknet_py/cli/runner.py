@@ -13,19 +13,18 @@ import click
 from ..errors import DarknetError, DiskFullError
 from ..formats.files import protect_inputs
 from ..formats.lists import gather_pictures, listed_paths
-from .arguments import Files, refuse_surplus, split_data
 from .console import log, progress
 from .signals import uninterrupted
 
 if TYPE_CHECKING:
-    from ..tasks.pipeline import Outcomes, PictureTask, Workers
+    from ..tasks.pipeline import Outcomes, Workers
     from ..tasks.results import PictureResult
 
 Result = TypeVar("Result", bound="PictureResult")
 Closeable = TypeVar("Closeable", bound=Any)
 
 
-class Run(ExitStack):
+class CommandRun(ExitStack):
     """An ExitStack that reports failed inputs. If there were any, the command then exits with status 1."""
 
     def __init__(self) -> None:
@@ -81,7 +80,7 @@ class Run(ExitStack):
             raise click.exceptions.Exit(1)
 
 
-class PictureRun(Run):
+class PictureRun(CommandRun):
     """A run over pictures, folders, globs, lists and videos. With none, or `-`, it reads standard input."""
 
     def __init__(self, arguments: Sequence[str], reconnect: float, may_prompt: bool = True) -> None:
@@ -122,26 +121,6 @@ class PictureRun(Run):
             return self.paths is not None or (self.piped and bool(select.select([sys.stdin], [], [], 0)[0]))
         except (OSError, TypeError):  # On Windows, select takes only sockets.
             return False
-
-
-class ValidationRun(Run):
-    """A run over the pictures that `valid` lists, given `DATA CFG WEIGHTS`."""
-
-    def __init__(self, files: Files) -> None:
-        from ..evaluation.validation import ValidationSet
-
-        super().__init__()
-        data, self.cfg, self.weights, rest = split_data(files)
-        refuse_surplus(rest, f"the pictures come from `valid` in {data}")
-        self.valid = ValidationSet(data)
-
-    def results(self, task: "PictureTask[Result]", batch: int) -> Iterator[tuple[int, Result]]:
-        """Yield each result with its picture's index in the list."""
-        from ..tasks.pipeline import run_task
-
-        pictures = self.valid.pictures
-        for result in self.each(run_task(task, pictures, batch), len(pictures)):
-            yield self.count - 1, result
 
 
 def _stdin_paths(needed: bool) -> Iterator[str]:

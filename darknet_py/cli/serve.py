@@ -5,7 +5,7 @@ import click
 from . import declare
 from .arguments import Files, Keywords, refuse_surplus, split_model
 from .batch_job import style_options
-from .detecting import apply_detect_threshold, detector_options, load_detector, tile_hinter
+from .detecting import apply_detect_threshold, detector_options, load_detector, make_tile_hint
 from .listening import access_from_flags, host_options, port_option
 
 if TYPE_CHECKING:
@@ -51,5 +51,5 @@ def command(
     limits = Limits(decoded_bytes=picture_memory << 20)
     detector = load_detector(cfg, weights, settings, options)
     apply_detect_threshold(detector, settings)
-    app = detection_app(detector, style, access, limits, tile_hinter(detector))
+    app = detection_app(detector, style, access, limits, make_tile_hint(detector))
     serve_until_interrupted(app, host, port)

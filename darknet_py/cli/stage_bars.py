@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from .console import progress
-from .runner import Run
+from .runner import CommandRun
 
 _STAGES_THAT_CAN_FAIL = "reading", "predicting"  # Each goes once through all the pictures.
 _BARS = {  # the unit and the title of each stage that has a bar
@@ -18,7 +18,7 @@ _BARS = {  # the unit and the title of each stage that has a bar
 class StageBars(ExitStack):
     """Shows a bar for each stage in turn, and tells the run how many pictures there have been."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: CommandRun) -> None:
         super().__init__()
         self._run = run
 

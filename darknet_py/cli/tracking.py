@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from . import declare
-from .console import aligned
+from .console import format_table
 
 if TYPE_CHECKING:
     from ..tasks.tracking import Tracker
@@ -49,4 +49,4 @@ def print_totals(tracker: "Tracker", names: Sequence[str], to_stderr: bool) -> N
         for class_id in classes:
             rows.append([names[class_id], *(by_class.get(class_id, 0) for by_class in counts.values())])
         rows.append(["total", *(sum(by_class.values()) for by_class in counts.values())])
-        click.echo("\n" + aligned(rows, "<>>"), err=to_stderr)
+        click.echo("\n" + format_table(rows, "<>>"), err=to_stderr)

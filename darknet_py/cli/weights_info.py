@@ -6,7 +6,7 @@ import click
 from ..errors import DarknetError
 from . import declare
 from .arguments import Files
-from .console import aligned, in_bytes, print_json
+from .console import format_bytes, format_table, print_json
 
 _STATISTICS = ("min", "max", "mean", "zeros", "nan", "inf")
 
@@ -45,14 +45,14 @@ def command(files: Files, stats: bool, as_json: bool, **options: Any) -> None:
 
 
 def _paragraphs(report: dict[str, Any], stats: bool) -> Iterator[str]:
-    summary = [("file", report["file"]), ("size", in_bytes(report["size"]))]
+    summary = [("file", report["file"]), ("size", format_bytes(report["size"]))]
     if report["needed"]:
-        summary.append(("the cfg needs", in_bytes(report["needed"])))
+        summary.append(("the cfg needs", format_bytes(report["needed"])))
     header = report["header"]
     if header:
         summary.append(("header", "version {version}, {size} bytes".format(**header)))
         summary.append(("images seen", header["seen"]))
-    yield aligned(summary, "<<")
+    yield format_table(summary, "<<")
     if report["layers"]:
         yield _table(report, stats)
 
@@ -82,7 +82,7 @@ def _table(report: dict[str, Any], stats: bool) -> str:
             )
             cells = [""] * len(cells)
     left_aligned = ("type", "array", "tensor", "dtype")
-    return aligned(rows, "".join("<" if heading in left_aligned else ">" for heading in headings) + "<")
+    return format_table(rows, "".join("<" if heading in left_aligned else ">" for heading in headings) + "<")
 
 
 def _cell(value: object) -> str:

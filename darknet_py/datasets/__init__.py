@@ -13,6 +13,6 @@ that a detector or a classifier is scored on.
 """
 
 from .examples import Example
-from .reading import Dataset, Settings, read_dataset
+from .reading import Dataset, DatasetOptions, read_dataset
 
-__all__ = ["Dataset", "Example", "Settings", "read_dataset"]
+__all__ = ["Dataset", "DatasetOptions", "Example", "read_dataset"]

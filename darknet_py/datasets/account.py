@@ -32,7 +32,7 @@ class AccountRow(NamedTuple):
     items: list[str]  # Each item names a file first, and may go on to say what is wrong with it.
 
 
-class Account:
+class UsageRecord:
     """A record of whether each picture, label and box was used, and if not, why."""
 
     def __init__(self) -> None:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 FORMATS = {"darknet": "Darknet", "voc": "VOC", "coco": "COCO", "labelme": "LabelMe", "cvat": "CVAT"}
 UNREAD = "unread"  # This stands for any format that is recognised, but cannot be read.
 
-Frame = tuple[float, float]  # the picture's width and height, in the units of its boxes
-FRACTIONS: Frame = 1, 1
-UNSTATED: Frame = 0, 0
+PictureSize = tuple[float, float]  # the picture's width and height, in the units of its boxes
+FRACTIONS: PictureSize = 1, 1
+UNSTATED: PictureSize = 0, 0
 
 _CLOSING_GAP = 0.25  # The ends of a closed outline may be this share of its size apart.
 
@@ -31,7 +31,7 @@ class Annotation:
     format: str
     picture_name: str = ""  # as the file has it, if it does
     subset: str | None = None  # for a file of many pictures, the name of its part of the set
-    frame: Frame = UNSTATED
+    frame: PictureSize = UNSTATED
     is_upright: bool = False  # The boxes follow the picture's EXIF rotation, whatever `frame` says.
     classes: tuple[str, ...] = ()  # all that the file declares
     boxes: list[Box] = field(default_factory=list)
@@ -71,6 +71,6 @@ def number(value: object) -> float:
         return math.nan
 
 
-def frame_of(width: object, height: object) -> Frame:
+def frame_of(width: object, height: object) -> PictureSize:
     frame = number(width), number(height)
     return frame if all(0 < side < math.inf for side in frame) else UNSTATED

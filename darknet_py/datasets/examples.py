@@ -14,7 +14,7 @@ from ..errors import DarknetError, Size
 from ..formats.labels import Truths
 from ..vision.boxes import from_corners
 from ..vision.pictures import as_picture
-from .account import BOXES, FAULTY, LABELS, NO_AREA, NOT_READ, SCALED, Account, WarningLimit
+from .account import BOXES, FAULTY, LABELS, NO_AREA, NOT_READ, SCALED, UsageRecord, WarningLimit
 from .annotations import FORMATS, UNREAD, Annotation
 from .class_lists import ClassList
 from .digests import file_digest
@@ -122,7 +122,7 @@ def truths_of(labels: Sequence[Annotation], size: Size, numbers: Mapping[str, in
     return Truths(np.array(class_ids, np.intp), from_corners(np.array(edges, np.float32).reshape(-1, 4)))
 
 
-def account_for_used(label: Annotation, size: Size, account: Account) -> None:
+def account_for_used(label: Annotation, size: Size, account: UsageRecord) -> None:
     if is_scaled(label, size):
         account.use(LABELS, label.origin, SCALED)
     else:
@@ -134,7 +134,7 @@ def account_for_used(label: Annotation, size: Size, account: Account) -> None:
         account.leave_out(BOXES, place, reason)
 
 
-def account_for_unused(label: Annotation, reason: str, account: Account) -> None:
+def account_for_unused(label: Annotation, reason: str, account: UsageRecord) -> None:
     if label.faults:
         reason = NOT_READ if label.format == UNREAD else FAULTY
     account.leave_out(LABELS, label.origin, reason, *label.faults)

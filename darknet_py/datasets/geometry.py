@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Size
-from .annotations import FRACTIONS, UNSTATED, Annotation, Frame
+from .annotations import FRACTIONS, UNSTATED, Annotation, PictureSize
 
 _OVERHANG = 1.02  # Tools let a box end a pixel or two outside its picture, so a side is taken as this long.
 
@@ -54,7 +54,7 @@ def correct_rotated_labels(labels: Mapping[Annotation, tuple[Path, Size]]) -> No
             )
 
 
-def _fits(annotation: Annotation, frame: Frame) -> bool:
+def _fits(annotation: Annotation, frame: PictureSize) -> bool:
     return all(
         box.edges[2] <= _OVERHANG * frame[0] and box.edges[3] <= _OVERHANG * frame[1]
         for box in annotation.boxes

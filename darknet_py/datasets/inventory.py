@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import DarknetError
 from ..formats.files import wrap_os_errors
 from ..formats.lists import label_folder
-from .layout import LABEL_WORDS, Part, Words, folded, is_picture, part_named, picture_stem, words_of
+from .layout import LABEL_WORDS, Part, Words, fold_case, is_picture, part_named, picture_stem, words_of
 from .manifest import written_by_init
 
 
@@ -85,7 +85,7 @@ class Inventory:
         for folder, files in self.files.items():
             part = self.part_of(folder)
             for picture in filter(is_picture, files):
-                same_named[part, folded(picture.name)].append(picture)
+                same_named[part, fold_case(picture.name)].append(picture)
         return {
             other: first
             for first, *others in same_named.values()
@@ -128,7 +128,7 @@ def root_for(path: Path) -> Path:
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         raise DarknetError(f"{path} is an archive; unpack it, and give the folder")
     folder = path.parent
-    while folded(Path(os.path.abspath(folder)).name) in LABEL_WORDS:
+    while fold_case(Path(os.path.abspath(folder)).name) in LABEL_WORDS:
         folder = Path(os.path.normpath(folder / ".."))
     return folder
 

@@ -37,10 +37,10 @@ _UNREADABLE_PICTURES = (".heic", ".heif", ".dng")  # These count as pictures, so
 
 
 def words_in(name: str) -> list[str]:
-    return _WORD.findall(folded(name))
+    return _WORD.findall(fold_case(name))
 
 
-def folded(name: str) -> str:
+def fold_case(name: str) -> str:
     """Return a name in the form in which Windows and macOS compare it."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -86,7 +86,7 @@ def picture_stem(path: PurePath) -> str:
 
     Tools that run in a browser may write a name with percent-encoding.
     """
-    return folded(unquote(path.stem if is_picture(path) else path.name))
+    return fold_case(unquote(path.stem if is_picture(path) else path.name))
 
 
 def written_path(text: str) -> PurePosixPath:

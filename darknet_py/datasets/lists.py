@@ -11,7 +11,7 @@ from ..addresses import public_name
 from ..errors import DarknetError
 from ..formats.files import read_text
 from ..formats.lists import MAX_LIST_BYTES, split_lines, unquoted
-from .account import PICTURES, Account
+from .account import PICTURES, UsageRecord
 from .declarations import leads_to_original
 from .inventory import Inventory
 from .layout import is_picture, split_named, written_path
@@ -38,7 +38,7 @@ def is_list_name(file: Path) -> bool:
 
 
 def members_of(
-    sources: Mapping[str, Sequence[Path]], inventory: Inventory, account: Account
+    sources: Mapping[str, Sequence[Path]], inventory: Inventory, account: UsageRecord
 ) -> dict[str, Members]:
     """Return each split's pictures. Any that lie outside the inventory are added to it."""
     members: dict[str, Members] = {split: {} for split in sources}

@@ -19,7 +19,7 @@ from .digests import file_digest
 MANIFEST = "init.json"
 PICTURES = "pictures"
 WEIGHTS = "start.weights"
-NOTES = "dataset_notes.txt"
+NOTES_FILE = "dataset_notes.txt"
 OUTPUTS = (
     "obj.data",
     "obj.cfg",
@@ -29,7 +29,7 @@ OUTPUTS = (
     "train.txt",
     "valid.txt",
     "test.txt",
-    NOTES,
+    NOTES_FILE,
 )
 CFG_HEADING = "# Fitted to a set of {} classes by `darknet init`, from:\n"
 
@@ -37,7 +37,7 @@ _FORMAT = 1
 _OWN_NAME = re.compile(rf"{PICTURES}/[^/\\]+|{'|'.join(map(re.escape, OUTPUTS))}")
 
 
-class Placed(NamedTuple):
+class SplitEntry(NamedTuple):
     """A picture, and the split that `init` put it in."""
 
     path: str  # with links resolved
@@ -48,7 +48,7 @@ class Placed(NamedTuple):
 class EarlierSplit:
     """An earlier `init`'s split. A picture is recognised by its path, its name and bytes, or its bytes."""
 
-    def __init__(self, placed: Iterable[Placed] = ()) -> None:
+    def __init__(self, placed: Iterable[SplitEntry] = ()) -> None:
         self._splits: dict[object, str] = {}
         for path, digest, split in placed:
             for key in _keys(path, digest) if digest else _name_keys(path):
@@ -77,7 +77,9 @@ def _name_keys(path: str) -> list[object]:
 class Manifest:
     # Each file's digest, by its path from the folder. A file whose bytes have changed belongs to the user.
     files: dict[str, str | None] = field(default_factory=dict)
-    placed: list[Placed] = field(default_factory=list)  # with those that have left the set, which may return
+    placed: list[SplitEntry] = field(
+        default_factory=list
+    )  # with those that have left the set, which may return
     seed: int | None = None
 
     def owns(self, folder: Path, name: str) -> bool:
@@ -103,7 +105,7 @@ def read_manifest(folder: Path) -> Manifest | None:
             record = json.loads(path.read_bytes())
         if record["format"] != _FORMAT or not all(map(_OWN_NAME.fullmatch, record["files"])):
             raise ValueError
-        placed = [Placed(*map(str, each)) for each in record["pictures"]]
+        placed = [SplitEntry(*map(str, each)) for each in record["pictures"]]
         return Manifest(files=dict(record["files"]), placed=placed, seed=record["seed"])
     except (ValueError, KeyError, TypeError):
         raise DarknetError(
@@ -117,7 +119,7 @@ def _rebuild_manifest(folder: Path) -> Manifest | None:
     with wrap_os_errors(cfg):
         if not (cfg.is_file() and cfg.read_bytes().startswith(CFG_HEADING.partition("{")[0].encode())):
             return None
-    manifest = Manifest(dict.fromkeys(name for name in OUTPUTS if name != NOTES))
+    manifest = Manifest(dict.fromkeys(name for name in OUTPUTS if name != NOTES_FILE))
     if _has_been_trained(folder / WEIGHTS):
         del manifest.files[WEIGHTS]
     for split in ("train", "valid", "test"):
@@ -127,9 +129,9 @@ def _rebuild_manifest(folder: Path) -> Manifest | None:
         for listed in lines:
             picture = folder / PICTURES / os.path.basename(listed)
             if picture.is_file():
-                manifest.placed.append(Placed(os.path.realpath(picture), file_digest(picture), split))
+                manifest.placed.append(SplitEntry(os.path.realpath(picture), file_digest(picture), split))
             elif picture.is_symlink():
-                manifest.placed.append(Placed(os.path.realpath(picture), "", split))
+                manifest.placed.append(SplitEntry(os.path.realpath(picture), "", split))
     for link in (folder / PICTURES).glob("*"):
         label = link.with_suffix(".txt")
         if link.is_symlink() and label.is_file():

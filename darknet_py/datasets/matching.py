@@ -18,7 +18,7 @@ from .layout import (
     PICTURE_WORDS,
     Part,
     Words,
-    folded,
+    fold_case,
     is_picture,
     part_named,
     picture_stem,
@@ -267,6 +267,6 @@ def _choose_pictures(
 
 def _folder_rank(names: Sequence[str], usual_folder: str) -> int:
     """Return 0 for the format's usual folder, 1 for another folder named for pictures, and 2 otherwise."""
-    if usual_folder in map(folded, names):
+    if usual_folder in map(fold_case, names):
         return 0
     return 2 if PICTURE_WORDS.isdisjoint(words_in(os.sep.join(names))) else 1

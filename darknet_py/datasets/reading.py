@@ -18,7 +18,7 @@ from .account import (
     NOT_READ,
     PICTURES,
     WITH_PICTURE,
-    Account,
+    UsageRecord,
 )
 from .annotations import FORMATS, UNREAD, Annotation
 from .backgrounds import Backgrounds
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Settings:
+class DatasetOptions:
     """The user's choices, where a set could be read in more than one way."""
 
     names: Path | None = None  # a file of class names to use in place of the set's own
@@ -50,7 +50,7 @@ class Settings:
 class Dataset(NamedTuple):
     names: list[str]
     splits: dict[str, list[Example]]  # train, valid and perhaps test
-    account: Account
+    account: UsageRecord
 
 
 class DatasetReader:
@@ -59,7 +59,7 @@ class DatasetReader:
     Each step may remove pictures from `_labels`, and records why in the account.
     """
 
-    def __init__(self, scope: Scope, settings: Settings, account: Account) -> None:
+    def __init__(self, scope: Scope, settings: DatasetOptions, account: UsageRecord) -> None:
         self._scope = scope
         self._settings = settings
         self._account = account
@@ -245,9 +245,11 @@ class DatasetReader:
         return dict(parts)
 
 
-def read_dataset(path: Path, settings: Settings, advance: Callable[[], object] = lambda: None) -> Dataset:
+def read_dataset(
+    path: Path, settings: DatasetOptions, advance: Callable[[], object] = lambda: None
+) -> Dataset:
     """Read a set, and split it for training. `advance` is called after each picture is checked."""
-    account = Account()
+    account = UsageRecord()
     try:
         scope = Scope(path, settings.names, settings.outdir, account)
         return _TrainingSetReader(scope, settings, account).run(advance)

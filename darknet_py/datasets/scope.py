@@ -11,7 +11,7 @@ from ..errors import DarknetError
 from ..formats.files import wrap_os_errors
 from ..formats.lists import read_list
 from . import declarations, readers
-from .account import Account
+from .account import UsageRecord
 from .annotations import UNREAD, Annotation
 from .class_lists import ClassList, ClassNamesError, is_class_list, read_class_list
 from .declarations import Declaration
@@ -32,7 +32,7 @@ class Scope:
         path: Path,
         names: Path | None,
         outdir: Path | None,
-        account: Account,
+        account: UsageRecord,
         *,
         for_validation: bool = False,
     ) -> None:

@@ -12,11 +12,11 @@ from ..errors import DarknetError, Size
 from ..formats.files import protect_inputs
 from ..formats.labels import Truths
 from . import declarations, examples
-from .account import Account
+from .account import UsageRecord
 from .annotations import FRACTIONS, UNSTATED, Annotation
 from .examples import PictureInfo
 from .lists import Members
-from .reading import DatasetReader, Settings
+from .reading import DatasetOptions, DatasetReader
 from .scope import Scope, is_list_of_pictures
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,9 @@ def is_dataset(path: Path) -> bool:
     return os.path.isdir(path) or suffix in (*declarations.YAML_SUFFIXES, ".json", ".xml")
 
 
-def read_validation_split(path: Path, settings: Settings) -> ValidationSplit:
+def read_validation_split(path: Path, settings: DatasetOptions) -> ValidationSplit:
     """Read the validation split that a set declares, or every labelled picture if it declares none."""
-    account = Account()
+    account = UsageRecord()
     try:
         scope = Scope(path, settings.names, None, account, for_validation=True)
         protect_inputs(*scope.inventory.all_files())

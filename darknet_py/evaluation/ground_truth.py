@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..datasets import Settings
+from ..datasets import DatasetOptions
 from ..datasets.annotations import FORMATS
 from ..datasets.class_folders import read_class_folders
 from ..datasets.class_lists import ClassNamesError
@@ -45,7 +45,7 @@ class LabelledBoxes(NamedTuple):
     difficult: list[Truths]  # objects that need not be found
 
 
-class ValidationSet:
+class DataFileSource:
     """The pictures that a .data file lists as `valid`. Their labels go by the model's class numbers."""
 
     def __init__(self, path: PathLike) -> None:
@@ -62,10 +62,10 @@ class ValidationSet:
             names = names_file_of(self.data.path)
         model_names = class_names(network, network.task.classes, names)
         is_measured = _measured_classes(model_names, classes)
-        truths = true_boxes(self.pictures, len(model_names))
+        truths = read_truths(self.pictures, len(model_names))
         difficult = [NO_TRUTHS] * len(truths)
         if self.data.get("difficult"):
-            difficult = true_boxes(self.data.pictures("difficult"), len(model_names), required=False)
+            difficult = read_truths(self.data.pictures("difficult"), len(model_names), required=False)
         if len(difficult) != len(truths):
             raise DarknetError(
                 f"{self.data.place('difficult')}: this list has {len(difficult)} lines, "
@@ -108,7 +108,7 @@ class DatasetSource:
     """A folder, or a file such as data.yaml. Its classes are matched to the model's by name."""
 
     path: Path
-    settings: Settings
+    settings: DatasetOptions
 
     def read_boxes(self, network: Network, names: Names | None, classes: Classes | None) -> LabelledBoxes:
         known_names = _known_names(network, names)
@@ -235,7 +235,7 @@ class DatasetSource:
         return {number: number for number in range(len(model_names))}
 
 
-LabelSource = ValidationSet | DatasetSource
+LabelSource = DataFileSource | DatasetSource
 
 
 def open_labels(path: PathLike, format: str | None = None, match_by: str | None = None) -> LabelSource:
@@ -245,15 +245,15 @@ def open_labels(path: PathLike, format: str | None = None, match_by: str | None 
     if match_by is not None:
         checked_choice("match_by", match_by, MATCH_BY)
     if is_dataset(checked_path(path)):
-        return DatasetSource(Path(path), Settings(format=format, match_by=match_by))
+        return DatasetSource(Path(path), DatasetOptions(format=format, match_by=match_by))
     if format or match_by:
         raise DarknetError(
             f"-format and -match_by are for a folder or a data.yaml, and {path} is a .data file"
         )
-    return ValidationSet(path)
+    return DataFileSource(path)
 
 
-def true_boxes(pictures: Sequence[str], classes: int, required: bool = True) -> list[Truths]:
+def read_truths(pictures: Sequence[str], classes: int, required: bool = True) -> list[Truths]:
     """Read each picture's labels. A picture without a label file has no objects, as in COCO."""
     paths = [label_path(picture) for picture in pictures]
     missing = dict.fromkeys(path for path in paths if not os.path.exists(path))

@@ -23,7 +23,7 @@ from ..network import Network
 from ..tasks.detections import Detections
 from ..tasks.detector import BenchmarkDetector
 from ..tasks.pipeline import OnError
-from .ground_truth import ValidationSet
+from .ground_truth import DataFileSource
 from .progress import OnProgress
 from .scoring import predict_each
 
@@ -47,7 +47,7 @@ class ResultFiles:
     framing: ClassVar[Framing] = Framing(errors="surrogateescape")
     first_pixel: ClassVar[int] = 0
 
-    def __init__(self, valid: ValidationSet, class_names: Sequence[str], out: str | TextIO | None) -> None:
+    def __init__(self, valid: DataFileSource, class_names: Sequence[str], out: str | TextIO | None) -> None:
         """`out` is what the files' names start with, or for a JSON format it may be a stream."""
         folder = valid.data.values.get("results", "results").replace("\\", "/")
         stem = out if isinstance(out, str) else None
@@ -210,7 +210,7 @@ _FORMATS = {
 }
 
 
-def result_format(valid: ValidationSet) -> type[ResultFiles]:
+def result_format(valid: DataFileSource) -> type[ResultFiles]:
     """Return the format that `eval` in the .data file names."""
     name = valid.data.values.get("eval", "voc").lower()
     if name not in _FORMATS:
@@ -219,7 +219,7 @@ def result_format(valid: ValidationSet) -> type[ResultFiles]:
 
 
 def write_results(
-    valid: ValidationSet,
+    valid: DataFileSource,
     network: Network,
     files_class: type[ResultFiles],
     *,

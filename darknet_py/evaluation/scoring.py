@@ -14,10 +14,10 @@ from ..task import require_task
 from ..tasks.classifier import Classification, Classifier
 from ..tasks.detections import Detections
 from ..tasks.detector import BenchmarkDetector
-from ..tasks.pipeline import OnError, Outcomes, PictureTask, run_task, successes
+from ..tasks.pipeline import OnError, Outcomes, PictureTask, enumerate_results, run_task
 from ..tasks.sources import Result
 from .average_precision import COCO_IOU_THRESHES, CONFIDENCES, Matches
-from .ground_truth import Classes, LabelSource, ValidationSet
+from .ground_truth import Classes, DataFileSource, LabelSource
 from .mistakes import Mistakes
 from .progress import OnProgress, with_progress
 
@@ -40,7 +40,7 @@ def predict_each(
         with closing(run_task(predictor, pictures, batch)) as running:
             yield from with_progress(running, len(pictures), "predicting", on_progress)
 
-    return successes(outcomes(), on_error)
+    return enumerate_results(outcomes(), on_error)
 
 
 class DetectorEvaluation:
@@ -176,7 +176,7 @@ class _LeafClassifier(Classifier):
     """Ranks as `classifier valid` does: of a tree, only the leaves, or the classes that `leaves` lists."""
 
     def __init__(self, source: LabelSource, network: Network, names: Names | None, top: int | None) -> None:
-        data = source.data if isinstance(source, ValidationSet) else None
+        data = source.data if isinstance(source, DataFileSource) else None
         if data and names is None:
             names = data.file("labels", "names")
         if data and not top:

@@ -8,9 +8,7 @@ from ..formats.files import PathLike
 from ..importers.names import Names
 from ..network import Network, as_network
 from ..tasks.pipeline import OnError
-from .ground_truth import ValidationSet as ValidationSet
 from .ground_truth import open_labels
-from .ground_truth import true_boxes as true_boxes
 from .scoring import ClassifierEvaluation, DetectorEvaluation
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import DarknetError, Size, checked_call, checked_switch
-from ..formats.cfg import Edits, Section, edited
+from ..formats.cfg import Edits, Section, edit_cfg
 from ..formats.files import (
     PathLike,
     checked_path,
@@ -76,8 +76,8 @@ def convert(
     _check_request(out, dtype, decode, dynamic, raw)
     model = open_model(cfg, weights, dialect=dialect, size=size, force=force)
     if letter_box:
-        model = letterboxed(model)
-    labels = saved_names(model, names)
+        model = with_letterbox(model)
+    labels = names_to_save(model, names)
     companions = _companion_files(out, model, labels) if suffix == ".weights" else {}
     names_file = names if isinstance(names, str | os.PathLike) else None
     protect_inputs(model.cfg_path, model.weights_path, names_file)
@@ -130,7 +130,7 @@ def save_onnx(
     write_onnx(out, graph, model.task, output_names=output_names, class_names=names, dynamic=dynamic)
 
 
-def letterboxed(model: Model) -> Model:
+def with_letterbox(model: Model) -> Model:
     """Return the same model for pictures that are padded to its shape. A file written from it says so."""
     task = model.task
     if task.command == "detect":
@@ -143,7 +143,7 @@ def letterboxed(model: Model) -> Model:
     return model
 
 
-def saved_names(model: Model, given: Names | None) -> tuple[str, ...]:
+def names_to_save(model: Model, given: Names | None) -> tuple[str, ...]:
     """Return the names that the other commands would show, or none if those would be only numbers."""
     task = model.task
     if given is None and not task.has_names:
@@ -205,7 +205,9 @@ def _cfg_text(model: Model, layer_edits: Sequence[tuple[Section, Edits]] = ()) -
             net_edits[key] = length
     if model.letter_box and not (net.flag("letter_box") or model.dialect.letter_box):
         net_edits["letter_box"] = 1
-    return edited(model.cfg_text, [(net, net_edits), *layer_edits], keep_line_ends=True, new_keys_first=True)
+    return edit_cfg(
+        model.cfg_text, [(net, net_edits), *layer_edits], keep_line_ends=True, new_keys_first=True
+    )
 
 
 def _file_holds(path: Path, data: bytes) -> bool:

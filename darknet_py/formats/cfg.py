@@ -155,7 +155,7 @@ def parse_cfg(text: str, origin: str) -> list[Section]:
     return sections
 
 
-def edited(
+def edit_cfg(
     text: str,
     edits: Iterable[tuple[Section, Edits]],
     *,

@@ -20,7 +20,7 @@ _COLUMNS = (
 )
 
 
-class Found(NamedTuple):
+class ObjectRecord(NamedTuple):
     """The record of one object."""
 
     class_id: int
@@ -31,20 +31,20 @@ class Found(NamedTuple):
     track_id: int | None = None
 
 
-class Frame(NamedTuple):
+class FrameRecord(NamedTuple):
     """The record of one picture, or of one frame of a video."""
 
     frame_id: int
     filename: str | None
     size: tuple[int, int]  # width, height
-    objects: list[Found]
+    objects: list[ObjectRecord]
     time: float | None = None  # seconds into a video
 
 
 _json = json.JSONEncoder(ensure_ascii=False, separators=(", ", ":")).encode
 
 
-def frame_json(frame: Frame, one_line: bool = True) -> str:
+def frame_json(frame: FrameRecord, one_line: bool = True) -> str:
     """Unless `one_line`, the layout is AlexeyAB's to the byte."""
     name = "" if frame.filename is None else f' "filename":{_json(frame.filename)}, \n'
     time = "" if frame.time is None else f' "time":{frame.time:f}, \n'
@@ -53,7 +53,7 @@ def frame_json(frame: Frame, one_line: bool = True) -> str:
     return "".join(line.lstrip(" ") for line in text.split("\n")) if one_line else text
 
 
-def _object_json(found: Found) -> str:
+def _object_json(found: ObjectRecord) -> str:
     x, y, width, height = found.box
     box = f'{{"center_x":{x:f}, "center_y":{y:f}, "width":{width:f}, "height":{height:f}}}'
     extras = "".join(
@@ -65,11 +65,11 @@ def _object_json(found: Found) -> str:
     )
 
 
-def _track(found: Found) -> dict[str, int]:
+def _track(found: ObjectRecord) -> dict[str, int]:
     return {} if found.track_id is None else {"track_id": found.track_id}
 
 
-def rows_of(frame: Frame) -> list[dict[str, Any]]:
+def rows_of(frame: FrameRecord) -> list[dict[str, Any]]:
     """A flat row for each object, whose keys are the CSV columns."""
     picture_width, picture_height = frame.size
     time = {} if frame.time is None else {"time": frame.time}
@@ -190,7 +190,7 @@ class FrameWriter(RecordWriter):
         framings = {".jsonl": Framing(), ".csv": Framing(opening=_csv([self._columns]))}
         super().__init__(target, framings.get(self._suffix, JSON_ARRAY))
 
-    def write(self, frame: Frame) -> None:
+    def write(self, frame: FrameRecord) -> None:
         """Ids only rise, even where a resumed run goes back for a picture."""
         frame = frame._replace(frame_id=max(frame.frame_id, self._last_id + 1))
         if self._suffix == ".csv":

@@ -3,7 +3,7 @@
 This package knows what each kernel can do. Which kernel a layer should get is decided in backends/native.
 """
 
-from .extension import MAX_THREADS, WHY_MISSING, available, isas
+from .extension import MAX_THREADS, WHY_MISSING, available, host_isas
 from .instruction_sets import Isa
 from .target import Target, default_threads, host_target
 
@@ -14,6 +14,6 @@ __all__ = [
     "Target",
     "available",
     "default_threads",
+    "host_isas",
     "host_target",
-    "isas",
 ]

@@ -33,13 +33,12 @@ def require_extension() -> None:
 
 
 @cache
-def host_isas() -> tuple[Isa, ...]:
-    """The instruction sets that were compiled in and that this processor runs, the best first."""
+def host_isas(precision: str | None = None) -> tuple[Isa, ...]:
+    """The instruction sets that were compiled in and that this processor runs, the best first.
+
+    By default they are those of every precision.
+    """
     require_extension()
     features = set(native.cpu_features())
-    return tuple(isa for isa in map(isa_from_row, native.isas()) if isa.features <= features)
-
-
-def isas(features: frozenset[str] | None = None, precision: str | None = "f32") -> tuple[Isa, ...]:
-    found = [isa for isa in host_isas() if precision in (None, isa.precision)]
-    return tuple(isa for isa in found if features is None or isa.features <= features)
+    runnable = [isa for isa in map(isa_from_row, native.isas()) if isa.features <= features]
+    return tuple(isa for isa in runnable if precision in (None, isa.precision))

@@ -26,10 +26,6 @@ class Target(NamedTuple):
         """The best instruction set for float32."""
         return next(isa for isa in self.isas if isa.precision == "f32")
 
-    @property
-    def features(self) -> frozenset[str]:
-        return frozenset().union(*(isa.features for isa in self.isas))
-
     def isas_for(self, precision: str) -> list[Isa]:
         return [isa for isa in self.isas if isa.precision == precision]
 

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from ..heads import BoxHead, Candidates
+from ..heads import BoxHead
 from ..heads.base import Anchors
 from ..ops import Tensor
 from .base import Layer, Site
-
-__all__ = ["MAX_ANCHORS", "Candidates", "Head", "anchor_pairs"]
 
 MAX_ANCHORS = 1 << 12
 

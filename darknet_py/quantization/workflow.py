@@ -7,9 +7,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..backends.selection import backend_starter
-from ..errors import DarknetError, Size, checked_call, checked_switch, import_extra, is_whole
+from ..errors import (
+    DarknetError,
+    Size,
+    checked_call,
+    checked_callback,
+    checked_switch,
+    import_extra,
+    is_whole,
+)
 from ..evaluation.progress import OnProgress, with_progress
-from ..export.conversion import RequestError, letterboxed, save_gguf, saved_names
+from ..export.conversion import RequestError, names_to_save, save_gguf, with_letterbox
 from ..formats.data import read_data
 from ..formats.files import PathLike, checked_path, protect_inputs, protecting_inputs, refuse_to_replace
 from ..formats.lists import gather_pictures
@@ -64,9 +72,8 @@ def quantize(
     """
     checked_switch("overwrite", overwrite)
     checked_switch("letter_box", letter_box)
-    for name, callback in {"on_error": on_error, "on_progress": on_progress}.items():
-        if callback is not None and not callable(callback):
-            raise DarknetError(f"{name} must be a function, not {callback!r:.60}")
+    checked_callback("on_error", on_error)
+    checked_callback("on_progress", on_progress)
     backend_starter(threads=threads)  # This checks the number before any work is done.
     sources = _checked_sources(pictures)
     protect_inputs(cfg, weights, *sources)
@@ -79,9 +86,9 @@ def quantize(
             "or add -overwrite"
         )
     if letter_box:
-        model = letterboxed(model)
+        model = with_letterbox(model)
     quantizer = Quantizer(model, threads)
-    class_names = saved_names(model, names)
+    class_names = names_to_save(model, names)
     candidates = quantizer.calibration.candidates
     float_indices = set() if float_layers is None else _layer_indices(float_layers, model)
     if all(layer.index in float_indices for layer in candidates):

@@ -12,7 +12,7 @@ from typing import ClassVar
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from ..formats.records import JSON_ARRAY, Frame, frame_json
+from ..formats.records import JSON_ARRAY, FrameRecord, frame_json
 from ..vision.pictures import Picture, encode
 from .access import Access, key_in
 from .app import App
@@ -102,7 +102,7 @@ class RecordFeed(Feed):
     _MEDIA_TYPE = "application/json"
     _HISTORY = 1000
 
-    def send(self, frame: Frame) -> None:
+    def send(self, frame: FrameRecord) -> None:
         self._send(lambda: frame_json(frame, one_line=False).encode(errors=JSON_ARRAY.errors))
 
     async def _body(self, parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -19,7 +19,7 @@ from ..ops.softmax import path_products
 from ..task import require_task
 from ..vision.drawing import Style, draw_boxes
 from ..vision.pictures import Picture, Source
-from .pipeline import PictureTask, Prepared, prepared, stacked_inputs
+from .pipeline import PictureTask, Prepared, prepare_picture, stack_inputs
 from .results import PictureResult
 
 
@@ -95,16 +95,16 @@ class Classifier(PictureTask[Classification]):
         self.class_names = class_names(self.network, task.classes, names)
         self.top = min(int(top), task.classes)
         self.fit = fit or cast(Fit, task.fitting.method)
-        self._tree = class_tree(self.network)
+        self._tree = _class_tree(self.network)
         # With a tree, a dialect may rank only its leaves. None means that every class is ranked.
         self._ranked = self._tree.leaves if self._tree and task.dialect.ranks_tree_leaves_only else None
 
     def _prepare(self, source: Source) -> Prepared:
-        return prepared(source, self.network, self.fit)
+        return prepare_picture(source, self.network, self.fit)
 
     def _infer(self, batch: Sequence[Prepared]) -> list[Classification]:
         started = perf_counter()
-        outputs = self.network.forward(stacked_inputs(batch))[-1].reshape(len(batch), -1)
+        outputs = self.network.forward(stack_inputs(batch))[-1].reshape(len(batch), -1)
         seconds = (perf_counter() - started) / len(batch)
         if self._tree:
             outputs = path_products(outputs, self._tree.parents)
@@ -125,6 +125,6 @@ class Classifier(PictureTask[Classification]):
         ]
 
 
-def class_tree(network: Network) -> Tree | None:
+def _class_tree(network: Network) -> Tree | None:
     parents = network.task.tree
     return Tree(np.array(parents, np.intp)) if parents else None

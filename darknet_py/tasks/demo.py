@@ -8,14 +8,14 @@ from time import perf_counter
 from typing import NamedTuple
 
 from ..formats.files import protecting_inputs
-from ..formats.records import Frame
+from ..formats.records import FrameRecord
 from ..vision.drawing import Style
 from ..vision.pictures import Picture
 from ..vision.video import Video
 from .detections import Detections, frame_of
 from .detector import Detector
 from .outputs.frames import FrameOutputs
-from .pipeline import OnError, run_task, successes
+from .pipeline import OnError, enumerate_results, run_task
 from .sources import frames_of, process_items
 from .tracking import Tracker
 
@@ -32,7 +32,7 @@ class Viewers(NamedTuple):
 
     show: Callable[[Picture], bool] | None = None  # This one returns False to end the run.
     send_picture: Callable[[Callable[[], Picture]], object] | None = None  # Its argument draws the frame.
-    send_record: Callable[[Frame], object] | None = None
+    send_record: Callable[[FrameRecord], object] | None = None
 
 
 _NO_VIEWERS = Viewers()
@@ -64,7 +64,7 @@ def detect_video(
     started = previous = perf_counter()
     inputs = detector.network.cfg_path, detector.network.weights_path
     with protecting_inputs(*inputs), closing(outcomes), _stopping_after(time_limit, video):
-        for index, found in successes(outcomes, on_error):
+        for index, found in enumerate_results(outcomes, on_error):
             if tracker:
                 found = tracker(found)
             shown = found if draw_boxes else found[:0]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError, import_extra, is_whole
-from ..formats.records import Found, Frame, frame_json, rows_of
+from ..formats.records import FrameRecord, ObjectRecord, frame_json, rows_of
 from ..vision.boxes import Boxes, corners, pixel_bounds
 from ..vision.drawing import Style, Tally, draw_boxes, draw_tallies
 from ..vision.pictures import Picture
@@ -78,15 +78,15 @@ class Detections(PictureResult):
         return {}
 
 
-def frame_of(found: Detections) -> Frame:
+def frame_of(found: Detections) -> FrameRecord:
     columns = zip(found.class_id.tolist(), found.confidence.tolist(), found.xywhn.tolist(), strict=True)
     ids = [None] * len(found) if found.track_id is None else found.track_id.tolist()
     objects = [
-        Found(class_id, found.class_names[class_id], confidence, box, found._extras(row), ids[row])
+        ObjectRecord(class_id, found.class_names[class_id], confidence, box, found._extras(row), ids[row])
         for row, (class_id, confidence, box) in enumerate(columns)
     ]
     path = None if found.path is None else found.path.replace(os.sep, "/")
-    return Frame(found.frame_id, path, found.size, objects, found.time)
+    return FrameRecord(found.frame_id, path, found.size, objects, found.time)
 
 
 def rows_by_box(found: Detections) -> list[list[int]]:

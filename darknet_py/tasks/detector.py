@@ -21,7 +21,7 @@ from ..vision.nms import check_candidate_limit, check_score_count, suppress, sur
 from ..vision.pictures import Picture, Source
 from ..vision.tiles import View, ViewDetections, least_support, merge_views, tiles_over
 from .detections import Detections
-from .pipeline import OnError, PictureTask, Prepared, prepared, stacked_inputs
+from .pipeline import OnError, PictureTask, Prepared, prepare_picture, stack_inputs
 from .tracking import Tracker
 
 # A box's size is an exponential, which bad weights can overflow. A size below this is finite in pixels too.
@@ -105,7 +105,7 @@ class Detector(PictureTask[Detections]):
             yield from map(Tracker(), results) if checked_switch("track", track) else results
 
     def _prepare(self, source: Source) -> Prepared:
-        return prepared(source, self.network, "letterbox" if self.letter_box else "stretch")
+        return prepare_picture(source, self.network, "letterbox" if self.letter_box else "stretch")
 
     def _infer(self, batch: Sequence[Prepared], thresh: float | None = None) -> list[Detections]:
         thresh = self.thresh if thresh is None else thresh
@@ -124,7 +124,7 @@ class Detector(PictureTask[Detections]):
     ) -> list[tuple[Prepared, Candidates, float]]:
         """Run one forward pass. Each picture comes back with its boxes and its share of the seconds."""
         started = perf_counter()
-        found = find_candidates(self.network, stacked_inputs(batch), thresh, self.hier)
+        found = find_candidates(self.network, stack_inputs(batch), thresh, self.hier)
         seconds = (perf_counter() - started) / len(batch)
         return [(item, candidates, seconds) for item, candidates in zip(batch, found, strict=True)]
 

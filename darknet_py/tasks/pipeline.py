@@ -80,11 +80,11 @@ class PictureTask(ABC, Generic[Result]):
         reconnect = checked_seconds("reconnect", reconnect)
         items = number_pictures(expand_sources(sources), lambda: isinstance(sources, Collection), reconnect)
         outcomes = process_items(lambda each: run_task(self, each, batch), items)
-        for _, result in successes(outcomes, on_error):
+        for _, result in enumerate_results(outcomes, on_error):
             yield result
 
 
-def prepared(source: Source, network: Network, fit: Fit) -> Prepared:
+def prepare_picture(source: Source, network: Network, fit: Fit) -> Prepared:
     channels, height, width = network.input_shape
     picture = as_picture(source, channels)
     path = path_of(source)
@@ -94,7 +94,7 @@ def prepared(source: Source, network: Network, fit: Fit) -> Prepared:
     return Prepared(picture=picture, path=path, input=fitted)
 
 
-def stacked_inputs(batch: Sequence[Prepared]) -> NDArray[np.float32]:
+def stack_inputs(batch: Sequence[Prepared]) -> NDArray[np.float32]:
     """[pictures, channels, height, width], with no copy for a single picture."""
     return batch[0].input[None] if len(batch) == 1 else np.stack([item.input for item in batch])
 
@@ -109,7 +109,7 @@ def local_workers(task: PictureTask[Result], batch: int = 1) -> Workers[Result]:
     return lambda sources, ready: run_task(task, sources, batch, ready)
 
 
-def successes(outcomes: Outcomes[Result], on_error: OnError | None) -> Iterator[tuple[int, Result]]:
+def enumerate_results(outcomes: Outcomes[Result], on_error: OnError | None) -> Iterator[tuple[int, Result]]:
     """Yield each result with its index among the outcomes. Errors go to `on_error`, or else are raised."""
     if not (on_error is None or callable(on_error)):
         raise DarknetError(f"on_error must be a function that takes the error, not {on_error!r}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..errors import DarknetError
-from ..network import Network, tempered_network
+from ..network import Network, network_with_temperature
 from ..ops import Tensor
 
 _LEAST_PROBABILITY = 1e-4  # C Darknet never draws a symbol that is less likely
@@ -27,7 +27,7 @@ def generate(network: Network, start: Sequence[int], temperature: float, seed: i
     """The symbols that follow `start`, without end. `temperature` replaces that of the cfg's softmax."""
     symbols = symbol_count(network)
     generator = np.random.default_rng(seed)
-    network = tempered_network(network, temperature)
+    network = network_with_temperature(network, temperature)
 
     def probabilities_after(symbol: int) -> Tensor:
         one_hot = np.zeros((1, symbols), np.float32)

@@ -20,7 +20,7 @@ from ..formats.labels import Truths
 from ..layers.model import Model
 from ..vision.pictures import as_picture
 from .augmentation import Augmentation, Sample
-from .schedule import Schedule
+from .schedule import LearningRateSchedule
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,12 @@ class Batch(NamedTuple):
 
 class BatchLoader:
     def __init__(
-        self, pictures: Sequence[str], truths: Sequence[Truths], model: Model, schedule: Schedule, seed: int
+        self,
+        pictures: Sequence[str],
+        truths: Sequence[Truths],
+        model: Model,
+        schedule: LearningRateSchedule,
+        seed: int,
     ) -> None:
         self._pictures = pictures
         self._truths = truths

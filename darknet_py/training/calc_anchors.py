@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import DarknetError
-from ..evaluation.validation import true_boxes
+from ..evaluation.ground_truth import read_truths
 from ..formats.data import read_data
 from ..formats.files import PathLike, protecting_inputs, write_bytes
 from ..formats.labels import concatenate_truths
@@ -30,7 +30,7 @@ def calc_anchors(data: PathLike, *, num_of_clusters: int, width: int, height: in
     """As the C program does, write anchors.txt and counters_per_class.txt in the working directory."""
     data_file = read_data(data)
     pictures = data_file.pictures("train")
-    class_ids, boxes = concatenate_truths(true_boxes(pictures, _MAX_CLASSES))
+    class_ids, boxes = concatenate_truths(read_truths(pictures, _MAX_CLASSES))
     has_area = (boxes[:, 2:] > 0).all(axis=1)
     sizes = boxes[has_area, 2:] * (width, height)
     if len(sizes) < num_of_clusters:

@@ -8,7 +8,7 @@ from ..layers.convolutional import Convolutional
 from ..layers.model import Model
 from ..layers.vocabulary import clues
 from .heads import yolo_heads
-from .schedule import Schedule
+from .schedule import LearningRateSchedule
 
 # AlexeyAB's keys that change what a layer computes, each with the value at which it does not.
 _NEUTRAL_VALUES: dict[str, dict[str, float]] = {
@@ -40,7 +40,7 @@ def check_trainable(model: Model) -> None:
             raise origin.section.fault(None, f"layer {origin.index} is recurrent, and cannot be trained")
 
 
-def check_new_run(model: Model, schedule: Schedule) -> None:
+def check_new_run(model: Model, schedule: LearningRateSchedule) -> None:
     if schedule.batch == 1:
         raise model.sections[0].fault(
             "batch",

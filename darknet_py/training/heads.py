@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..formats.cfg import Edits, Section, edited, parse_cfg
+from ..formats.cfg import Edits, Section, edit_cfg, parse_cfg
 from ..layers.convolutional import Convolutional
 from ..layers.model import Model, build_model
 from ..layers.yolo import Yolo
@@ -30,7 +30,7 @@ def class_edits(model: Model, classes: int) -> Iterator[tuple[Section, Edits]]:
 
 
 def with_classes(model: Model, classes: int) -> Model:
-    return with_cfg(model, edited(model.cfg_text, class_edits(model, classes)))
+    return with_cfg(model, edit_cfg(model.cfg_text, class_edits(model, classes)))
 
 
 def with_cfg(model: Model, cfg_text: str) -> Model:

@@ -6,16 +6,23 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from ..datasets import Dataset, Settings, read_dataset
+from ..datasets import Dataset, DatasetOptions, read_dataset
 from ..datasets.account import USED
 from ..datasets.annotations import FORMATS
 from ..datasets.manifest import EarlierSplit, Manifest
 from ..datasets.pairing import MATCH_BY
-from ..errors import Size, checked_call, checked_choice, checked_size, checked_switch
+from ..errors import (
+    Size,
+    checked_call,
+    checked_callback,
+    checked_choice,
+    checked_size,
+    checked_switch,
+    checked_whole,
+)
 from ..export.weights import new_header
 from ..formats.files import PathLike, checked_path, protecting_inputs
 from ..importers.trained import check_anchors
-from .arguments import checked_callback, checked_whole
 from .heads import with_cfg
 from .known_classes import match_classes, pretrained_names
 from .pretrained import open_pretrained, with_pretrained_classes
@@ -122,7 +129,7 @@ def init(
         pretrained = open_pretrained(with_pretrained_classes(model, source), source)
         old_names = pretrained_names(model, pretrained.classes, weights_names) if pretrained.classes else None
 
-        settings = Settings(
+        settings = DatasetOptions(
             names=names,
             format=format,
             match_by=match_by,

@@ -2,10 +2,10 @@
 
 import logging
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..datasets.class_lists import comparable_name
 from ..errors import DarknetError
 from ..formats.lists import read_names
 from ..importers.names import default_names_file
@@ -14,9 +14,6 @@ from ..layers.model import Model
 from .transfer import ClassMap
 
 log = logging.getLogger(__name__)
-
-# Darknet's coco.names has VOC's words for these.
-_SYNONYMS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
 
 
 def pretrained_names(model: Model, classes: int, given: Path | None) -> list[str] | None:
@@ -53,21 +50,15 @@ def match_classes(names: Sequence[str], old_names: Sequence[str] | None, old_cla
 
     # Of two old classes with one name, the first is used, unless the second is in the same position.
     by_name = {name: number for number, name in reversed(list(enumerate(old_names)))}
-    by_normalized_name = {_normalize(name): number for name, number in by_name.items()}
+    by_normalized_name = {comparable_name(name): number for name, number in by_name.items()}
     numbers: list[int | None] = []
     for position, name in enumerate(names):
         if position < len(old_names) and old_names[position] == name:
             numbers.append(position)
         else:
-            numbers.append(by_name.get(name, by_normalized_name.get(_normalize(name))))
+            numbers.append(by_name.get(name, by_normalized_name.get(comparable_name(name))))
     return numbers if any(number is not None for number in numbers) else None
 
 
 def _are_numbers(names: Sequence[str]) -> bool:
     return all(name == str(number) for number, name in enumerate(names))
-
-
-def _normalize(name: str) -> str:
-    """For example, `Potted_Plant` becomes `pottedplant`."""
-    word = re.sub(r"[\s_-]", "", name.casefold())
-    return _SYNONYMS.get(word, word)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..errors import DarknetError
-from ..formats.cfg import edited
+from ..formats.cfg import edit_cfg
 from ..formats.weights import WeightsFile
 from ..importers import Archive
 from ..importers.size_mismatch import explain_size_mismatch, likely_cause
@@ -95,7 +95,7 @@ def _grey_and_colour_variants(model: Model) -> Iterator[Model]:
     if isinstance(first, Convolutional) and first.groups == 1:
         channels = 3 if model.input_shape[0] == 1 else 1
         try:
-            other = with_cfg(model, edited(model.cfg_text, [(model.sections[0], {"channels": channels})]))
+            other = with_cfg(model, edit_cfg(model.cfg_text, [(model.sections[0], {"channels": channels})]))
         except DarknetError:  # A later layer depends on the input's channels too.
             return
         yield other

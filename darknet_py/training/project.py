@@ -11,8 +11,17 @@ from pathlib import Path
 
 from ..datasets import Dataset, Example
 from ..datasets.digests import file_digest
-from ..datasets.layout import folded
-from ..datasets.manifest import MANIFEST, NOTES, OUTPUTS, PICTURES, WEIGHTS, Manifest, Placed, read_manifest
+from ..datasets.layout import fold_case
+from ..datasets.manifest import (
+    MANIFEST,
+    NOTES_FILE,
+    OUTPUTS,
+    PICTURES,
+    WEIGHTS,
+    Manifest,
+    SplitEntry,
+    read_manifest,
+)
 from ..errors import DarknetError
 from ..export.weights import save_weights
 from ..formats.data import read_data
@@ -42,7 +51,7 @@ class Project:
         self.cfg = folder / "obj.cfg"
         self.weights = folder / WEIGHTS
         self.names = folder / "obj.names"
-        self.notes = folder / NOTES
+        self.notes = folder / NOTES_FILE
         self._pictures = folder / PICTURES
         earlier = read_manifest(folder)
         self.earlier = earlier or Manifest()
@@ -165,15 +174,15 @@ class Project:
         Darknet looks for labels beside a picture, and nothing may be written beside the user's own pictures.
         """
         with wrap_os_errors(self._pictures):
-            taken = {folded(path.stem) for path in self._pictures.iterdir()}
+            taken = {fold_case(path.stem) for path in self._pictures.iterdir()}
         repeats: Counter[str] = Counter()
         for picture, *_ in examples:
             wanted = re.sub(r"[\r\n\\]", "_", picture.stem)  # A list of paths cannot hold these characters.
             stem = wanted
-            while folded(stem) in taken:
-                repeats[folded(wanted)] += 1
-                stem = f"{wanted}-{repeats[folded(wanted)] + 1}"
-            taken.add(folded(stem))
+            while fold_case(stem) in taken:
+                repeats[fold_case(wanted)] += 1
+                stem = f"{wanted}-{repeats[fold_case(wanted)] + 1}"
+            taken.add(fold_case(stem))
             yield picture, self._pictures.absolute() / f"{stem}{picture.suffix}"
 
     def _manifest(self, dataset: Dataset, links: dict[Path, Path], seed: int) -> Manifest:
@@ -186,7 +195,7 @@ class Project:
             for picture, _, digest, _ in part:
                 files[f"{PICTURES}/{links[picture].name}"] = digest
                 files[f"{PICTURES}/{links[picture].stem}.txt"] = None
-                placed[os.path.realpath(picture)] = Placed(os.path.realpath(picture), digest, split)
+                placed[os.path.realpath(picture)] = SplitEntry(os.path.realpath(picture), digest, split)
         return Manifest(files, list(placed.values()), seed)
 
     def _write_data(self, path: Path, classes: int, valid: str) -> None:

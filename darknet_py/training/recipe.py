@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..datasets import Example
 from ..datasets.manifest import CFG_HEADING
-from ..formats.cfg import Edits, Section, edited
+from ..formats.cfg import Edits, Section, edit_cfg
 from ..formats.weights import VALUE_BYTES
 from ..layers.model import Model
 from ..layers.yolo import Yolo
@@ -72,7 +72,7 @@ def fit_cfg(
     for head in heads:
         edits.append((head.section, _training_edits(head.section, counts.tolist(), most_boxes, steps)))
         edits.append((model.layers[head.sources[0]].section, _BEFORE_HEAD))
-    return CFG_HEADING.format(classes) + edited(model.cfg_text, edits)
+    return CFG_HEADING.format(classes) + edit_cfg(model.cfg_text, edits)
 
 
 def count_boxes(examples: Sequence[Example], classes: int) -> NDArray[np.intp]:

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import torch
 
-from ..backends.torch.devices import reporting_exhaustion
+from ..backends.torch.devices import report_out_of_memory
 from ..datasets.digests import cfg_digest, data_digest, file_digest
 from ..errors import DarknetError, Size
 from ..export.weights import new_header
-from ..formats.cfg import edited, parse_cfg
+from ..formats.cfg import edit_cfg, parse_cfg
 from ..formats.data import read_data
 from ..formats.files import PathLike, protecting_inputs
 from ..formats.weights import WeightsFile
@@ -26,7 +26,7 @@ from .checks import check_new_run
 from .history import RunHistory
 from .processes import ProcessGroup, join_process_group
 from .resuming import run_to_resume
-from .schedule import Schedule
+from .schedule import LearningRateSchedule
 from .settings import TrainingSettings
 from .start import open_start
 from .trainer import Trainer
@@ -47,7 +47,7 @@ def open_run(
     """The run holds its backup folder, its threads and torch's settings until the block ends."""
     with (
         join_process_group(settings.device) as processes,
-        reporting_exhaustion(processes.device, "for training", "pass (more subdivisions in the cfg)"),
+        report_out_of_memory(processes.device, "for training", "pass (more subdivisions in the cfg)"),
         torch.inference_mode(False),
         torch.enable_grad(),
         ExitStack() as cleanup,
@@ -219,9 +219,9 @@ class TrainingRun:
         )
 
 
-def _read_schedule(model: Model, world_size: int) -> Schedule:
+def _read_schedule(model: Model, world_size: int) -> LearningRateSchedule:
     net = model.sections[0]
-    schedule = Schedule(net)
+    schedule = LearningRateSchedule(net)
     if schedule.batch % world_size:
         raise net.fault("batch", f"batch must be a multiple of the {world_size} processes")
     return schedule
@@ -231,4 +231,4 @@ def _cfg_at_size(model: Model, size: Size | None) -> str:
     if size is None:
         return model.cfg_text
     width, height = size
-    return edited(model.cfg_text, [(model.sections[0], {"width": width, "height": height})])
+    return edit_cfg(model.cfg_text, [(model.sections[0], {"width": width, "height": height})])

@@ -10,7 +10,7 @@ from .cfg_keys import non_negative
 Policy = Callable[[int], float]  # gives the factor on `learning_rate` at an iteration
 
 
-class Schedule:
+class LearningRateSchedule:
     def __init__(self, net: Section) -> None:
         if "max_batches" not in net:
             raise net.fault(
@@ -38,25 +38,25 @@ class Schedule:
             return math.inf
 
 
-def _constant(_net: Section, _: Schedule) -> Policy:
+def _constant(_net: Section, _: LearningRateSchedule) -> Policy:
     return lambda iteration: 1
 
 
-def _poly(_net: Section, schedule: Schedule) -> Policy:
+def _poly(_net: Section, schedule: LearningRateSchedule) -> Policy:
     return lambda iteration: (1 - iteration / schedule.max_batches) ** schedule.power
 
 
-def _random(_net: Section, schedule: Schedule) -> Policy:
+def _random(_net: Section, schedule: LearningRateSchedule) -> Policy:
     return lambda iteration: random.Random(iteration).random() ** schedule.power
 
 
-def _step(net: Section, _: Schedule) -> Policy:
+def _step(net: Section, _: LearningRateSchedule) -> Policy:
     step = net.integer("step", 1)
     scale = non_negative(net, "scale", 1)
     return lambda iteration: scale ** (iteration // step)
 
 
-def _steps(net: Section, _: Schedule) -> Policy:
+def _steps(net: Section, _: LearningRateSchedule) -> Policy:
     steps = net.integers("steps")
     scales = net.numbers("scales")
     if not steps or len(scales) < len(steps):
@@ -69,18 +69,18 @@ def _steps(net: Section, _: Schedule) -> Policy:
     )
 
 
-def _exp(net: Section, _: Schedule) -> Policy:
+def _exp(net: Section, _: LearningRateSchedule) -> Policy:
     gamma = non_negative(net, "gamma", 1)
     return lambda iteration: gamma**iteration
 
 
-def _sigmoid(net: Section, _: Schedule) -> Policy:
+def _sigmoid(net: Section, _: LearningRateSchedule) -> Policy:
     gamma = net.number("gamma", 1)
     step = net.integer("step", 1, low=0)
     return lambda iteration: (1 - math.tanh(gamma * (iteration - step) / 2)) / 2
 
 
-def _sgdr(net: Section, schedule: Schedule) -> Policy:
+def _sgdr(net: Section, schedule: LearningRateSchedule) -> Policy:
     """The rate falls along half a cosine and restarts. Each cycle is `sgdr_mult` times the one before."""
     first_cycle = net.integer("sgdr_cycle", schedule.max_batches)
     growth = net.integer("sgdr_mult", 2)
@@ -96,7 +96,7 @@ def _sgdr(net: Section, schedule: Schedule) -> Policy:
     return policy
 
 
-_POLICIES: dict[str, Callable[[Section, Schedule], Policy]] = {
+_POLICIES: dict[str, Callable[[Section, LearningRateSchedule], Policy]] = {
     "constant": _constant,
     "step": _step,
     "steps": _steps,

@@ -12,7 +12,7 @@ from .batches import Batch
 from .cfg_keys import non_negative
 from .heads import yolo_heads
 from .processes import ProcessGroup
-from .schedule import Schedule
+from .schedule import LearningRateSchedule
 from .trainable import Trainable
 from .yolo_loss import YoloLoss
 
@@ -20,7 +20,9 @@ _MAX_RATE = 1e30  # torch refuses a rate that float32 cannot hold, and a run div
 
 
 class Trainer:
-    def __init__(self, model: Model, schedule: Schedule, processes: ProcessGroup, half: bool) -> None:
+    def __init__(
+        self, model: Model, schedule: LearningRateSchedule, processes: ProcessGroup, half: bool
+    ) -> None:
         self._schedule = schedule
         self._processes = processes
         self._half = half

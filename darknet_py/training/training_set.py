@@ -4,7 +4,7 @@ import logging
 import os
 
 from ..errors import DarknetError
-from ..evaluation.validation import true_boxes
+from ..evaluation.ground_truth import read_truths
 from ..formats.data import DataFile
 from ..formats.labels import Truths
 from ..formats.lists import label_path
@@ -18,7 +18,7 @@ def read_training_set(data: DataFile, classes: int) -> tuple[list[str], list[Tru
     declared = data.integer("classes", classes)
     if declared != classes:
         log.warning("%s: classes=%s, but the cfg has %d", data.place("classes"), declared, classes)
-    truths = true_boxes(pictures, classes)
+    truths = read_truths(pictures, classes)
     faulty = [picture for picture, each in zip(pictures, truths, strict=True) if not _are_visible(each)]
     if faulty:
         log.warning(

@@ -4,12 +4,13 @@ import logging
 from dataclasses import replace
 
 from ..datasets.digests import data_digest, value_digest
-from ..evaluation.validation import evaluate, true_boxes
+from ..evaluation.ground_truth import read_truths
+from ..evaluation.validation import evaluate
 from ..formats.data import DataFile
 from ..layers.model import Model
 from ..network import start_network
 from .history import Point
-from .schedule import Schedule
+from .schedule import LearningRateSchedule
 from .settings import TrainingSettings
 from .training_set import listed_pictures
 
@@ -21,7 +22,12 @@ _MIN_DEFAULT_ITERATIONS = 100  # between measurements
 
 class Validator:
     def __init__(
-        self, data: DataFile, settings: TrainingSettings, schedule: Schedule, train_pictures: int, device: str
+        self,
+        data: DataFile,
+        settings: TrainingSettings,
+        schedule: LearningRateSchedule,
+        train_pictures: int,
+        device: str,
     ) -> None:
         self._data = data
         self._settings = settings
@@ -37,7 +43,7 @@ class Validator:
     def digest(self, model: Model, classes: int) -> str:
         """Two scores compare only if their digests are equal. This also finds a fault in `valid` early."""
         pictures = listed_pictures(self._data, "valid")
-        labelled = data_digest(pictures, true_boxes(pictures, classes))
+        labelled = data_digest(pictures, read_truths(pictures, classes))
         return value_digest((labelled, self._settings.iou_thresh, model.input_shape))
 
     def is_due(self, iteration: int, earlier: list[Point]) -> bool:

@@ -7,10 +7,18 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from ..errors import Size, checked_call, checked_fraction, checked_size, checked_switch, import_extra
+from ..errors import (
+    Size,
+    checked_call,
+    checked_callback,
+    checked_fraction,
+    checked_size,
+    checked_switch,
+    checked_whole,
+    import_extra,
+)
 from ..formats.files import PathLike, checked_path
 from ..kernels import MAX_THREADS
-from .arguments import checked_callback, checked_whole
 from .interrupts import defer_interrupt
 from .settings import TrainingSettings
 

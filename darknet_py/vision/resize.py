@@ -39,10 +39,10 @@ def apply_fitting(picture: Picture, fitting: Fitting, size: Size) -> Planes:
     return fit_picture(picture, *size, fitting.method)
 
 
-def fit_picture(picture: Picture, width: int, height: int, fit: Fit, out: Planes | None = None) -> Planes:
-    """Make a network's input from a picture as Darknet does, in `out` if that is given."""
+def fit_picture(picture: Picture, width: int, height: int, fit: Fit) -> Planes:
+    """Make a network's input from a picture as Darknet does."""
     source_height, source_width, channels = picture.shape
-    planes = np.empty((channels, height, width), np.float32) if out is None else out
+    planes = np.empty((channels, height, width), np.float32)
     with span("letterbox_image" if fit == "letterbox" else "resize_image"):
         target = planes
         scaled_width, scaled_height = width, height

@@ -127,5 +127,5 @@ ENGINES = {
     "openvino-int8": Engine("OpenVINO, int8", partial(openvino, precision="int8"), "openvino"),
     "onnxruntime-int8": Engine("ONNX Runtime, int8", partial(onnxruntime, suffix="int8.onnx"), "onnxruntime"),
 }
-NARROW = [name for name in ENGINES if name.endswith(("-bf16", "-int8"))]
+LOW_PRECISION = [name for name in ENGINES if name.endswith(("-bf16", "-int8"))]
 PEERS = [name for name, engine in ENGINES.items() if engine.distribution]

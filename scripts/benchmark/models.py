@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.errors import DarknetError
-from darknet_py.export.onnx.writer import Writer
+from darknet_py.export.onnx.writer import OnnxWriter
 from darknet_py.export.weights import save_weights
 from darknet_py.graph.passes import fold_batch_norm
 from darknet_py.importers.loading import open_model
@@ -75,4 +75,4 @@ def _convert(cfg: Path, weights: Path | None, folder: Path) -> Files:
 def onnx_model(onnx, model: Model, outputs: list[int]):
     """What `darknet convert` writes, but ending before the heads."""
     graph = fold_batch_norm(model.graph(outputs))
-    return Writer(onnx, 1).model(graph, [f"out{index}" for index in outputs])
+    return OnnxWriter(onnx, 1).build_model(graph, [f"out{index}" for index in outputs])

@@ -9,7 +9,7 @@ from pathlib import Path
 from darknet_py import kernels
 
 from .accuracy import Accuracy
-from .engines import ENGINES, NARROW, OURS, PEERS, Files
+from .engines import ENGINES, LOW_PRECISION, OURS, PEERS, Files
 from .measure import Contest, Result, Strain
 
 Accuracies = dict[str, dict[str, Accuracy]]  # by model, then by engine
@@ -52,7 +52,7 @@ def comparison_regions(contests: Sequence[Contest], rounds: int) -> dict[str, st
 
 
 def precision_regions(contests: Sequence[Contest], accuracies: Accuracies) -> dict[str, str]:
-    engines = [engine for engine in contests[0].results if engine in NARROW]
+    engines = [engine for engine in contests[0].results if engine in LOW_PRECISION]
     rows = (
         [ENGINES[engine].title, *("{:.1%}, {:.1%}".format(*each[engine]) for each in accuracies.values())]
         for engine in engines
@@ -144,7 +144,7 @@ def _setting(contests: Sequence[Contest], each_model: Sequence[Contest], rounds:
     peers = [ENGINES[engine] for engine in contests[0].results if engine in PEERS]
     seeded = [contest.model.name for contest in each_model if not contest.model.is_trained]
     error = max(result.error for contest in contests for result in contest.results.values())
-    best = {isa.precision: isa.name for isa in kernels.isas(kernels.host_target().features, None)[::-1]}
+    best = {isa.precision: isa.name for isa in kernels.host_target().isas[::-1]}
     facts = {
         "Processor": f"{named[1] if named else platform.machine()}; {', '.join(best.values())}",
         "Python": platform.python_version(),

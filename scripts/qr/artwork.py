@@ -114,7 +114,7 @@ def on_card(rng: Generator, ink: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     side = len(ink)
     quiet = int(side * rng.uniform(0.02, 0.16))
     is_poster = side < 320 and rng.random() < 0.5
-    left, top, right, bottom = quiet + (rng.random(4) * side * is_poster).astype(int)
+    left, top, right, bottom = quiet + (rng.random(4) * (side if is_poster else 0)).astype(int)
     card = np.zeros((top + side + bottom, left + side + right), np.uint8)
     if is_poster:
         write_lines(rng, card, int(side * rng.uniform(0.08, 0.35)) + 4)

@@ -15,7 +15,9 @@ from darknet_py.kernels.steps import KERNEL_ACTIVATIONS
 pytestmark = pytest.mark.skipif(not kernels.available(), reason=kernels.WHY_MISSING)
 
 
-@pytest.fixture(params=kernels.isas() if kernels.available() else [None], ids=lambda isa: isa and isa.name)
+@pytest.fixture(
+    params=kernels.host_isas("f32") if kernels.available() else [None], ids=lambda isa: isa and isa.name
+)
 def isa(request, monkeypatch):
     monkeypatch.setenv("DARKNET_ISA", request.param.name)
     return request.param

@@ -80,7 +80,7 @@ def test_every_byte_of_a_plan_is_decided_for_any_target(isa):
 
 
 def test_a_plan_for_another_processor_is_never_run_here():
-    foreign = next(isa for isa in (ISAS["neon"], ISAS["avx2"]) if isa not in kernels.isas())
+    foreign = next(isa for isa in (ISAS["neon"], ISAS["avx2"]) if isa not in kernels.host_isas("f32"))
     plan = make_plan(schedule_of(model_of(SHAPE, LAYERS), Target.with_features(foreign.features, 4, 1 << 18)))
     assert plan.body[0].program.isas == {foreign}
     with pytest.raises(ValueError, match="the CPU must run"):

@@ -50,7 +50,7 @@ def error_of(cfg, **options):
 def test_bfloat16_is_used_exactly_where_the_processor_has_it(cfg, caplog):
     with caplog.at_level(logging.WARNING):
         error = error_of(cfg)
-    has_it = bool(kernels.isas(None, "bf16"))
+    has_it = bool(kernels.host_isas("bf16"))
     assert 2**-11 < error < 2**-7 if has_it else error == 0
     assert ("running in float32" in caplog.text) != has_it
 

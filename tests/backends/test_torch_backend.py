@@ -22,7 +22,7 @@ from support.every_layer import (
 )
 
 from darknet_py import DarknetError, load_network, timing
-from darknet_py.network import find_candidates, tempered_network
+from darknet_py.network import find_candidates, network_with_temperature
 
 torch = pytest.importorskip("torch")
 
@@ -222,8 +222,11 @@ def test_a_new_temperature_takes_effect(tmp_path, device):
     networks = pair(write_cfg(tmp_path, "[rnn] output=6 [softmax]"), device)
     x = inputs(networks[0])
     for temperature in (1.0, 0.2):
-        assert_close(*(tempered_network(network, temperature).forward(x) for network in networks))
-    assert np.abs(tempered_network(networks[0], 0.2).forward(x)[0] - networks[0].forward(x)[0]).max() > 0.05
+        assert_close(*(network_with_temperature(network, temperature).forward(x) for network in networks))
+    assert (
+        np.abs(network_with_temperature(networks[0], 0.2).forward(x)[0] - networks[0].forward(x)[0]).max()
+        > 0.05
+    )
 
 
 def test_each_layer_is_timed(tmp_path, device):

@@ -278,7 +278,7 @@ def test_layers_gives_the_files_own_size(small):
 def test_the_plan_names_the_integer_kernels(tmp_path):
     wide = "convolutional filters=128 size=5 stride=2 pad=1 activation=leaky"  # too large for Winograd
     out, _ = quantized(*write_model(tmp_path, [wide, wide, "avgpool"], "width=96 height=96 channels=3")[:2])
-    isa = kernels.isas(None, "int8")[0].name
+    isa = kernels.host_isas("int8")[0].name
     is_quicker = isa not in ("portable_int8", "neon_int8")
     assert (f"int8 gemm ({isa})" in darknet("layers", out, "-plan").out) == is_quicker
 

@@ -13,7 +13,7 @@ import pytest
 from support.label_files import Entry, coco_text, cvat_text, darknet_text, labelme_text, voc_text, write
 from support.training import HEIGHT, WIDTH
 
-from darknet_py.datasets import Settings, read_dataset
+from darknet_py.datasets import DatasetOptions, read_dataset
 from darknet_py.errors import DarknetError
 from darknet_py.vision.boxes import corners
 
@@ -108,7 +108,7 @@ def check(seed):
     """Whether the set was read. Only one that has lost files may be refused."""
     generated = RandomSet(seed)
     try:
-        dataset = read_dataset(Path("set"), Settings())
+        dataset = read_dataset(Path("set"), DatasetOptions())
     except DarknetError:
         assert generated.loss
         return False

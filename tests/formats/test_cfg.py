@@ -10,7 +10,7 @@ import pytest
 from support.networks import cfg_text, run, uniform, weights_bytes, write
 
 from darknet_py import DarknetError, load_network
-from darknet_py.formats.cfg import edited, parse_cfg
+from darknet_py.formats.cfg import edit_cfg, parse_cfg
 from darknet_py.importers.loading import describe_model
 from darknet_py.network import find_candidates
 
@@ -140,7 +140,7 @@ def test_a_doubtful_line_is_read_as_in_c_with_a_warning(tmp_path, caplog, old, n
 def test_a_head_that_cannot_mean_what_it_says_warns(caplog, cfg, warning):
     Path("net.cfg").write_text(cfg)
     describe_model("net.cfg")
-    assert [f"net.cfg{warning}" in message for message in caplog.messages] == [True] * bool(warning)
+    assert [f"net.cfg{warning}" in message for message in caplog.messages] == ([True] if warning else [])
 
 
 @pytest.mark.parametrize(("old", "new"), [("filters=12", "filtres=12"), ("classes=1", "clases=1")])
@@ -302,4 +302,4 @@ def test_debians_stock_cfgs_are_all_pjreddies_and_have_no_unknown_keys(caplog):
 def test_an_edit_replaces_or_adds_keys_and_leaves_the_other_lines(options, expected):
     text = "# a\r\n[net]\r\nwidth = 8\r\n\r\n[conv]\rsize=3 # b\n"
     net, _ = parse_cfg(text, "net.cfg")
-    assert edited(text, [(net, {"height": 4, "width": 16})], **options) == expected
+    assert edit_cfg(text, [(net, {"height": 4, "width": 16})], **options) == expected

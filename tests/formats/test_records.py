@@ -9,13 +9,13 @@ from contextlib import closing
 import pytest
 from support.system import needs_posix
 
-from darknet_py.formats.records import Found, Frame, FrameWriter, Framing, RecordWriter
+from darknet_py.formats.records import FrameRecord, FrameWriter, Framing, ObjectRecord, RecordWriter
 
 AWKWARD = ['say "hi"\\', "犬, é", "=1+1", "a\nb\u2028", "not utf-8 \udcff"]
 
 
 def frame(number, text="dog", **extras):
-    return Frame(number, text, (200, 100), [Found(3, text, 0.75, [0.5, 0.25, 0.2, 0.1], extras)])
+    return FrameRecord(number, text, (200, 100), [ObjectRecord(3, text, 0.75, [0.5, 0.25, 0.2, 0.1], extras)])
 
 
 def write(path, frames, extra_columns=()):
@@ -36,7 +36,10 @@ def test_json_parses_after_every_frame(tmp_path):
 
 
 def test_jsonl_has_the_same_frames_one_a_line(tmp_path):
-    frames = [*(frame(1, text, area=7, rle={"size": [1, 2]}) for text in AWKWARD), Frame(9, None, (1, 1), [])]
+    frames = [
+        *(frame(1, text, area=7, rle={"size": [1, 2]}) for text in AWKWARD),
+        FrameRecord(9, None, (1, 1), []),
+    ]
     lines = write(tmp_path / "a.jsonl", frames).read_bytes().splitlines()
     assert list(map(json.loads, lines)) == json.loads(write(tmp_path / "a.json", frames).read_bytes())
     assert json.loads(lines[0])["objects"][0]["rle"] == {"size": [1, 2]}
@@ -77,11 +80,11 @@ def test_json_can_go_down_a_pipe(tmp_path):
 def test_a_file_that_can_grow_no_more_keeps_its_whole_frames(tmp_path, room):
     script = f"""
 import resource, sys
-from darknet_py.formats.records import Frame, FrameWriter
+from darknet_py.formats.records import FrameRecord, FrameWriter
 resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
 file = FrameWriter(sys.argv[1])
 for number in range(100):
-    file.write(Frame(number, "dog.jpg", (1, 1), []))
+    file.write(FrameRecord(number, "dog.jpg", (1, 1), []))
 """
     run = subprocess.run([sys.executable, "-B", "-c", script, tmp_path / "a.json"], capture_output=True)
     assert b"DiskFullError: cannot write" in run.stderr

@@ -26,7 +26,7 @@ def steps(graph):
     """The operations that are left after fusing, with a star on those that give bytes."""
     nodes = fuse(graph, {"leaky"}).nodes
     names = (type(getattr(node.op, "operation", node.op)).__name__.removesuffix("Op") for node in nodes)
-    return [name + "*" * bool(node.stored_quantization) for name, node in zip(names, nodes, strict=True)]
+    return [f"{name}*" if node.stored_quantization else name for name, node in zip(names, nodes, strict=True)]
 
 
 def test_bytes_pass_through_what_only_moves_values():

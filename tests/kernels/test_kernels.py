@@ -27,7 +27,7 @@ from darknet_py.window import Axis
 if not kernels.available():
     pytest.skip(kernels.WHY_MISSING, allow_module_level=True)
 
-ISA = kernels.isas()[0]
+ISA = kernels.host_isas("f32")[0]
 CPU = Target.with_features(ISA.features, 1, 1 << 20)
 NHWC, NCHW = View.nhwc(8, 4, 6), View.dense(8, 4, 6, storage=Storage.CALLER)
 THREE = Axis(3, 1, 1)
@@ -58,7 +58,7 @@ def run(program, array=None):
 
 
 def test_the_environment_chooses_among_the_instruction_sets(monkeypatch):
-    assert kernels.host_target().isa == max(kernels.isas(), key=lambda isa: isa.lanes)
+    assert kernels.host_target().isa == max(kernels.host_isas("f32"), key=lambda isa: isa.lanes)
     monkeypatch.setenv("DARKNET_ISA", "Portable")
     assert kernels.host_target().isa.name == "portable"
     monkeypatch.setenv("DARKNET_ISA", "mmx")
@@ -102,7 +102,7 @@ def test_every_algorithm_refuses_views_that_do_not_fit(algorithm, fault):
         (GEMM, {"pooled": True}),
         (GEMM, {"source": NCHW}),
         (GEMM, {"target": View.nhwc(8, 4, 7).sliced(range(8), range(4), range(6))}),
-        (replace(GEMM, isa=kernels.isas()[-1], vectors=4), {}),
+        (replace(GEMM, isa=kernels.host_isas("f32")[-1], vectors=4), {}),
         (STEM, {"rows": Axis(3, 3), "columns": Axis(3, 3)}),
         (STEM, {"source": View.nhwc(3, 4, 6)}),
         (STEM, {"source": NCHW}),
@@ -228,7 +228,7 @@ def test_the_naive_gemm_multiplies():
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize("isa", [isa.name for isa in kernels.isas()])
+@pytest.mark.parametrize("isa", [isa.name for isa in kernels.host_isas("f32")])
 def test_the_native_gemm_multiplies(monkeypatch, isa, threads):
     monkeypatch.setenv("DARKNET_ISA", isa)
     assert_multiplies(NativeGemm(threads))
@@ -264,16 +264,24 @@ def test_resampling_matches_numpy(monkeypatch, fit, channels):
     generator = np.random.default_rng(0)
     for height, width, *size in [(1, 1, 1, 1), (1, 50, 9, 1), *generator.integers(1, 40, (40, 4)).tolist()]:
         picture = generator.integers(0, 256, (height, width, channels), np.uint8)[::-1]
-        guarded = np.full((channels, size[1] + 2, size[0] + 2), np.nan, np.float32)
-        found = resize.fit_picture(picture, *size, fit, guarded[:, 1:-1, 1:-1])
+        found = resize.fit_picture(picture, *size, fit)
         with monkeypatch.context() as patch:
             patch.setattr(resize, "resample", resize.interpolate)
             assert_close(found, resize.fit_picture(picture, *size, fit), 1e-6)
-        assert np.isnan(guarded).sum() == guarded.size - found.size
 
 
 def taps(index=0, count=4, dtype=np.int32):
     return Taps(np.full((2, count), index, dtype), floats(2, count))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_resampling_fills_its_rectangle_and_nothing_else(channels):
+    for height, width in product(range(1, 4), range(1, 20)):
+        guarded = np.full((channels, height + 2, width + 2), np.nan, np.float32)
+        inside = guarded[:, 1:-1, 1:-1]
+        resample(np.zeros((5, 6, channels), np.uint8), taps(4, height), taps(5, width), inside)
+        assert not inside.any()
+        assert np.isnan(guarded).sum() == guarded.size - inside.size
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from support.native_cases import conv
 from support.native_harness import model_of
 
-from darknet_py.layers.heads import Candidates
+from darknet_py.heads import Candidates
 from darknet_py.low_precision import Quantization
 from darknet_py.ops.gemm import blas
 from darknet_py.ops.im2col import convolve
@@ -14,12 +14,16 @@ from darknet_py.quantization.rounding import InputMoments, round_weights
 from darknet_py.quantization.sensitivity import layers_to_keep_in_float, loss, preactivations_to_keep_in_float
 
 
-def squared_error(units, x):
-    return np.square(units.dequantize(units.quantize(x)) - x).mean()
+def bounds(quantization):
+    return tuple(quantization.dequantize(np.array([0, 255], np.uint8)))
+
+
+def squared_error(quantization, x):
+    return np.square(quantization.dequantize(quantization.quantize(x)) - x).mean()
 
 
 def test_evenly_spread_values_keep_their_whole_range():
-    low, high = best_range(histogram_of(np.linspace(-2, 6, 10_000, dtype=np.float32))).bounds
+    low, high = bounds(best_range(histogram_of(np.linspace(-2, 6, 10_000, dtype=np.float32))))
     assert (low, high) == pytest.approx((-2, 6), abs=0.05)
 
 
@@ -35,8 +39,8 @@ def test_zeros_alone_get_a_range():
 
 def test_before_an_activation_the_range_leaves_out_what_that_flattens():
     x = np.random.default_rng(0).normal(0, 10, 100_000).astype(np.float32)
-    assert best_range(histogram_of(x), "relu6").bounds == pytest.approx((x.min() / 8, 6), abs=0.4)
-    assert best_range(histogram_of(x), "leaky").bounds[1] > 35
+    assert bounds(best_range(histogram_of(x), "relu6")) == pytest.approx((x.min() / 8, 6), abs=0.4)
+    assert bounds(best_range(histogram_of(x), "leaky"))[1] > 35
 
 
 def test_moments_over_several_pictures_are_numpys_and_a_constant_channel_has_no_variance():

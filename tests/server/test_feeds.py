@@ -14,7 +14,7 @@ from support import spots
 from support.command_line import darknet
 from support.servers import PATIENCE, ask, begin, port_in, until
 
-from darknet_py.formats.records import Frame
+from darknet_py.formats.records import FrameRecord
 from darknet_py.server.access import Access
 from darknet_py.server.feeds import PictureFeed, RecordFeed
 from darknet_py.server.hosting import serving
@@ -99,6 +99,6 @@ def test_a_late_viewer_gets_a_whole_array_from_then_on():
         viewers = []
         for number in (1, 2):
             viewers.append(begin(port, "/").getresponse())
-            feed.send(Frame(number, None, (8, 8), []))
+            feed.send(FrameRecord(number, None, (8, 8), []))
         viewers.append(begin(port, "/").getresponse())
     assert [[frame["frame_id"] for frame in json.load(viewer)] for viewer in viewers] == [[1, 2], [2], []]

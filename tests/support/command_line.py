@@ -10,7 +10,7 @@ from unittest import mock
 from darknet_py.cli import main
 
 
-class Run(NamedTuple):
+class CommandRun(NamedTuple):
     status: int
     out: str
     err: str
@@ -21,7 +21,7 @@ def darknet(*args, stdin=""):
     typed = io.TextIOWrapper(io.BytesIO(stdin.encode()))
     with redirect_stdout(out), redirect_stderr(err), mock.patch.object(sys, "stdin", typed):
         status = main([str(arg) for arg in args])
-    return Run(status, out.getvalue(), err.getvalue())
+    return CommandRun(status, out.getvalue(), err.getvalue())
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def voc():
         class_id, corners = write_scene(f"set/JPEGImages/{number}.png", number)
         write(
             f"set/Annotations/{number}.xml",
-            voc_text([(NAMES[class_id], corners)], "old.jpg", (WIDTH * (number > 0), HEIGHT)),
+            voc_text([(NAMES[class_id], corners)], "old.jpg", (WIDTH if number else 0, HEIGHT)),
         )
     write_scene("set/SegmentationClass/1.png", 99)
     for name, numbers in {

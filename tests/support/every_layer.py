@@ -116,7 +116,7 @@ def assert_close(found, expected, tolerance=2e-5):
 def write_weights(cfg, dialect="pjreddie", header=None):
     """Random values beside the cfg, all positive so that any of them can be a variance."""
     count = describe_model(cfg, dialect=dialect)[0].stored_bytes // 4
-    header = header or struct.pack("<3iQ", 0, 2, 5 * (dialect == "alexeyab"), 32013312)
+    header = header or struct.pack("<3iQ", 0, 2, 5 if dialect == "alexeyab" else 0, 32013312)
     values = np.random.default_rng(1).uniform(0.01, 0.3, count).astype("<f4")
     cfg.with_suffix(".weights").write_bytes(header + values.tobytes())
     return cfg.with_suffix(".weights")

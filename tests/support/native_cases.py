@@ -146,12 +146,12 @@ def stems(isa):
     for stride, pooled in product((1, 2), (False, True)):
         sizes = (1, 3, 4), range(1, 11), range(1, 19), filters, (1, 3, 5, 7)
         for channels, height, width, count, size in mixed(*sizes):
-            shape = (
-                channels,
-                (height << pooled) * stride,
-                (width << pooled) * stride - (stride - 1) * (size == 3),
-            )
-            layers = [conv(count, size, f"stride={stride}"), *[HALVE] * pooled]
+            layers, scale = [conv(count, size, f"stride={stride}")], stride
+            if pooled:
+                layers.append(HALVE)
+                scale *= 2
+            missing_columns = stride - 1 if size == 3 else 0
+            shape = channels, height * scale, width * scale - missing_columns
             yield Case(shape, layers, planned=has(Kernel.CONVOLVE_STEM, pooled=pooled))
     for size, stride, padding in product((2, 3, 6), (1, 2), (0, 7)):
         layer = conv(5, size, f"stride={stride} pad=0 padding={padding}")
@@ -346,7 +346,9 @@ def pixel_by_pixel(isa):
 def every_kind_of_layer(isa):
     for name, text in (every_layer.FEED_FORWARD | every_layer.RECURRENT).items():
         layers = [section.replace("]", "") for section in text.split("[")[1:]]
-        for dialect in ("alexeyab", "pjreddie") * ("tree" not in name):
+        if "tree" in name:
+            continue
+        for dialect in ("alexeyab", "pjreddie"):
             yield Case((4, 10, 12), layers, dialect=dialect)
             yield Case((4, 10, 12), layers, [*range(len(layers))], dialect=dialect)
 

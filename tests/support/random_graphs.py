@@ -56,7 +56,7 @@ def _next_layers(generator, shapes):
         (1, ["logistic", f"sam from={same_shape}"]),
         (1, ["avgpool", "logistic", "scale_channels from=-3"]),
         (2, [pick(["softmax", "reorg3d stride=2", "logistic", "lrn"])]),  # in NumPy
-        (2, [*[conv(16, 1)] * (channels != 16), YOLO, pick(["dropout", "route layers=-2"])]),
+        (2, [*([] if channels == 16 else [conv(16, 1)]), YOLO, pick(["dropout", "route layers=-2"])]),
     ]
     weights, options = zip(*weighted, strict=True)
     return generator.choices(options, weights)[0]

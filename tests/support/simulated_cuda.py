@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from torch.utils._pytree import tree_leaves
 
 from darknet_py.backends.torch import backend, runners
-from darknet_py.backends.torch.devices import our_settings
+from darknet_py.backends.torch.devices import float32_settings
 
 
 class Graph(TorchDispatchMode):
@@ -36,7 +36,7 @@ class Graph(TorchDispatchMode):
         return results
 
     def replay(self):
-        with our_settings(torch.device("cpu"), None):  # a real graph keeps the kernels that it captured
+        with float32_settings(torch.device("cpu"), None):  # a real graph keeps the kernels that it captured
             for call in self.calls:
                 call()
 

@@ -79,4 +79,8 @@ def results_agree(plan):
 
 
 if __name__ == "__main__":
-    print([isa.name for isa in kernels.isas()], results_agree(float_plan()), results_agree(int8_plan()))
+    print(
+        [isa.name for isa in kernels.host_isas("f32")],
+        results_agree(float_plan()),
+        results_agree(int8_plan()),
+    )

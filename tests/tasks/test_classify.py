@@ -133,8 +133,8 @@ def test_many_pictures_as_json_with_one_bad():
 
 
 def test_a_folder_is_classified_in_batches(monkeypatch):
-    singly, sizes, stack = darknet("classify", *MODEL, "set").out, [], classifier.stacked_inputs
-    monkeypatch.setattr(classifier, "stacked_inputs", lambda batch: sizes.append(len(batch)) or stack(batch))
+    singly, sizes, stack = darknet("classify", *MODEL, "set").out, [], classifier.stack_inputs
+    monkeypatch.setattr(classifier, "stack_inputs", lambda batch: sizes.append(len(batch)) or stack(batch))
     assert darknet("classify", *MODEL, "set", "-batch", 2).out == singly
     assert sizes == [2, 1]
 

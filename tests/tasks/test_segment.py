@@ -198,7 +198,8 @@ def test_a_folder_to_json(tmp_path):
 
 @pytest.mark.parametrize("files", [["a.gguf"], ["a.cfg", "a.weights"]])
 def test_converted_models_find_the_same(files):
-    assert darknet("convert", SHAPES, files[-1], *["-dtype", "f32"] * (len(files) == 1)).status == 0
+    flags = ["-dtype", "f32"] if len(files) == 1 else []
+    assert darknet("convert", SHAPES, files[-1], *flags).status == 0
     converted = Segmenter(*files)
     assert converted.class_names == ("box", "disc", "triangle")
     assert_same(converted(SCENES[2]), *recorded(2))

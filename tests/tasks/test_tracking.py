@@ -115,7 +115,7 @@ def test_an_id_survives_a_pole_that_cuts_its_box_short_and_then_hides_it(speed):
     tracker, ids = Tracker([(50, 0, 50, 100)]), []
     for x in range(-40, 140, speed):
         left, right = (x - 10, min(x + 10, 38)) if x < 50 else (max(x - 10, 62), x + 10)
-        rows = [(0, (left + right) / 2)] * (right - left >= 10)  # a detector needs half of it
+        rows = [(0, (left + right) / 2)] if right - left >= 10 else []  # a detector needs half of it
         ids += tracker(frame(*rows, width=right - left)).track_id.tolist() or [None]
     assert set(ids) == {1, None}
     assert tracker.tallies()[0].counts == {"right": {0: 1}, "left": {}}

@@ -15,7 +15,7 @@ from darknet_py.formats.labels import NO_TRUTHS, Truths
 from darknet_py.layers.model import build_model
 from darknet_py.training.augmentation import Augmentation, Rectangle, Sample, adjust_colours, crop_and_resize
 from darknet_py.training.batches import BatchLoader
-from darknet_py.training.schedule import Schedule
+from darknet_py.training.schedule import LearningRateSchedule
 
 SIZE = 192, 128
 RECTANGLES = [(20, 30, 100, 90), (150, 10, 290, 70), (110, 100, 190, 145)]  # each in the channel of its class
@@ -151,7 +151,9 @@ def batches(done=0, share=slice(None), count=6, **keys):
     paths, built = [f"{number}.png" for number in range(count)], model(**keys)
     truths = [Truths(np.array([number]), np.float32([[0.5, 0.5, 1, 1]])) for number in range(count)]
     with closing(
-        BatchLoader(paths, truths, built, Schedule(built.sections[0]), 7).batches_after(done, share)
+        BatchLoader(paths, truths, built, LearningRateSchedule(built.sections[0]), 7).batches_after(
+            done, share
+        )
     ) as made:
         return list(made)
 

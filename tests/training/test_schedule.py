@@ -4,11 +4,11 @@ import pytest
 
 from darknet_py import DarknetError
 from darknet_py.formats.cfg import parse_cfg
-from darknet_py.training.schedule import Schedule
+from darknet_py.training.schedule import LearningRateSchedule
 
 
 def schedule(keys):
-    return Schedule(
+    return LearningRateSchedule(
         parse_cfg("[net]\nlearning_rate=2\nmax_batches=100\n" + keys.replace(" ", "\n"), "a.cfg")[0]
     )
 

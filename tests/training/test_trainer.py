@@ -100,7 +100,7 @@ def test_decay_applies_to_weights_alone():
     for key in plain:
         assert plain[key].any()
         np.testing.assert_allclose(
-            decayed[key] - plain[key], -0.005 * start[key] * (key[1] == "weights"), atol=1e-6
+            decayed[key] - plain[key], -0.005 * start[key] if key[1] == "weights" else 0, atol=1e-6
         )
 
 

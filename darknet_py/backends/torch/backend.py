@@ -14,7 +14,7 @@ from ...heads import BoxHead, Candidates, YoloHead, by_cell, stacked
 from ...ops import Tensor
 from ...timing import span
 from .. import Backend
-from .devices import reporting_exhaustion
+from .devices import report_out_of_memory
 from .program import DeviceConstants, TorchProgram
 from .runners import Eager, Replayed
 
@@ -48,7 +48,7 @@ class TorchBackend(Backend):
             program = TorchProgram(graph.giving(results), constants, torch.float16 if half else torch.float32)
             return Replayed(program, device) if device.type == "cuda" else Eager(program, device, threads)
 
-        with reporting_exhaustion(device, "for the weights"):
+        with report_out_of_memory(device, "for the weights"):
             self._forward = runner(graph.outputs)
             self._tabulate = None
             if self._yolos and self._yolos == self.heads:
@@ -63,7 +63,7 @@ class TorchBackend(Backend):
     def forward(self, batch: Tensor) -> list[Tensor]:
         if not len(batch):
             return super().forward(batch)
-        with reporting_exhaustion(self.device, f"for a batch of {len(batch)}"):
+        with report_out_of_memory(self.device, f"for a batch of {len(batch)}"):
             results = self._run(self._forward, batch)
             with span("cuda_pull_array"):
                 return [result.to("cpu", copy=True).numpy() for result in results]
@@ -72,7 +72,7 @@ class TorchBackend(Backend):
         """Only the boxes whose objectness passes leave the device."""
         if self._tabulate is None or not len(batch):
             return super().candidates(batch, thresh, hier)
-        with reporting_exhaustion(self.device, f"for a batch of {len(batch)}"):
+        with report_out_of_memory(self.device, f"for a batch of {len(batch)}"):
             with span("forward_network"):
                 table, objectness = self._run(self._tabulate, batch)
             with span("get_network_boxes"):

@@ -45,7 +45,7 @@ def _best_device_name(gpus: int) -> str:
 
 
 @contextmanager
-def reporting_exhaustion(device: torch.device, task: str, smaller: str = "-batch") -> Iterator[None]:
+def report_out_of_memory(device: torch.device, task: str, smaller: str = "-batch") -> Iterator[None]:
     """Report a lack of memory in the block as a DarknetError. `smaller` names the setting to lower."""
     try:
         yield
@@ -62,7 +62,7 @@ def reporting_exhaustion(device: torch.device, task: str, smaller: str = "-batch
 
 
 @contextmanager
-def our_settings(device: torch.device, threads: int | None) -> Iterator[None]:
+def float32_settings(device: torch.device, threads: int | None) -> Iterator[None]:
     """Use full float32 and tuned convolutions in the block, and then restore the program's own settings."""
     backends = torch.backends
     with _settings_lock, torch.autocast(device.type, enabled=False), ExitStack() as undo:

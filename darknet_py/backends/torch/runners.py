@@ -12,7 +12,7 @@ import torch
 from ...graph.operations import Origin
 from ...timing import Span, current_span, span
 from .. import layer_span_name
-from .devices import our_settings
+from .devices import float32_settings
 from .program import TorchProgram
 
 # A run has full batches and one short batch. Each CUDA graph holds on to its working memory.
@@ -28,7 +28,7 @@ class Eager:
         self._threads = threads
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        with our_settings(self._device, self._threads):
+        with float32_settings(self._device, self._threads):
             inputs = [x.to(self._device) for x in inputs]
             return self._program(inputs, self._time_layer if current_span() else nullcontext)
 
@@ -60,7 +60,7 @@ class Replayed:
             if graph is None:
                 if len(self._graphs) == _MAX_CUDA_GRAPHS:
                     del self._graphs[next(iter(self._graphs))]
-                with span("capture_graph"), our_settings(self._device, None):
+                with span("capture_graph"), float32_settings(self._device, None):
                     buffers = [x.to(self._device, copy=True) for x in inputs]
                     graph = _CudaGraph(self._program, buffers, timed)
             self._graphs[key] = graph

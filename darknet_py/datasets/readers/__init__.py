@@ -12,7 +12,7 @@ from ...formats.lists import LABEL_NAMES
 from ..annotations import UNREAD, Annotation
 from ..class_lists import is_class_list
 from ..inventory import Inventory
-from ..layout import folded, is_picture, written_path
+from ..layout import fold_case, is_picture, written_path
 from . import coco, cvat, darknet, labelme, unread, voc
 
 MAX_LABEL_FILE_BYTES = 2 << 30
@@ -57,7 +57,7 @@ def _find_darknet_labels(inventory: Inventory, names_a_picture: Callable[[Path],
     labels: dict[Path, None] = {}
     for folder, files in inventory.files.items():
         texts = [file for file in files if file.suffix.lower() == ".txt" and file.name.lower() != LABEL_NAMES]
-        is_for_labels = "labels" in map(folded, inventory.names_below_root(folder)[-3:])
+        is_for_labels = "labels" in map(fold_case, inventory.names_below_root(folder)[-3:])
         if is_for_labels or any(map(names_a_picture, texts)) or any(map(is_class_list, files)):
             labels |= dict.fromkeys(file for file in texts if _is_label(file, names_a_picture(file)))
     return labels
@@ -65,7 +65,7 @@ def _find_darknet_labels(inventory: Inventory, names_a_picture: Callable[[Path],
 
 def _is_label(file: Path, names_a_picture: bool) -> bool:
     """Return whether a text file is a label. A photo of a train may lie beside the list train.txt."""
-    if names_a_picture and not _NOT_LABELS.fullmatch(folded(file.stem)):
+    if names_a_picture and not _NOT_LABELS.fullmatch(fold_case(file.stem)):
         return True
     if not file.is_file():
         return False

@@ -8,7 +8,7 @@ from ...formats.files import PathLike, atomic_write
 from ...graph import Graph
 from ...task import Task
 from .metadata import metadata
-from .writer import Writer
+from .writer import OnnxWriter
 
 MAX_BYTES = 2**31 - (16 << 20)  # a protocol buffer holds 2 GiB, and the graph needs some of that
 
@@ -24,7 +24,7 @@ def write_onnx(
 ) -> None:
     """Write a graph whose batch norm has been folded. With `dynamic`, the model accepts any batch size."""
     onnx = import_extra("onnx", "onnx")
-    exported = Writer(onnx, "batch" if dynamic else 1).model(graph, output_names)
+    exported = OnnxWriter(onnx, "batch" if dynamic else 1).build_model(graph, output_names)
     exported.producer_name = "darknet_py"
     exported.producer_version = __version__
     onnx.helper.set_model_props(exported, metadata(task, class_names))

@@ -29,7 +29,7 @@ _OPERATOR_NAMES = {
 }
 
 
-class Writer:
+class OnnxWriter:
     """A writer collects ONNX's nodes and constants. Its methods take and return the names of tensors."""
 
     def __init__(self, onnx: ModuleType, batch: int | str) -> None:
@@ -41,7 +41,7 @@ class Writer:
         self._written: dict[tuple[Constant | FilterBank, Quantization | None], list[str]] = {}
         self._prefix = ""
 
-    def model(self, graph: Graph, output_names: Sequence[str]) -> Any:
+    def build_model(self, graph: Graph, output_names: Sequence[str]) -> Any:
         helper = self.onnx.helper
         graph = decompose(graph)
         barriers = barrier_edges(graph)
@@ -119,7 +119,7 @@ class Writer:
         return self.node("DequantizeLinear", self.constant(integers, dtype), scale, zero_point, axis=0)
 
 
-def _translate(out: Writer, node: Node, x: str, *others: str) -> str:
+def _translate(out: OnnxWriter, node: Node, x: str, *others: str) -> str:
     """Add the ONNX nodes for one operation. ONNX counts the batch among the axes, and the graph does not."""
     match node.op:
         case op.QuantizeOp() | op.DequantizeOp():
@@ -193,7 +193,7 @@ def _geometry(window: Window) -> dict[str, Any]:
     return {"kernel_shape": [window.size] * 2, "strides": window.strides, "pads": _pads(window.margins)}
 
 
-def _group_norm(out: Writer, node: Node, norm: op.GroupNormOp, x: str) -> str:
+def _group_norm(out: OnnxWriter, node: Node, norm: op.GroupNormOp, x: str) -> str:
     ones = out.constant(np.ones(norm.groups))
     zeros = out.constant(np.zeros(norm.groups))
     grouped = out.reshape(x, norm.groups, len(node) // norm.groups * node.shape[1], node.shape[2])
@@ -203,7 +203,7 @@ def _group_norm(out: Writer, node: Node, norm: op.GroupNormOp, x: str) -> str:
     return out.node("Add", out.node("Mul", y, scales), biases)
 
 
-def _resize(out: Writer, node: Node, mode: str, x: str) -> str:
+def _resize(out: OnnxWriter, node: Node, mode: str, x: str) -> str:
     # Sizes would fix the batch. Scales are rounded up, because a runtime rounds the new size down.
     exact = np.divide((1, *node.shape), (1, *node.inputs[0].shape))
     rounded = exact.astype(np.float32)
@@ -215,7 +215,7 @@ def _resize(out: Writer, node: Node, mode: str, x: str) -> str:
     return out.node("Resize", x, "", scales, mode=mode, **attributes)
 
 
-def _activation(out: Writer, name: str, x: str) -> str:
+def _activation(out: OnnxWriter, name: str, x: str) -> str:
     match name:
         case "leaky" | "relie":
             return out.node("LeakyRelu", x, alpha=0.1 if name == "leaky" else 0.01)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ...formats.files import PathLike, make_folder, protecting_inputs
-from ...formats.records import Frame, FrameWriter
+from ...formats.records import FrameRecord, FrameWriter
 from ...vision.pictures import Picture, save_picture
 from ...vision.recording import Recording
 from ...vision.video import Video
@@ -52,7 +52,7 @@ class FrameOutputs:
     def writes_anything(self) -> bool:
         return self.needs_drawing or self._records is not None
 
-    def write(self, record: Frame, drawn: Picture | None) -> None:
+    def write(self, record: FrameRecord, drawn: Picture | None) -> None:
         with self._uninterrupted():
             if self._records:
                 self._records.write(record)
