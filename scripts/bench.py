@@ -59,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def prepare_picture(names: list[str], defaults: list[str]) -> list[models.Files]:
+def prepare_models(names: list[str], defaults: list[str]) -> list[models.Files]:
     names = names or [name for name in defaults if models.find(f"{name}.cfg")]
     return [models.prepare(name) for name in tqdm(names, "converting", leave=False, disable=None)]
 
@@ -83,7 +83,7 @@ def contests_among(
 def compare(args: argparse.Namespace) -> None:
     if not (engines := [engine for engine in args.engines if engine not in LOW_PRECISION]):
         return
-    contests = contests_among(engines, prepare_picture(args.models, LARGE_MODELS + SMALL_MODELS), args)
+    contests = contests_among(engines, prepare_models(args.models, LARGE_MODELS + SMALL_MODELS), args)
     publish(tables.comparison_regions(contests, args.rounds), args.write)
     if args.write:
         CHART.write_text(chart.draw(contests))
@@ -95,7 +95,7 @@ def precision(args: argparse.Namespace) -> None:
     if len(pictures := sorted(args.pictures.glob("*.jpg"))) < 2:
         print(f"int8 needs pictures, and {args.pictures} has too few; give --pictures", file=sys.stderr)
         return
-    files, half = prepare_picture(args.models, LARGE_MODELS + SMALL_MODELS), len(pictures) // 2
+    files, half = prepare_models(args.models, LARGE_MODELS + SMALL_MODELS), len(pictures) // 2
     for model in tqdm(files, "calibrating", leave=False, disable=None):
         int8_files.calibrate(model, pictures[:half])
     contests = contests_among([OURS, *engines], files, args)
@@ -109,7 +109,7 @@ def precision(args: argparse.Namespace) -> None:
 
 def strain(args: argparse.Namespace) -> None:
     threads = max(args.threads)
-    cases = tqdm(prepare_picture(args.models, SMALL_MODELS), "straining", leave=False, disable=None)
+    cases = tqdm(prepare_models(args.models, SMALL_MODELS), "straining", leave=False, disable=None)
     strains = [measure.strain(model, threads, args.rounds) for model in cases]
     publish({"strain": tables.strain_table(strains, threads)}, args.write)
 

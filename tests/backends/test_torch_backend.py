@@ -151,7 +151,7 @@ def test_float32_ignores_the_programs_precision_settings_and_restores_them(tmp_p
 PRECISIONS = """
 import itertools, torch
 from contextlib import nullcontext
-from darknet_py.backends.torch.devices import our_settings
+from darknet_py.backends.torch.devices import float32_settings
 
 backends = torch.backends
 used = {
@@ -178,7 +178,7 @@ for own, top, middle, device in itertools.product([None, "tf32"], ["none", "tf32
     backends.fp32_precision, backends.cudnn.fp32_precision = top, middle
     backends.mkldnn.set_flags(_fp32_precision=middle)
     chosen = [owner.fp32_precision for owner in (backends, backends.cudnn, backends.mkldnn)]
-    with our_settings(torch.device(device), None):
+    with float32_settings(torch.device(device), None):
         assert {owner.fp32_precision for owner in used[device]} == {"ieee"}
     assert [owner.fp32_precision for owner in (backends, backends.cudnn, backends.mkldnn)] == chosen
     assert responses() == before, (own, top, middle, device)

@@ -30,7 +30,7 @@ def assert_head_outputs(network, architecture):
 
 
 @pytest.fixture
-def edit_cfg(tmp_path):
+def edit_checkpoint(tmp_path):
     """The trained checkpoint, with some tensors or some of its metadata changed. None removes one."""
 
     def write(tensors=None, replace=("", ""), **meta):
@@ -77,7 +77,7 @@ def test_the_towers_are_stored_once():
     assert stored == saved - scales + zero_biases
 
 
-def test_metadata_of_mmdetection_2(edit_cfg):
+def test_metadata_of_mmdetection_2(edit_checkpoint):
     config = """
 model = dict(mask_head=dict(num_grids=[9, 8, 7, 6, 5], norm_cfg=dict(type='GN', num_groups=8),
     mask_feature_head=dict(norm_cfg=dict(type='GN', num_groups=4))), test_cfg=dict(nms_pre=-1))
@@ -90,7 +90,7 @@ data = dict(test=dict(pipeline=[
         dict(type='Normalize', mean=[1, 2, 3], std=[4, 5, 6], to_rgb=False),
         dict(type='Pad', size_divisor=64)])]))
 """
-    segmenter = Segmenter(edit_cfg(cfg=None, config=config, CLASSES=("a", "b", "c")))
+    segmenter = Segmenter(edit_checkpoint(cfg=None, config=config, CLASSES=("a", "b", "c")))
     task = segmenter.network.task
     assert (segmenter.size, segmenter.network.input_shape) == ((300, 200), (3, 256, 320))
     assert segmenter.class_names == ("a", "b", "c")
@@ -98,16 +98,20 @@ data = dict(test=dict(pipeline=[
     assert [level.rows for level in task.mask_head.levels] == [9, 8, 7, 6, 5]
 
 
-def test_the_config_is_never_run(edit_cfg, tmp_path):
+def test_the_config_is_never_run(edit_checkpoint, tmp_path):
     mark = tmp_path / "ran"
     load_network(
-        edit_cfg(cfg=f"{TRAINED.meta['cfg']}\nx = open({str(mark)!r}, 'w')\nopen({str(mark)!r}, 'w')")
+        edit_checkpoint(cfg=f"{TRAINED.meta['cfg']}\nx = open({str(mark)!r}, 'w')\nopen({str(mark)!r}, 'w')")
     )
     assert not mark.exists()
 
 
-def test_names_of_another_data_set_are_not_used(edit_cfg, caplog):
-    assert Segmenter(edit_cfg(dataset_meta={"classes": ("person", "car")})).class_names == ("0", "1", "2")
+def test_names_of_another_data_set_are_not_used(edit_checkpoint, caplog):
+    assert Segmenter(edit_checkpoint(dataset_meta={"classes": ("person", "car")})).class_names == (
+        "0",
+        "1",
+        "2",
+    )
     assert "names 2 classes but has 3" in caplog.text
 
 
@@ -124,9 +128,9 @@ def test_names_of_another_data_set_are_not_used(edit_cfg, caplog):
         ("neck.fpn_convs.4.conv.weight", "a part that SOLOv2 lacks, with the tensor 'neck.fpn_convs.4"),
     ],
 )
-def test_other_families_are_refused_by_name(edit_cfg, tensor, named):
+def test_other_families_are_refused_by_name(edit_checkpoint, tensor, named):
     with pytest.raises(DarknetError, match=named):
-        load_network(edit_cfg({tensor: np.zeros(1, np.float32)}))
+        load_network(edit_checkpoint({tensor: np.zeros(1, np.float32)}))
 
 
 @pytest.mark.parametrize(
@@ -142,9 +146,9 @@ def test_other_families_are_refused_by_name(edit_cfg, tensor, named):
         ("backbone.bn1.running_var", np.full(8, -1.0), "NaN"),
     ],
 )
-def test_damaged_tensors(edit_cfg, name, value, message):
+def test_damaged_tensors(edit_checkpoint, name, value, message):
     with pytest.raises(DarknetError, match=message):
-        load_network(edit_cfg({name: value}))
+        load_network(edit_checkpoint({name: value}))
 
 
 @pytest.mark.parametrize(
@@ -158,9 +162,9 @@ def test_damaged_tensors(edit_cfg, name, value, message):
         ("num_grids=[", "num_grids=[3,", "num_grids=.*should be like 40, 36"),
     ],
 )
-def test_unsupported_settings_are_refused(edit_cfg, old, new, message):
+def test_unsupported_settings_are_refused(edit_checkpoint, old, new, message):
     with pytest.raises(DarknetError, match=message):
-        load_network(edit_cfg(replace=(old, new)))
+        load_network(edit_checkpoint(replace=(old, new)))
 
 
 @pytest.mark.parametrize(
@@ -168,9 +172,9 @@ def test_unsupported_settings_are_refused(edit_cfg, old, new, message):
     ["model = dict(", "x = " + "[" * 9999, "x = " + "-" * 9999 + "1", "1+" * 400_000 + "1", "\0"],
     ids=range(5),
 )
-def test_an_unreadable_config_is_reported(edit_cfg, caplog, config):
+def test_an_unreadable_config_is_reported(edit_checkpoint, caplog, config):
     with pytest.raises(DarknetError, match="32 groups do not divide"):
-        load_network(edit_cfg(cfg=config))
+        load_network(edit_checkpoint(cfg=config))
     assert "its config cannot be read" in caplog.text
 
 
