@@ -114,7 +114,8 @@ def price(algorithm: Algorithm, conv: Convolution, threads: int) -> float:
             raise TypeError(f"{algorithm} has no price")
 
     result_vectors = conv.pixels * ceil_div(conv.target.channels, isa.lanes)
-    if isa.precision != "f32":
+    # All float32 algorithms store their sums alike, so that is left out. But a stem's only rival is in int8.
+    if isa.precision != "f32" or conv.kind == "stem":
         return work + costs.epilogue * result_vectors
     if conv.pooled and not algorithm.can_pool:
         return work + costs.pooling * result_vectors
