@@ -211,8 +211,13 @@ def as_network(cfg: PathLike | Network, weights: PathLike | None, options: dict[
     """Return a network that is already loaded, or load one from the arguments of `load_network`."""
     if not isinstance(cfg, Network):
         return load_network(cfg, weights, **options)
-    if weights is not None or options:
-        raise CallError("a network that is already loaded takes no weights or network options")
+    if weights is not None:
+        raise CallError("a network that is already loaded takes no weights")
+    if options:
+        names = ", ".join(options)
+        raise CallError(
+            f"unexpected keyword {names}: a network that is already loaded takes no network options"
+        )
     return cfg
 
 

@@ -17,7 +17,7 @@ def can_fuse(steps: Sequence[Step]) -> bool:
         return False
     if not all(before.target == after.source for before, after in pairwise(steps)):
         return False
-    # C keeps the rows that one window shares with the next band, and has room for no second window's.
+    # Neighbouring bands need some of the same rows for a window. C keeps those rows for only one step.
     if len([step for step in steps[1:] if not is_pointwise(step)]) > 1:
         return False
     # Bands read their neighbours' rows, so the last step must not write over anything that is read there.
@@ -26,7 +26,10 @@ def can_fuse(steps: Sequence[Step]) -> bool:
 
 
 def fuse(steps: Sequence[Step], bands: int) -> list[Step]:
-    """Move the tensors between the steps to scratch, and give the last step a task for each band."""
+    """Move the tensors between the steps to scratch, and give the last step a task for each band.
+
+    The earlier steps get no tasks, because each of the last step's tasks runs them for its own band.
+    """
     require(can_fuse(steps), "these steps cannot be fused")
     require(1 <= bands <= steps[-1].target.height, "every band must have a row")
     fused = []

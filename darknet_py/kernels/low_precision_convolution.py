@@ -109,9 +109,14 @@ class BandGemm(LowPrecisionAlgorithm):
         return round_up(values * self.isa.operands.operand_bytes, self.isa.operands.depth_bytes)
 
     def _arrange(self, weights: NDArray[Any], packed: NDArray[np.uint8]) -> None:
+        """The layout is [panel][group][filter]. A group is the weights that one lane multiplies at once.
+
+        A filter's groups follow its rows, and each row is a run of [column][channel], padded with zeros.
+        """
         operand_bytes, _, group_bytes, _ = self.isa.operands
         filters, _, rows, _ = weights.shape
         runs = weights.transpose(0, 2, 3, 1).reshape(filters, rows, -1)
+        # An instruction set with no dot product of bytes takes its int8 weights widened to 16 bits.
         runs = np.ascontiguousarray(runs, runs.dtype if runs.itemsize == operand_bytes else np.int16)
         padded_shape = round_up(filters, self.panel), rows, self._run_bytes(runs.shape[2]) // operand_bytes
         panels = ceil_div(filters, self.panel)
@@ -158,7 +163,7 @@ class ByteStem(LowPrecisionAlgorithm):
 
 
 class Positions(NamedTuple):
-    """How many of each a tile has once they are transformed, as in src/integer_transforms.h."""
+    """The numbers of one tile's transformed inputs, products and weights: src/integer_transforms.h."""
 
     inputs: int
     products: int

@@ -16,6 +16,13 @@ from typing import NamedTuple
 _USUAL_L2_BYTES = 1 << 20
 _WINDOWS_SERVER_2022 = 20348  # its build, which is below Windows 11's and above Windows 10's
 
+# Windows's records of processors. These formats skip, with "x", the bytes of the fields that are not needed.
+_RELATION_CORE = 0
+_RELATION_CACHE = 2
+_RELATION_ALL = 0xFFFF
+_CORE_RECORD = "32xPH"  # the mask and the group of its processors
+_CACHE_RECORD = "8xB3xI24xPH"  # its level, its size in bytes, and the mask and the group of its processors
+
 
 class Cores(NamedTuple):
     number: int
@@ -32,31 +39,37 @@ def l2_bytes() -> int:
 
 
 def linux_cores(root: Path = Path("/")) -> Cores:
-    """Those in the affinity mask, capped by the container's quota. Without /sys, every processor."""
+    """Count the cores in the affinity mask, up to the container's quota. Without /sys, count processors."""
     cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     folders = [root / f"sys/devices/system/cpu/cpu{cpu}" for cpu in sorted(cpus)]
     cores = {_read(folder / "topology/thread_siblings_list") or folder for folder in folders}
-    sharing, siblings = (
-        int(_read(folders[0] / mask).replace(",", "") or "1", 16).bit_count()
-        for mask in ("cache/index2/shared_cpu_map", "topology/thread_siblings")
-    )
-    kibibytes = _read(folders[0] / "cache/index2/size").removesuffix("K")
-    whole = int(kibibytes) << 10 if kibibytes.isdigit() else 0
-    return Cores(math.floor(min([len(cores), *_quotas(root)])), whole // max(1, sharing // max(1, siblings)))
+    number = math.floor(min([len(cores), *_quotas(root)]))
+
+    first = folders[0]
+    threads_per_core = max(1, _processors_in_mask(first / "topology/thread_siblings"))
+    cores_per_l2 = max(1, _processors_in_mask(first / "cache/index2/shared_cpu_map") // threads_per_core)
+    kibibytes = _read(first / "cache/index2/size").removesuffix("K")
+    whole_l2_bytes = int(kibibytes) * 1024 if kibibytes.isdigit() else 0
+    return Cores(number, whole_l2_bytes // cores_per_l2)
+
+
+def _processors_in_mask(path: Path) -> int:
+    """The file holds a hexadecimal mask, with commas between its words. An absent file counts as one."""
+    return int(_read(path).replace(",", "") or "1", 16).bit_count()
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """The limits, in cores, on this process's control group and on those above it."""
+    """Yield the limits, in cores, on this process's control groups and on the groups above them."""
     mount = root / "sys/fs/cgroup"
-    groups = {
-        Path("/"),
-        *(Path(line.split(":", 2)[-1]) for line in _read(root / "proc/self/cgroup").splitlines()),
-    }
-    for group in {above.as_posix().lstrip("/") for own in groups for above in (own, *own.parents)}:
+    own_groups = [Path(line.split(":", 2)[-1]) for line in _read(root / "proc/self/cgroup").splitlines()]
+    groups = {Path("/"), *own_groups, *(parent for group in own_groups for parent in group.parents)}
+    for group in {group.as_posix().lstrip("/") for group in groups}:
+        version_2 = _read(mount / group / "cpu.max").split()
         version_1 = [_read(mount / "cpu" / group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
-        for limit in (_read(mount / group / "cpu.max").split(), version_1):
-            if len(limit) == 2 and all(map(str.isdigit, limit)):
-                yield int(limit[0]) / int(limit[1])
+        for limit in (version_2, version_1):
+            if len(limit) == 2 and all(map(str.isdigit, limit)):  # no limit is written "max" or "-1"
+                quota, period = map(int, limit)
+                yield quota / period
 
 
 def _read(path: Path) -> str:
@@ -67,7 +80,7 @@ def _read(path: Path) -> str:
 
 
 def macos_cores(sysctl: Callable[[str], bytes]) -> Cores:
-    """All but the efficiency cores. Before macOS 12 there are no levels to ask about."""
+    """Count all but the efficiency cores. Before macOS 12 there are no levels to ask about."""
 
     def integer(name: str) -> int:
         return int.from_bytes(sysctl(name), "little")
@@ -78,36 +91,39 @@ def macos_cores(sysctl: Callable[[str], bytes]) -> Cores:
 
     if not integer("hw.perflevel0.physicalcpu"):
         return Cores(integer("hw.physicalcpu"), integer("hw.l2cachesize"))
-    fastest, *slower = (f"hw.perflevel{level}" for level in range(max(1, integer("hw.nperflevels"))))
-    # An M5 Pro's levels are Super and Performance.
-    levels = [fastest, *(x for x in slower if sysctl(f"{x}.name").rstrip(b"\0") not in (b"", b"Efficiency"))]
+    levels = ["hw.perflevel0"]
+    for number in range(1, integer("hw.nperflevels")):
+        # A slower level may still be fast: an M5 Pro's two are named Super and Performance.
+        if sysctl(f"hw.perflevel{number}.name").rstrip(b"\0") not in (b"", b"Efficiency"):
+            levels.append(f"hw.perflevel{number}")
     return Cores(sum(integer(f"{level}.physicalcpu") for level in levels), min(map(l2_share, levels)))
 
 
 def windows_cores(records: bytes, affinity: Mapping[int, int]) -> Cores:
-    """Those in the affinity, which has a mask for each group of up to 64 processors that may be used.
+    """Count the cores in the affinity, which has a mask for each usable group of up to 64 processors.
 
     `records` is a run of SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX.
     """
-    is_core, is_cache = 0, 2
     cores: list[int] = []  # each mask has 64 bits for each group
     caches: list[tuple[int, int]] = []
     start = 0
     while start < len(records):
         relationship, length = struct.unpack_from("II", records, start)
-        if relationship == is_core:
-            mask, group = struct.unpack_from("32xPH", records, start)
+        if relationship == _RELATION_CORE:
+            mask, group = struct.unpack_from(_CORE_RECORD, records, start)
             cores.append(mask << 64 * group)
-        elif relationship == is_cache:
-            level, size, mask, group = struct.unpack_from("8xB3xI24xPH", records, start)
+        elif relationship == _RELATION_CACHE:
+            level, size, mask, group = struct.unpack_from(_CACHE_RECORD, records, start)
             if level == 2:
                 caches.append((mask << 64 * group, size))
         start += length
     allowed = sum(mask << 64 * group for group, mask in affinity.items())
-    shares = [
-        size // max(1, sum(bool(core & mask) for core in cores)) for mask, size in caches if mask & allowed
-    ]
-    return Cores(sum(bool(core & allowed) for core in cores), min(shares, default=0))
+
+    def cores_in(mask: int) -> int:
+        return len([core for core in cores if core & mask])
+
+    shares = [size // max(1, cores_in(mask)) for mask, size in caches if mask & allowed]
+    return Cores(cores_in(allowed), min(shares, default=0))
 
 
 def windows_affinity(
@@ -125,14 +141,17 @@ def windows_affinity(
 if sys.platform == "win32":
 
     def _cores() -> Cores:
-        kernel, length, every_relationship = ctypes.WinDLL("kernel32"), ctypes.c_ulong(), 0xFFFF
-        kernel.GetLogicalProcessorInformationEx(every_relationship, None, ctypes.byref(length))
+        kernel = ctypes.WinDLL("kernel32")
+        length = ctypes.c_ulong()
+        kernel.GetLogicalProcessorInformationEx(_RELATION_ALL, None, ctypes.byref(length))
         records = ctypes.create_string_buffer(length.value)
-        kernel.GetLogicalProcessorInformationEx(every_relationship, records, ctypes.byref(length))
+        kernel.GetLogicalProcessorInformationEx(_RELATION_ALL, records, ctypes.byref(length))
 
-        this_process, own, system = ctypes.c_void_p(-1), ctypes.c_size_t(), ctypes.c_size_t()
+        this_process = ctypes.c_void_p(-1)
+        own, system = ctypes.c_size_t(), ctypes.c_size_t()
         kernel.GetProcessAffinityMask(this_process, ctypes.byref(own), ctypes.byref(system))
-        this_thread, group_affinity = ctypes.c_void_p(-2), ctypes.create_string_buffer(16)
+        this_thread = ctypes.c_void_p(-2)
+        group_affinity = ctypes.create_string_buffer(16)
         kernel.GetThreadGroupAffinity(this_thread, group_affinity)
         _, group = struct.unpack_from("PH", group_affinity)
         groups = kernel.GetActiveProcessorGroupCount() & 0xFFFF  # it returns a WORD

@@ -69,17 +69,18 @@ class LocatedView(NamedTuple):
     quantization: Quantization
 
 
-_ABSENT = (0,) * 8 + Quantization()
+# An absent view has zeros for all but its quantization.
+_ABSENT = (*[0] * (len(LocatedView._fields) - 1), *Quantization())
 
 Locate = Callable[[Buffer], tuple[int, int]]  # to its space, and its offset there
 
 
 class Step(NamedTuple):
-    """Only the functions in this package make these, and each checks what its kernel assumes."""
+    """One call of a kernel. The functions in this package make steps, and check what each kernel assumes."""
 
     kernel: Kernel
     isa: Isa
-    tasks: int
+    tasks: int  # 0 for a step that a later, fused step runs
     target: View
     source: View | None = None
     other: View | None = None
@@ -88,17 +89,17 @@ class Step(NamedTuple):
     rows: Axis = Axis()
     columns: Axis = Axis()
     activation: Activation = LINEAR
-    final_slope: float = 1.0
-    pooled: bool = False
-    paired: bool = False
-    gathers: bool = False
-    streams: bool = False
-    block: int = 0
-    vectors: int = 0
-    variant: int = 0
-    depth: int = 0
-    groups: int = 0
-    fused: int = 0
+    final_slope: float = 1.0  # below zero, after `other` is added
+    pooled: bool = False  # keep only the maximum of each 2x2 block
+    paired: bool = False  # each filter takes two lanes
+    gathers: bool = False  # patches, by im2col; otherwise the source is already the matrix
+    streams: bool = False  # through more memory than L2 holds, so the kernel prefetches
+    block: int = 0  # the pixels or rows in one task
+    vectors: int = 0  # across one panel of filters
+    variant: int = 0  # of Winograd's algorithm
+    depth: int = 0  # channels whose Winograd weights are transformed at a time; 0 if they come transformed
+    groups: int = 0  # of channels, in a group norm
+    fused: int = 0  # how many of the steps before this one each task runs first, on a band of rows
     epsilon: float = 0.0
     scratch: Scratch = Scratch()
     pitches: Pitches = Pitches()
@@ -138,7 +139,10 @@ def _view_numbers(view: View, locate: Locate) -> tuple[float, ...]:
 
 
 def c_fields(record: type = Step, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """The name and the `struct` code of each number in C's record, in order."""
+    """Yield the name and the `struct` code of each number in C's record, in order.
+
+    They are read from the annotations of `Step` and of the records inside it, which alone define the order.
+    """
     for name, kind in record.__annotations__.items():
         kind = LocatedView if kind in (View, View | None) else kind
         if issubclass(kind, tuple) and kind is not Isa:

@@ -28,14 +28,16 @@ class Context:
     def run(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Run a whole pass, filling an array for each output. The result is that of `run_body`."""
         arrays = self._input_arrays(inputs)
+        to_copy = []  # outputs that lie in the plan's own memory, in an input, or in an earlier output
         for name, location in self.plan.outputs.items():
-            if location.space >= FIRST_CALLER_SPACE:  # C writes straight into the first array that is given
-                arrays.setdefault(location.space, outputs[name])
+            if location.space >= FIRST_CALLER_SPACE and location.space not in arrays:
+                arrays[location.space] = outputs[name]  # C writes straight into it
+            else:
+                to_copy.append(name)
         self._run_segments(self.plan.body, arrays)
         self._run_segments(self.plan.tail, arrays)
-        for name, location in self.plan.outputs.items():
-            if arrays.get(location.space) is not outputs[name]:
-                outputs[name][...] = self.workspace.array(location, arrays)
+        for name in to_copy:
+            outputs[name][...] = self.workspace.array(self.plan.outputs[name], arrays)
         return self._body_outputs(arrays)
 
     def run_body(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -37,18 +37,19 @@ def lower_convolution(builder: ScheduleBuilder, node: Node, operation: op.ConvOp
     # If the algorithm cannot pool or quantize, steps of their own do so, from temporary tensors.
     must_quantize = node.stored_quantization is not None and not algorithm.stores_bytes
     must_pool = conv.pooled and not algorithm.can_pool
-    pooled = View.nhwc(*result.shape) if must_quantize else result
-    conv = conv._replace(target=pooled)
+    after_pooling = View.nhwc(*result.shape) if must_quantize else result
     if must_pool:
-        unpooled = View.nhwc(len(node), *operation.window.output_size, pooled.quantization)
-        conv = conv._replace(target=unpooled, pooled=False)
+        before_pooling = View.nhwc(len(node), *operation.window.output_size, after_pooling.quantization)
+        conv = conv._replace(target=before_pooling, pooled=False)
+    else:
+        conv = conv._replace(target=after_pooling)
     _emit_groups(builder, operation.bank, conv, algorithm, groups, groups_per_step)
     if must_pool:
         pool_layer = fused.absorbed[-1] if fused.absorbed else builder.layer
-        builder.emit(operations.pool(builder.cpu, conv.target, pooled, _HALVE, _HALVE), pool_layer)
+        builder.emit(operations.pool(builder.cpu, conv.target, after_pooling, _HALVE, _HALVE), pool_layer)
         builder.note("pooling", pool_layer)
     if must_quantize:
-        builder.emit(operations.convert(builder.cpu, pooled, result))
+        builder.emit(operations.convert(builder.cpu, after_pooling, result))
 
     words = [f"{algorithm.describe(conv)} ({algorithm.isa.name})"]
     if operation.bank.has_batch_norm:

@@ -43,6 +43,7 @@ class Plan:
 
     Nothing in a plan ever changes, so any number of contexts can run it at once. Two plans are equal if they
     have the same code and the same constants, except that a NumPy segment equals only itself.
+    A plan cannot be pickled: the C trusts its code, so that must never come from a file.
     """
 
     target: Target

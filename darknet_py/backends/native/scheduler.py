@@ -91,9 +91,8 @@ def _lay_out(actions: Sequence[Action], kept: list[View]) -> Layout:
         views = []
         if isinstance(work, Step):
             steps.append(work)
-            for earlier in uses[
-                len(uses) - work.fused :
-            ]:  # the steps that are fused into this one run with it
+            # The steps that are fused into this one run with it, so their tensors are in use until it ends.
+            for earlier in uses[len(uses) - work.fused :]:
                 views += earlier
         uses.append([*views, *work.views])
     return lay_out(steps, [*uses, kept])
