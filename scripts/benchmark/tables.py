@@ -83,7 +83,7 @@ def headline(contests: Sequence[Contest]) -> str:
         "darknet, float32",
         "darknet, int8",
         "Fastest other, in int8 or bf16",
-        "Speed-up in int8",
+        "Other / darknet, int8",
     ]
     return _table(header, rows)
 
