@@ -8,7 +8,8 @@ from xml.etree.ElementTree import Element, tostring
 import cv2
 import numpy as np
 
-from ..formats.files import make_folder, refuse_to_replace, write_bytes
+from ..errors import DarknetError
+from ..formats.files import make_folder, refuse_to_replace, wrap_os_errors, write_bytes
 from ..vision.boxes import corners
 from ..vision.pictures import as_picture, encode
 from ..vision.resize import scaled_to_fit
@@ -21,6 +22,9 @@ from .scoring import MAP_THRESH, Report
 
 _THUMBNAIL = 640, 640
 _MOST_DRAWN = 300  # boxes of each kind in a picture
+# Every version has written these, so they tell an earlier report from another page.
+_PAGE_START = b'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+_PAGE_HEADINGS = b"<dt>mAP@.5:.95</dt>", b"<h2>Confusion matrix</h2>", b"<h2>Worst pictures</h2>"
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
 h1, figcaption, li { overflow-wrap: anywhere } h2 { margin: 1.6em 0 .3em } p { margin: .3em 0 .8em }
@@ -55,7 +59,19 @@ def prepare_page(folder: str) -> str:
     page = os.path.join(folder, "index.html")
     make_folder(os.path.dirname(page))
     refuse_to_replace(page)
+    if os.path.isfile(page) and not _is_report(page):
+        raise DarknetError(
+            f"{page} exists, and is not a report of `detector map`; give -report another folder"
+        )
     return page
+
+
+def _is_report(path: str) -> bool:
+    with wrap_os_errors(path), open(path, "rb") as file:
+        if file.read(len(_PAGE_START)) != _PAGE_START:
+            return False
+        html = file.read()
+    return all(heading in html for heading in _PAGE_HEADINGS)
 
 
 def write_page(path: str, title: str, report: Report, matches: Matches, mistakes: Mistakes) -> None:

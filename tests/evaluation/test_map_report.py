@@ -313,3 +313,17 @@ def test_long_names_leave_every_column_in_the_window(labelled, tool, tmp_path):
         for name in ("classes", "pairs"):
             frame = browser.find_element("xpath", f"//table[@id='{name}']/..")
             assert frame.get_property("scrollWidth") == frame.get_property("clientWidth"), name
+
+
+def test_only_a_report_is_replaced(labelled):
+    index = Path("a/report/index.html")
+    assert darknet(*COMMAND).status == 0
+    report = index.read_text("utf-8")
+    index.write_text(report.replace("spots.weights", "earlier.weights"), "utf-8")
+    assert darknet(*COMMAND).status == 0
+    assert index.read_text("utf-8") == report
+    for text in ("mine", '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"></head></html>'):
+        index.write_text(text)
+        run = darknet(*COMMAND)
+        assert run.status == 1 and "index.html exists, and is not a report" in run.err
+        assert index.read_text() == text
