@@ -12,10 +12,15 @@ if TYPE_CHECKING:
 
 @declare.command("DATA CFG WEIGHTS")
 @declare.top_option
+@declare.option(
+    "-split", ["train", "val", "valid", "test", "trainval"], "Of a folder, score this split.  [default: val]"
+)
 @declare.names_option
 @declare.batch_option
 @declare.network_options
-def command(files: Files, top: int | None, names: str | None, batch: int, options: Keywords) -> None:
+def command(
+    files: Files, top: int | None, split: str | None, names: str | None, batch: int, options: Keywords
+) -> None:
     """Measure top-1 and top-k accuracy on labelled pictures.
 
     DATA is a .data file, whose `valid` pictures are scored: a picture's true class is the first line of
@@ -30,7 +35,7 @@ def command(files: Files, top: int | None, names: str | None, batch: int, option
 
     data, cfg, weights, rest = split_data(files)
     refuse_surplus(rest, f"the pictures come from `valid` in {data}")
-    source = open_labels(data)
+    source = open_labels(data, split=split)
     network = load_and_report(cfg, weights, **options)
     evaluation = ClassifierEvaluation(source, network, names=names, top=top)
     with CommandRun() as run:

@@ -50,8 +50,11 @@ _RANGE_LINE = "\n mean average precision (mAP@0.50:0.95) = {:f}, or {:.2f} % "
 @declare.option(
     "-match_by", ["stem", "filename"], "Find a label's picture by the label's own name, or the one in it."
 )
+@declare.option(
+    "-split", ["train", "val", "valid", "test", "trainval"], "Of a folder, score this split.  [default: val]"
+)
 @declare.json_option
-@declare.names_option
+@declare.option("-names FILE", declare.PATH, "The model's class names, one a line, in the model's order.")
 @declare.batch_option
 @declare.network_options
 def command(
@@ -61,6 +64,7 @@ def command(
     plot: str | None,
     format: str | None,
     match_by: str | None,
+    split: str | None,
     as_json: bool,
     batch: int,
     options: Keywords,
@@ -68,15 +72,16 @@ def command(
 ) -> None:
     """Measure mean average precision on labelled pictures.
 
-    DATA is a .data file, whose `valid` pictures are scored. Or it is a folder or a data.yaml, in any layout
-    that `darknet init` reads. Then its validation split is scored, or every labelled picture if it has
-    none, and its classes are matched to the model's by name.
+    DATA is a .data file, whose `valid` pictures are scored, with classes matched by number. Or it is a
+    folder or a data.yaml, in any layout that `darknet init` reads. Then its validation split is scored, or
+    the whole set if it has none, and its classes are matched to the model's by name. With Darknet's labels,
+    a picture that has no label file is scored as having no objects.
 
     Examples:
       darknet detector map obj.data obj.cfg obj.weights
       darknet detector map obj.data obj.cfg obj.weights -iou_thresh 0.75 -points 101 -json
       darknet detector map obj.data obj.cfg obj.weights -report report/
-      darknet detector map cells/data.yaml obj.cfg obj.weights
+      darknet detector map cells/data.yaml obj.cfg obj.weights -split test
     """
     from ..evaluation.charts import check_chart_path, precision_recall_chart, save_chart
     from ..evaluation.ground_truth import open_labels
@@ -87,7 +92,7 @@ def command(
         raise click.UsageError("-points must be 0, or 2 or more")
     data, cfg, weights, rest = split_data(files)
     refuse_surplus(rest, f"the pictures come from `valid` in {data}")
-    source = open_labels(data, format, match_by)
+    source = open_labels(data, format, match_by, split)
     if plot:
         check_chart_path(plot)
     page = prepare_page(folder) if folder else None

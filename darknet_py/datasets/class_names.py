@@ -10,6 +10,7 @@ from pathlib import Path
 from .annotations import Annotation
 from .class_lists import ClassList, ClassNamesError, is_class_list, read_class_list
 from .declarations import Declaration
+from .parent_folders import files_above, parents_in_set
 from .readers.darknet import MOST_CLASSES
 from .scope import Scope
 
@@ -30,6 +31,8 @@ def resolve_class_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> Cl
     a list that is given or declared for the whole set is used in place of theirs.
     """
     main = scope.class_list
+    if labels and not main:
+        main = _single_list([each.class_list for each in scope.parent_declarations if each.class_list])
     local_lists = _local_lists(labels, scope)
     lists = list(dict.fromkeys(filter(None, local_lists.values())))
     longest = max(lists, key=lambda each: len(each.names), default=None)
@@ -42,6 +45,8 @@ def resolve_class_numbers(labels: Mapping[Annotation, Path], scope: Scope) -> Cl
         main = main or longest
         if labels and not main:
             main = _single_list(_lists_in(scope.inventory.all_files(), scope.declarations))
+        if labels and not main:
+            main = _list_above(labels, scope)
         local_lists = dict.fromkeys(local_lists, main)
     elif main is None and longest and None in local_lists.values():
         unlisted = next(annotation.file for annotation, found in local_lists.items() if found is None)
@@ -84,6 +89,17 @@ def _local_lists(labels: Mapping[Annotation, Path], scope: Scope) -> dict[Annota
     }
 
 
+def _list_above(labels: Mapping[Annotation, Path], scope: Scope) -> ClassList | None:
+    """Find the nearest list above the folder that was given, or above labels that lie outside it."""
+    folders = {path.parent for annotation, picture in labels.items() for path in (annotation.file, picture)}
+    outside = sorted(folder for folder in folders if not scope.inventory.contains(folder))
+    lists = []
+    for folder in (scope.inventory.root, *outside):
+        by_parent = (_lists_in(files_above(folder, parent), ()) for parent in parents_in_set(folder))
+        lists += next(filter(None, by_parent), [])
+    return _single_list(lists)
+
+
 def _lists_in(files: Iterable[Path], declarations: Sequence[Declaration]) -> list[ClassList]:
     """Read the class lists among these files. A declaration's list replaces any list in its folder."""
     declared = {each.file: each.class_list for each in declarations if each.class_list}
@@ -116,8 +132,9 @@ def _check_numbers(lists: Mapping[Annotation, ClassList | None]) -> None:
         count = len(found.names) if found else MOST_CLASSES
         for number, place in {int(box.label): box.place for box in annotation.boxes}.items():
             if number >= count:
+                numbers = "class 0" if count == 1 else f"0 to {count - 1}"
                 known = f"{found.file} names only" if found else "the limit is"
-                annotation.faults.append(f"{place}: there is no class {number}; {known} 0 to {count - 1}")
+                annotation.faults.append(f"{place}: there is no class {number}; {known} {numbers}")
                 unknown[number, count].append(annotation.faults[-1])
     for (number, count), faults in unknown.items():
         if len(faults) > 1 and (number == count or len(faults) > _MOST_MISTYPED * len(lists)):

@@ -4,8 +4,8 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -56,9 +56,18 @@ def read_declaration(file: Path) -> Declaration:
     return _from_data(file) if _is_data(file) else _from_yaml(file)
 
 
-def find_declarations(inventory: Inventory) -> list[Declaration]:
-    """Read a folder's declarations. A .data file whose list is missing is a stock file, for another set."""
-    found = [read_declaration(file) for file in inventory.all_files() if _declares_a_set(file)]
+def read_given_names(file: Path) -> ClassList:
+    """Read the file that -names gives: a list of names, a data.yaml or a .data file."""
+    if file.suffix.lower() not in SUFFIXES:
+        return read_class_list(file, is_given=True)
+    if declared := read_declaration(file).class_list:
+        return replace(declared, is_given=True)
+    raise DarknetError(f"{file} leads to no class names; give -names a file with one name on each line")
+
+
+def find_declarations(files: Iterable[Path]) -> list[Declaration]:
+    """Read the declarations among some files. A .data file whose list is missing is for another set."""
+    found = [read_declaration(file) for file in files if _declares_a_set(file)]
     found = [each for each in found if each.class_list or each.sources or each.keypoint_values]
     return [each for each in found if not (_is_data(each.file) and "train" in each.missing)]
 
@@ -158,15 +167,23 @@ def _from_document(file: Path, document: dict[str, Any]) -> Declaration:
     base = None
     written = str(document.get("path") or "")
     if written:
-        base = _locate_base(written, file) or _locate_moved_base(written, file, _entries(document, "train"))
+        base = _locate_base(written, file, _split_entries(document))
     if base:
         bases.insert(0, base)
     names = _names(document.get("names"))
     class_list = ClassList(file, tuple(names)) if names else None
     declaration = Declaration(file, bases[0], class_list, has_lost_path=bool(written) and base is None)
+    # A file that also declares pictures of its own joins two sets, and is no copy.
+    leads_elsewhere = all(
+        os.path.isabs(entry) and not _is_in_folder_of(Path(entry), file) for entry in _split_entries(document)
+    )
     for key in _SPLIT_KEYS:
         for entry in _entries(document, key):
-            declaration.add_source(key, entry, bases)
+            if leads_elsewhere and os.path.isabs(entry) and os.path.exists(entry):
+                meant = _prefer_copy(Path(entry), file, os.path.exists)
+                declaration.add_source(key, os.path.abspath(meant), bases)
+            else:
+                declaration.add_source(key, entry, bases)
     if shape := document.get("kpt_shape"):
         declaration.keypoint_values = math.prod(map(int, shape))
     return declaration
@@ -177,6 +194,12 @@ def _entries(document: dict[str, Any], key: str) -> list[str]:
     value = document.get(key, [])
     entries = value if isinstance(value, list) else [value]
     return [each for each in entries if isinstance(each, str) and each not in ("", "null", "~", "None")]
+
+
+def _split_entries(document: dict[str, Any]) -> list[str]:
+    """Return the paths that show where a set lies. A folder called `test` could be part of any project."""
+    entries = [entry for key in _SPLIT_KEYS if key != "test" for entry in _entries(document, key)]
+    return entries or _entries(document, "test")
 
 
 def _names(names: object) -> list[str]:
@@ -191,26 +214,58 @@ def _names(names: object) -> list[str]:
     return [one_line(name) or str(at) for at, name in enumerate(names)]
 
 
-def _locate_base(written: str, file: Path) -> Path | None:
-    """Find the folder that `path` names. Ultralytics also looks for it in a folder called datasets."""
-    path = os.path.expanduser(written_path(written))
-    for base in (file.parent, file.parent / "..", file.parent / "datasets", Path(), Path("datasets")):
-        if os.path.isdir(base / path):
-            return None if leads_to_original(base / path / file.name, file) else base / path
-    return None
+def _locate_base(written: str, file: Path, entries: Sequence[str]) -> Path | None:
+    """Find the folder that `path` means, or return None if it leads nowhere. `entries` start from it."""
 
+    def has_split(base: Path) -> bool:
+        return any(os.path.exists(base / written_path(entry)) for entry in entries)
 
-def _locate_moved_base(written: str, file: Path, train: Sequence[str]) -> Path | None:
-    """Find a moved set by the end of its old `path`, if `train` is there and not beside the file."""
+    def has_split_inside(base: Path) -> bool:
+        """An entry may be absolute, or start with the `..` that Roboflow writes."""
+        inside: list[Path] = []
+        for entry in map(written_path, entries):
+            if entry.is_absolute() or ".." in entry.parts:
+                inside += _endings(entry, base, fewest_names=2)
+            else:
+                inside.append(base / entry)
+        return any(map(os.path.exists, inside))
 
-    def has_train(base: Path) -> bool:
-        return any(os.path.exists(base / written_path(entry)) for entry in train)
+    path = PurePosixPath(os.path.expanduser(written_path(written)))
+    # Ultralytics also looks in a folder called datasets.
+    for start in (file.parent, file.parent / "..", file.parent / "datasets", Path(), Path("datasets")):
+        if os.path.isdir(start / path):
+            if path.name in ("", ".."):  # Such a path stays right when the set is copied.
+                return start / path
+            return _prefer_copy(start / path, file, has_split_inside)
 
-    if has_train(file.parent):
+    # The set has moved, so only the end of its old `path` may still be right.
+    if has_split(file.parent):
         return None
-    folders = [file.parent, *_folders_above(file)]
-    endings = (each for folder in folders for each in _endings(written_path(written), folder))
-    return next(filter(has_train, endings), None)
+    endings = (each for folder in [file.parent, *_folders_above(file)] for each in _endings(path, folder))
+    return next(filter(has_split, endings), None)
+
+
+def _prefer_copy(declared: Path, file: Path, has_pictures: Callable[[Path], bool]) -> Path:
+    """Return the copy of a declared path, if `file` was copied together with its set. Else return the path.
+
+    If the file differs from the original's, it may be meant to lead there, so that is an error.
+    """
+    if _is_in_folder_of(declared, file):
+        return declared
+    absolute = Path(os.path.abspath(declared))
+    for original_top in (absolute, *absolute.parents):
+        for top in (file.parent, *_folders_above(file)):
+            original = original_top / os.path.relpath(file, top)
+            copy = Path(os.path.normpath(top / absolute.relative_to(original_top)))
+            if not os.path.isfile(original) or os.path.samefile(original, file) or not has_pictures(copy):
+                continue
+            if not have_same_contents(original, file):
+                raise DarknetError(
+                    f"{file} leads to {declared}, but may be a changed copy of {original} that means "
+                    f"{copy}; correct its paths to use {copy}, or else give {original}"
+                )
+            return copy
+    return declared
 
 
 def _folders_above(file: Path) -> list[Path]:

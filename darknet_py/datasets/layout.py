@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from pathlib import PurePath, PurePosixPath
 from urllib.parse import unquote
 
+from ..errors import DarknetError
 from ..formats.lists import is_picture_name
 
 Part = tuple[str, ...]  # see `part_named`
@@ -28,6 +29,7 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing"), "test"),
     "trainval": "trainval",
 }
+SPLITS = "train", "val", "valid", "test", "trainval"  # as the user may name them
 _DERIVED = re.compile(
     r"masks?|seg|segmentation\w*|depth|vis|viz|\w*visuali[sz]\w+|results?|outputs?|preds?|predict\w*|"
     r"previews?|thumb\w*|overlays?|detections|inference"
@@ -65,6 +67,17 @@ def split_named(names: Iterable[str]) -> str | None:
     """Return train, val, test or trainval: the last of them that is a word in any of these names."""
     found = [_SPLIT_WORDS[word] for name in names for word in words_in(name) if word in _SPLIT_WORDS]
     return found[-1] if found else None
+
+
+def no_split_error(dataset: PurePath, wanted: str, present: Collection[str]) -> DarknetError:
+    remedy = f"give -split {' or '.join(present)}" if present else "leave out -split"
+    return DarknetError(f"{dataset} has no `{wanted}` split; {remedy}")
+
+
+def is_layout_name(name: str) -> bool:
+    """Return whether a folder's name, such as `images` or `val2017`, shows that it is only part of a set."""
+    words = {word for word in words_in(name) if not word.isdigit()}
+    return bool(words) and words <= {*PICTURE_WORDS, *LABEL_WORDS, *_SPLIT_WORDS}
 
 
 def words_of(names: Sequence[str]) -> Words:

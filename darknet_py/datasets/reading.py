@@ -42,6 +42,7 @@ class DatasetOptions:
     names: Path | None = None  # a file of class names to use in place of the set's own
     format: str | None = None  # the only one of FORMATS to use
     match_by: str | None = None  # one of MATCH_BY
+    split: str | None = None  # the split to score: train, val, test or trainval
     seed: int = 0
     earlier: EarlierSplit = field(default_factory=EarlierSplit)
     outdir: Path | None = None
@@ -68,6 +69,7 @@ class DatasetReader:
         self._labels: dict[Path, list[Annotation]] = {}  # of each picture that is still in the set
         self._named_splits: dict[Path, set[str]] = {}
         self._excluded_labelled: list[Path] = []
+        self._excluded_unlabelled: list[Path] = []  # These have no label, and are not backgrounds.
         self._may_have_objects: set[Path] = set()  # by any label, even one that is not used
 
     def _find_labels(self) -> None:
@@ -126,6 +128,7 @@ class DatasetReader:
                     self._excluded_labelled.append(picture)
             elif not annotations and (objection := backgrounds.why_not_background(picture)):
                 self._leave_out(picture, *objection)
+                self._excluded_unlabelled.append(picture)
             else:
                 self._labels[picture] = annotations
                 if backgrounds.may_show_objects(picture, annotations):
@@ -134,7 +137,8 @@ class DatasetReader:
         scope.refuse_a_second_set(self._excluded_labelled)
 
     def _read_labels(self, matcher: Matcher) -> list[Annotation]:
-        keypoint_values = {each.keypoint_values for each in self._scope.declarations if each.keypoint_values}
+        declarations = [*self._scope.declarations, *self._scope.parent_declarations]
+        keypoint_values = {each.keypoint_values for each in declarations if each.keypoint_values}
         found = self._scope.named_labels or readers.read_all(
             self._inventory, matcher.has_picture_named, keypoint_values
         )
@@ -340,7 +344,7 @@ class _TrainingSetReader(DatasetReader):
                 if perhaps_val:  # Some tools declare a split that has no pictures, which is no error.
                     raise DarknetError(
                         f"{each.file}: cannot find {written}; if it means the folder of "
-                        f"{perhaps_val[0]}, mend that path, and otherwise remove it"
+                        f"{perhaps_val[0]}, correct that path, and otherwise remove it"
                     )
                 log.warning("%s: cannot find %s", each.file, written)
 

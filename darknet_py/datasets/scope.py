@@ -1,9 +1,10 @@
 """What a set consists of, by the file that the user names or else by those that it holds."""
 
 import logging
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +14,12 @@ from ..formats.lists import read_list
 from . import declarations, readers
 from .account import UsageRecord
 from .annotations import UNREAD, Annotation
-from .class_lists import ClassList, ClassNamesError, is_class_list, read_class_list
+from .class_lists import ClassList, ClassNamesError, is_class_list
 from .declarations import Declaration
 from .inventory import Inventory, have_same_contents, root_for
-from .layout import derived_words, is_picture, split_named
+from .layout import derived_words, is_picture, no_split_error, split_named
 from .lists import Members, find_lists, is_list_name, members_of
+from .parent_folders import declarations_above
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +37,12 @@ class Scope:
         account: UsageRecord,
         *,
         for_validation: bool = False,
+        split: str | None = None,
     ) -> None:
-        """With `for_validation`, the set needs no training split, and a named list is the whole of it."""
+        """With `for_validation`, the set needs no training split, and a named list is the whole of it.
+
+        `split` is then the split to score, if the user has chosen one.
+        """
         root = root_for(path)
         suffix = path.suffix.lower() if path.is_file() else None
         named = declarations.read_declaration(path) if suffix in declarations.SUFFIXES else None
@@ -57,29 +63,34 @@ class Scope:
             self.declarations = [named]
             self.active_declarations = [named]
         elif not self.named_labels:
-            self.declarations = declarations.find_declarations(self.inventory)
+            self.declarations = declarations.find_declarations(self.inventory.all_files())
             self.active_declarations = declarations.active_declarations(
                 self.declarations, self.inventory, names is None
             )
         self.class_list = self._main_list(names, is_named=named is not None)
 
+        self.named_list = named_list
+        if named_list and split:
+            raise DarknetError(f"{path} is one list of pictures; to choose a split, give the set's folder")
         if named_list:
             sources = {"val": [named_list]} if for_validation else _lists_with(named_list, self.inventory)
         elif for_validation:
-            sources = self._declared_validation_sources() or self._declared_sources(named)
+            sources = self._declared_validation_sources(split) or self._declared_sources(named)
         else:
             sources = self._declared_sources(named)
+            self._log_distant_bases(path)
         self.declaring_file = (named_list or self.active_declarations[0].file) if sources else None
         if not sources:
             lists = find_lists(self.inventory.all_files())
-            if len(lists) > 1 or (for_validation and "val" in lists):
+            if len(lists) > 1 or (for_validation and (split or "val") in lists):
                 sources = lists
         self.parts: dict[str, Members] = members_of(sources, self.inventory, account)  # by split
-        if self.declaring_file and for_validation and "val" in sources:
-            if not self.parts["val"]:
+        self.scored_split = _scored_split(sources, split) if for_validation and self.declaring_file else None
+        if self.scored_split:
+            if not self.parts[self.scored_split]:
                 raise DarknetError(
-                    f"{self.declaring_file}: {sources['val'][0]} leads to no pictures; "
-                    "mend that, or give the folder of the pictures to score"
+                    f"{self.declaring_file}: {sources[self.scored_split][0]} leads to no pictures; "
+                    "correct that path, or choose another split with -split"
                 )
         elif self.declaring_file and not (self.parts.get("train") or self.parts.get("trainval")):
             self._drop_empty_declaration(
@@ -90,6 +101,10 @@ class Scope:
             each.file.parent != root and each.contains_its_pictures for each in self.active_declarations
         )
         self.inventory.add_label_folders()
+
+        self.parent_declarations: list[Declaration] = []  # These give only class names and key points.
+        if not (self.class_list or self.named_labels or any(each.class_list for each in self.declarations)):
+            self.parent_declarations = self._find_parent_declarations()
 
     def includes(self, picture: Path) -> bool:
         return self.why_excluded(picture) is None
@@ -136,39 +151,54 @@ class Scope:
         }
         self.listed.update(*self.parts.values())
 
+    def _find_parent_declarations(self) -> list[Declaration]:
+        """Look above the set's folder, and above any listed pictures that lie outside it."""
+        folders = {picture.parent for picture in self.listed}
+        outside = sorted(folder for folder in folders if not self.inventory.contains(folder))
+        return [each for folder in (self.inventory.root, *outside) for each in declarations_above(folder)]
+
+    def _log_distant_bases(self, path: Path) -> None:
+        """Say so if a declaration's `path` leads out of the folder that was given."""
+        given = os.path.abspath(root_for(path))
+        for each in self.active_declarations:
+            if each.sources and not Path(os.path.abspath(each.base)).is_relative_to(given):
+                log.info("the `path` in %s leads to %s", each.file, os.path.normpath(each.base))
+
     def _drop_empty_declaration(self, sources: list[Path], is_named: bool) -> None:
         """Ignore a list that has not been filled in yet. Any other empty declaration is an error."""
         fault = f"{self.declaring_file}: {sources[0]} leads to no pictures"
         if is_named or not all(source.is_file() and not read_list(source) for source in sources):
-            raise DarknetError(f"{fault}; mend that, or give the folder that holds the pictures")
+            raise DarknetError(f"{fault}; correct that, or give the folder that holds the pictures")
         log.warning("%s, so every labelled picture is used", fault)
         self.declaring_file = None
         self.parts = {}
 
     def _main_list(self, names: Path | None, is_named: bool) -> ClassList | None:
         if names:
-            return _given_list(names)
+            return declarations.read_given_names(names)
         for each in self.active_declarations:
             if "names" in each.missing:
                 raise ClassNamesError(
-                    f"{each.file}: cannot find {each.missing['names']}; mend that, or give -names FILE"
+                    f"{each.file}: cannot find {each.missing['names']}; correct that, or give -names FILE"
                 )
         declared = self.active_declarations[0].class_list if len(self.active_declarations) == 1 else None
         return replace(declared, is_given=is_named) if declared else None
 
-    def _declared_validation_sources(self) -> dict[str, list[Path]]:
-        """Return the declared splits, or nothing if there is no `val`. The others may be missing."""
-        for each in self.active_declarations:
-            if "val" in each.missing:
-                raise DarknetError(
-                    f"{each.file}: cannot find {each.missing['val']}; "
-                    "mend that path, or give the folder of the pictures to score"
-                )
+    def _declared_validation_sources(self, split: str | None) -> dict[str, list[Path]]:
+        """Return the declared splits, or nothing if none is for scoring. The others may be missing."""
+        wanted = split or "val"
         sources: dict[str, list[Path]] = defaultdict(list)
         for each in self.active_declarations:
-            for split, paths in each.sources.items():
-                sources[split] += paths
-        return dict(sources) if "val" in sources else {}
+            if wanted in each.missing:
+                raise DarknetError(
+                    f"{each.file}: cannot find {each.missing[wanted]}; "
+                    "correct that path, or choose another split with -split"
+                )
+            for name, paths in each.sources.items():
+                sources[name] += paths
+        if split and sources and split not in sources:
+            raise no_split_error(self.active_declarations[0].file, split, sources)
+        return dict(sources) if _scored_split(sources, split) else {}
 
     def _declared_sources(self, named: Declaration | None) -> dict[str, list[Path]]:
         sources: dict[str, list[Path]] = defaultdict(list)
@@ -176,7 +206,7 @@ class Scope:
             if "train" in each.missing:
                 lost = f"{each.file}: cannot find {each.missing['train']}"
                 if named or "train" in each.sources:
-                    raise DarknetError(f"{lost}; mend that path, or its `path`")
+                    raise DarknetError(f"{lost}; correct that path, or its `path`")
                 log.warning("%s, so only its classes are used", lost)
             elif "train" in each.sources:
                 for split, paths in each.sources.items():
@@ -184,12 +214,13 @@ class Scope:
         return dict(sources)
 
 
-def _given_list(file: Path) -> ClassList:
-    if file.suffix.lower() not in declarations.SUFFIXES:
-        return read_class_list(file, is_given=True)
-    if declared := declarations.read_declaration(file).class_list:
-        return replace(declared, is_given=True)
-    raise DarknetError(f"{file} leads to no class names; give -names a file with one name on each line")
+def _scored_split(declared: Collection[str], chosen: str | None) -> str | None:
+    """Name the declared split to score. Between `train` and `test`, only their labels can decide."""
+    if chosen:
+        return chosen if chosen in declared else None
+    if "val" in declared:
+        return "val"
+    return "test" if set(declared) == {"test"} else None
 
 
 def is_list_of_pictures(file: Path) -> bool:

@@ -15,6 +15,7 @@ from . import declarations, examples
 from .account import UsageRecord
 from .annotations import FRACTIONS, UNSTATED, Annotation
 from .examples import PictureInfo
+from .layout import no_split_error
 from .lists import Members
 from .reading import DatasetOptions, DatasetReader
 from .scope import Scope, is_list_of_pictures
@@ -41,10 +42,10 @@ def is_dataset(path: Path) -> bool:
 
 
 def read_validation_split(path: Path, settings: DatasetOptions) -> ValidationSplit:
-    """Read the validation split that a set declares, or every labelled picture if it declares none."""
+    """Read the split in `settings`, or else the set's validation split, or else the whole set."""
     account = UsageRecord()
     try:
-        scope = Scope(path, settings.names, None, account, for_validation=True)
+        scope = Scope(path, settings.names, None, account, for_validation=True, split=settings.split)
         protect_inputs(*scope.inventory.all_files())
         return _ValidationSplitReader(scope, settings, account).run(path)
     finally:
@@ -54,27 +55,27 @@ def read_validation_split(path: Path, settings: DatasetOptions) -> ValidationSpl
 class _ValidationSplitReader(DatasetReader):
     def run(self, path: Path) -> ValidationSplit:
         self._find_labels()
-        split, chosen = self._choose_pictures()
+        split, chosen = self._choose_pictures(path)
         self._labels = {picture: self._labels[picture] for picture in chosen}
         opened = self._open_pictures()
         self._check_labels(opened)
         names = self._names()
         usable = self._examples(opened, names)
-        which = "pictures" if split is None else f"`{split}` pictures"
+        which = "pictures" if split is None or self._scope.named_list else f"`{split}` pictures"
         if not any(len(example.truths.boxes) for example in usable.values()):
             raise DarknetError(f"none of the {which} in {path} has a usable box; label them, or give others")
 
+        folder = _common_folder(usable)
         if split is None:
-            log.info("%s declares no validation split, so all its %d pictures are scored", path, len(usable))
-        else:
-            log.info("scoring the %d %s of %s", len(usable), which, path)
-        left_out = [picture for picture in chosen if picture not in usable]
-        if left_out:
-            log.warning(
-                "pictures not scored, as their labels cannot be used: %d, such as %s",
-                len(left_out),
-                left_out[0],
+            log.info(
+                "%s declares no validation split, so all its %d pictures are scored, from %s",
+                path,
+                len(usable),
+                folder,
             )
+        else:
+            log.info("scoring the %d %s of %s, from %s", len(usable), which, path, folder)
+        self._warn_of_labels(split, chosen, usable)
 
         numbers = examples.class_numbers(names)
         labels = [label for _, label in self._each_label()]
@@ -95,14 +96,38 @@ class _ValidationSplitReader(DatasetReader):
             difficult=truths(is_difficult=True),
         )
 
-    def _choose_pictures(self) -> tuple[str | None, list[Path]]:
-        """Return the name of the validation split and its pictures, or None and every labelled picture."""
+    def _warn_of_labels(self, split: str | None, chosen: Sequence[Path], usable: Collection[Path]) -> None:
+        """Count the split's pictures whose labels are missing or cannot be used."""
+        unlabelled = self._excluded_unlabelled
+        if split in self._scope.parts:
+            unlabelled = [picture for picture in unlabelled if picture in self._scope.parts[split]]
+        elif split:
+            folders = {picture.parent for picture in chosen}
+            unlabelled = [picture for picture in unlabelled if picture.parent in folders]
+        backgrounds = [picture for picture in usable if not self._labels[picture]]
+        faulty = [picture for picture in chosen if picture not in usable]
+        for description, pictures in (
+            ("pictures with no label file, scored as background with no objects", backgrounds),
+            ("pictures not scored, as they have no label", unlabelled),
+            ("pictures not scored, as their labels cannot be used", faulty),
+        ):
+            if pictures:
+                log.warning("%s: %d, such as %s", description, len(pictures), pictures[0])
+
+    def _choose_pictures(self, path: Path) -> tuple[str | None, list[Path]]:
+        """Return the name of the split to score and its pictures, or None and the whole set."""
         scope = self._scope
         labelled = self._may_have_objects & self._labels.keys()
         if scope.declaring_file:
-            split = "val" if "val" in scope.parts else _validation_part(scope.parts, labelled)
+            split = scope.scored_split or _validation_part(scope.parts, labelled)
             members = scope.parts[split or "train"]
             return split, [picture for picture in self._labels if picture in members]
+
+        if split := self._settings.split:
+            parts = self._parts_by_name(self._labels) | scope.parts
+            if split not in parts:
+                raise no_split_error(path, split, parts)
+            return split, [picture for picture in self._labels if picture in parts[split]]
 
         if split := _validation_part(scope.parts, labelled):
             return split, [picture for picture in self._labels if picture in scope.parts[split]]
@@ -124,6 +149,15 @@ class _ValidationSplitReader(DatasetReader):
             else:
                 opened[picture] = result
         return opened
+
+
+def _common_folder(pictures: Collection[Path]) -> str:
+    """Name the folder that holds all the pictures, for a message."""
+    folders = sorted({picture.parent for picture in pictures})
+    try:
+        return os.path.commonpath(folders) or os.curdir
+    except ValueError:  # Some paths are absolute and others are not, or they are on different drives.
+        return f"{folders[0]} and other folders"
 
 
 def _validation_part(parts: Mapping[str, Members], labelled: Collection[Path]) -> str | None:

@@ -19,14 +19,26 @@ def find_class(name: str, model_names: Sequence[str]) -> int | None:
 
 
 def mismatch_error(
-    dataset: PathLike, unknown: Iterable[str], model_names: Sequence[str], other_remedy: str = ""
+    dataset: PathLike, unknown: Sequence[str], model_names: Sequence[str], other_remedy: str
 ) -> DarknetError:
+    """Describe the set's classes for which `find_class` has found nothing."""
+    for name in unknown:
+        alike = [known for known in model_names if comparable_name(known) == comparable_name(name)]
+        if alike:
+            return DarknetError(
+                f"the class '{name}' in {dataset} could be any of the model's {list_names(alike)}; "
+                "give -names FILE with a different name for each of the model's classes"
+            )
     return DarknetError(
-        f"{dataset} has classes that match none of the model's, or several: {list_names(unknown)}. "
+        f"{dataset} has classes that the model does not have: {list_names(unknown)}. "
         f"The model has {list_names(model_names)}.\n"
-        "Give -names FILE with the set's name for each of the model's classes, in the model's order"
-        f"{other_remedy}."
+        "If they are the model's classes under other names, copy the model's list of names, change those "
+        f"lines to the set's words, and give it as -names FILE. Or {other_remedy}."
     )
+
+
+def count_classes(count: int) -> str:
+    return "1 class" if count == 1 else f"{count} classes"
 
 
 def list_names(names: Iterable[str]) -> str:

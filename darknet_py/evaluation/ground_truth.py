@@ -16,6 +16,7 @@ from ..datasets import DatasetOptions
 from ..datasets.annotations import FORMATS
 from ..datasets.class_folders import read_class_folders
 from ..datasets.class_lists import ClassNamesError
+from ..datasets.layout import SPLITS, split_named
 from ..datasets.pairing import MATCH_BY
 from ..datasets.validation_split import ValidationSplit, is_dataset, read_validation_split
 from ..errors import DarknetError, checked_choice
@@ -23,14 +24,25 @@ from ..formats.data import read_data
 from ..formats.files import PathLike, checked_path, protect_inputs, read_text
 from ..formats.labels import NO_TRUTHS, Truths, read_labels
 from ..formats.lists import MAX_LIST_BYTES, label_path, resolve, split_lines
-from ..importers.names import Names, class_names, default_names_file, names_file_of, reported_classes
-from ..importers.trained import trained_with
+from ..importers.names import Names, class_names, names_file_of, reported_classes
 from ..network import Network
-from .class_matching import find_class, list_names, mismatch_error
+from .class_matching import count_classes, find_class, list_names, mismatch_error
+from .model_names import (
+    describe_renumbering,
+    expand_yaml,
+    find_moved_class,
+    known_names,
+    read_names_if_possible,
+)
 
 log = logging.getLogger(__name__)
 
 NO_CLASS = -1  # in place of a class number, for a picture or a box whose class the model does not have
+
+_MATCHED_BY_NUMBER = (
+    "A .data file's classes are matched by number, so the score may be wrong; "
+    "to match them by name, give the set's folder"
+)
 
 Classes = Iterable[str | int]  # some classes' names or numbers
 
@@ -58,9 +70,13 @@ class DataFileSource:
         protect_inputs(*self.files)
 
     def read_boxes(self, network: Network, names: Names | None, classes: Classes | None) -> LabelledBoxes:
+        are_names_given = names is not None
         if names is None:
             names = names_file_of(self.data.path)
-        model_names = class_names(network, network.task.classes, names)
+        model_names = class_names(network, network.task.classes, expand_yaml(names, network))
+        self.check_names(model_names, names, network)
+        if are_names_given:
+            self._check_own_names(model_names)
         is_measured = _measured_classes(model_names, classes)
         truths = read_truths(self.pictures, len(model_names))
         difficult = [NO_TRUTHS] * len(truths)
@@ -78,6 +94,22 @@ class DataFileSource:
             truths=[each.only(is_measured[each.class_id]) for each in truths],
             difficult=difficult,
         )
+
+    def check_names(self, names: Sequence[str], origin: Names | None, network: Network) -> None:
+        """Warn if the names from `origin` are the model's own in another order. Darknet goes by number."""
+        if origin is not None and (fault := describe_renumbering(names, origin, network)):
+            log.warning("%s. %s", fault, _MATCHED_BY_NUMBER)
+
+    def _check_own_names(self, given_names: Sequence[str]) -> None:
+        """Warn if the .data file's own names show that its labels are not numbered like the given names."""
+        written = self.data.get("names")
+        if not written:
+            return
+        own_names = read_names_if_possible(resolve(written, self.data.path), len(given_names))
+        if moved := find_moved_class(own_names, given_names):
+            number, given_number = moved
+            fault = f"{written} has '{own_names[number]}' as class {number}"
+            log.warning("%s, but -names has it as class %d. %s", fault, given_number, _MATCHED_BY_NUMBER)
 
     def read_classes(self, model_names: Sequence[str]) -> tuple[list[str], list[int]]:
         """Return the pictures, and for each the first class whose name is in its path.
@@ -111,18 +143,17 @@ class DatasetSource:
     settings: DatasetOptions
 
     def read_boxes(self, network: Network, names: Names | None, classes: Classes | None) -> LabelledBoxes:
-        known_names = _known_names(network, names)
+        own_names = known_names(network, names)
+        self.check_names(own_names or (), names, network)
         split = self._read_split(names)
 
-        model_names = known_names or class_names(
+        model_names = own_names or class_names(
             network, network.task.classes, self._names_from_set(split, network)
         )
         is_measured = _measured_classes(model_names, classes)
         labelled = np.unique(np.concatenate([each.class_id for each in split.truths])).tolist()
-        if known_names and split.names:
-            numbers = self._match_by_name(
-                split.names, labelled, known_names, is_measured, classes is not None
-            )
+        if own_names and split.names:
+            numbers = self._match_by_name(split.names, labelled, own_names, is_measured, classes is not None)
         else:
             numbers = self._match_by_number(split, labelled, model_names)
 
@@ -143,9 +174,19 @@ class DatasetSource:
             difficult=[renumber(each) for each in split.difficult],
         )
 
+    def check_names(self, names: Sequence[str], origin: Names | None, network: Network) -> None:
+        """Refuse given names that are the model's own in another order, since they must be the set's."""
+        if origin is None or not (fault := describe_renumbering(names, origin, network)):
+            return
+        remedy = "Leave it out, as the set's names come from its own data.yaml, classes.txt or folders."
+        if network.cfg_path and not network.task.names:
+            beside = Path(network.cfg_path).with_suffix(".names")
+            remedy += f" If the model was trained in this order, save the names as {beside}."
+        raise DarknetError(f"{fault}.\nHere -names is for the model's classes, not the set's. {remedy}")
+
     def read_classes(self, model_names: Sequence[str]) -> tuple[list[str], list[int]]:
         """Return the pictures, and for each the class that its folder is named after."""
-        folders = read_class_folders(self.path)
+        folders = read_class_folders(self.path, self.settings.split)
         protect_inputs(*folders)
         numbers = {}
         unknown = []
@@ -156,7 +197,7 @@ class DatasetSource:
             else:
                 numbers[name] = number
         if unknown:
-            raise mismatch_error(self.path, unknown, model_names, ", or rename the folders")
+            raise mismatch_error(self.path, unknown, model_names, "rename the folders")
         return [picture.as_posix() for picture in folders], [numbers[name] for name in folders.values()]
 
     def _read_split(self, names: Names | None) -> ValidationSplit:
@@ -176,8 +217,8 @@ class DatasetSource:
         count = network.task.classes
         if len(split.names) != count or not (split.has_class_numbers or count == 1):
             raise DarknetError(
-                f"{self.path} has the classes {list_names(split.names)}, but {network.cfg_path} has no names "
-                f"for its {count}; give them, in the model's order, with -names FILE"
+                f"{self.path} has the classes {list_names(split.names)}, and the model has "
+                f"{count_classes(count)} but no class names; give the model's names with -names FILE"
             )
         return split.names
 
@@ -201,8 +242,11 @@ class DatasetSource:
             if number not in numbers.values()
         ]
         # An unknown class can be left out only if it cannot be another name for one that is measured.
-        if unknown and (absent or not are_classes_chosen):
-            raise mismatch_error(self.path, unknown, model_names, ", or choose shared classes with -classes")
+        if unknown and not are_classes_chosen:
+            raise mismatch_error(self.path, unknown, model_names, "choose the shared classes with -classes")
+        if unknown and absent:
+            remedy = f"remove {list_names(absent)} from -classes, since the set has no such name"
+            raise mismatch_error(self.path, unknown, model_names, remedy)
         if any(number != match for number, match in numbers.items()):
             log.info(
                 "%s numbers its classes differently from the model, so they are matched by name", self.path
@@ -220,9 +264,9 @@ class DatasetSource:
     ) -> dict[int, int]:
         if max(labelled, default=0) >= len(model_names):
             raise DarknetError(
-                f"{self.path} has the class {max(labelled)}, but the model has only 0 to "
-                f"{len(model_names) - 1}; give the set's data.yaml, or put a classes.txt beside its labels, "
-                "so that the classes can be matched by name"
+                f"{self.path} has labels of class {max(labelled)}, counting from 0, but the model has only "
+                f"{count_classes(len(model_names))}; give the set's data.yaml, or put a classes.txt beside "
+                "its labels, so that the classes can be matched by name"
             )
         if split.names is None:
             log.warning("%s has no class names, so its class numbers are taken to be the model's", self.path)
@@ -238,17 +282,22 @@ class DatasetSource:
 LabelSource = DataFileSource | DatasetSource
 
 
-def open_labels(path: PathLike, format: str | None = None, match_by: str | None = None) -> LabelSource:
-    """Open a .data file, a folder, or another file that describes a set. The keywords are as for `init`."""
+def open_labels(
+    path: PathLike, format: str | None = None, match_by: str | None = None, split: str | None = None
+) -> LabelSource:
+    """Open a .data file, a folder, or another file that describes a set. The rest is as for `evaluate`."""
+    if split is not None:
+        checked_choice("split", split, SPLITS)
+        split = split_named([split])
     if format is not None:
         checked_choice("format", format, FORMATS)
     if match_by is not None:
         checked_choice("match_by", match_by, MATCH_BY)
     if is_dataset(checked_path(path)):
-        return DatasetSource(Path(path), DatasetOptions(format=format, match_by=match_by))
-    if format or match_by:
+        return DatasetSource(Path(path), DatasetOptions(format=format, match_by=match_by, split=split))
+    if format or match_by or split:
         raise DarknetError(
-            f"-format and -match_by are for a folder or a data.yaml, and {path} is a .data file"
+            f"-format, -match_by and -split are for a folder or a data.yaml, and {path} is a .data file"
         )
     return DataFileSource(path)
 
@@ -267,22 +316,17 @@ def read_truths(pictures: Sequence[str], classes: int, required: bool = True) ->
     return [NO_TRUTHS if path in missing else read_labels(path, classes) for path in paths]
 
 
-def _known_names(network: Network, given: Names | None) -> tuple[str, ...] | None:
-    """Return the names that are given or that come with the model, or None if it has only numbers."""
-    task = network.task
-    if given is None:
-        given = (
-            task.names
-            or default_names_file(network.cfg_path, task.classes)
-            or trained_with(network.weights_path, ".names")
-        )
-    return None if given is None else class_names(network, task.classes, given)
-
-
 def _measured_classes(model_names: Sequence[str], classes: Classes | None) -> np.ndarray:
-    is_measured = np.array(
-        reported_classes(model_names, range(len(model_names)) if classes is None else classes)
-    )
+    """Return whether each class is among `classes`, whose names may be spelled as a set's may."""
+    if classes is None:
+        classes = range(len(model_names))
+    elif isinstance(classes, str) or not isinstance(classes, Iterable):
+        classes = [classes]
+    wanted = []
+    for word in classes:
+        number = find_class(word, model_names) if isinstance(word, str) else None
+        wanted.append(word if number is None else number)
+    is_measured = np.array(reported_classes(model_names, wanted))
     if not is_measured.any():
         raise DarknetError("classes must name at least one class")
     return is_measured

@@ -19,6 +19,7 @@ from ..tasks.sources import Result
 from .average_precision import COCO_IOU_THRESHES, CONFIDENCES, Matches
 from .ground_truth import Classes, DataFileSource, LabelSource
 from .mistakes import Mistakes
+from .model_names import expand_yaml
 from .progress import OnProgress, with_progress
 
 MAP_THRESH = 0.005  # The detector keeps boxes above this, whatever threshold the counts are taken at.
@@ -181,7 +182,9 @@ class _LeafClassifier(Classifier):
             names = data.file("labels", "names")
         if data and not top:
             top = data.integer("top")
-        super().__init__(network, names=names, top=top or 1, fit=network.task.dialect.valid_fit)
+        fit = network.task.dialect.valid_fit
+        super().__init__(network, names=expand_yaml(names, network), top=top or 1, fit=fit)
+        source.check_names(self.class_names, names, network)
         if self._tree and data and data.get("leaves"):
             self._ranked = np.isin(self.class_names, read_names(data.file("leaves")))
             if not self._ranked.any():

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 Names = PathLike | Sequence[str]  # a .names file, a .data file that points to one, or the names
 
+COCO_NAMES = BUNDLED / "data/coco.names"
 _COCO_CLASSES = 80
 
 
@@ -35,15 +36,21 @@ def class_names(model: "HasTask", classes: int, given: Names | None = None) -> t
     if given is None:
         log.info("hint: classes are shown as numbers; give their names with -names FILE")
         return tuple(map(str, range(classes)))
+    if is_yaml(given):
+        raise DarknetError(f"{given} is a YAML file; give -names a file with one name on each line")
     if isinstance(given, str | os.PathLike):
-        names = _one_for_each_class(read_names(given), classes, os.fspath(given))
+        names = one_for_each_class(read_names(given), classes, os.fspath(given))
         check_names(model, names, os.fspath(given))
         return names
     if isinstance(given, Mapping):  # by class number, as other detectors keep them
         given = [given.get(at, "") for at in range(len(given))]
     if isinstance(given, bytes | Set) or not isinstance(given, Iterable):
         raise DarknetError(f"names must be a file's path or a list of names, not {given!r:.60}")
-    return _one_for_each_class([str(name) for name in given], classes, "the list of names")
+    return one_for_each_class([str(name) for name in given], classes, "the list of names")
+
+
+def is_yaml(names: Names | None) -> bool:
+    return isinstance(names, str | os.PathLike) and Path(names).suffix.lower() in (".yaml", ".yml")
 
 
 def names_file_of(data_path: PathLike) -> str | None:
@@ -62,7 +69,8 @@ def class_ids(wanted: Iterable[str | int], names: Sequence[str]) -> list[int]:
             ids.append(int(word))
         else:
             meant = near_miss(str(word), names)
-            remedy = f"did you mean '{meant}'?" if meant else f"give a name or 0 to {len(names) - 1}"
+            choices = f"'{names[0]}' or 0" if len(names) == 1 else f"a name or 0 to {len(names) - 1}"
+            remedy = f"did you mean '{meant}'?" if meant else f"give {choices}"
             raise DarknetError(f"this model has no class '{word}'; {remedy}")
     return ids
 
@@ -81,10 +89,10 @@ def default_names_file(cfg: Path | None, classes: int) -> Path | None:
     beside = Path(cfg).with_suffix(".names") if cfg else None
     if beside and os.path.isfile(beside):
         return beside
-    return BUNDLED / "data/coco.names" if classes == _COCO_CLASSES else None
+    return COCO_NAMES if classes == _COCO_CLASSES else None
 
 
-def _one_for_each_class(names: list[str], classes: int, origin: str) -> tuple[str, ...]:
+def one_for_each_class(names: list[str], classes: int, origin: str) -> tuple[str, ...]:
     written = [name for name in names if name]
     if len(names) > classes:  # so blank lines are spacing, and not classes without a name
         if len(written) < classes:

@@ -49,7 +49,7 @@ def test_a_list_that_is_too_short_is_refused():
     run = init()
     assert (
         run.status,
-        bool(re.search("classes.txt names only 0 to 0\n5 labels have that class", run.err)),
+        bool(re.search("classes.txt names only class 0\n5 labels have that class", run.err)),
     ) == (1, True)
 
 

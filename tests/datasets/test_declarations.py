@@ -77,6 +77,30 @@ def test_a_copy_of_a_set_means_its_own_pictures():
     assert {path.partition("/")[0] for path in sources("train") | sources("valid")} == {"copy"}
 
 
+def test_a_changed_copy_of_a_set_is_refused_until_its_path_is_corrected():
+    days()
+    splits = "train: images/wed\nval: images/mon\nnames: [red, blue]"
+    write("set/data.yaml", f"path: {Path('set').absolute()}\n{splits}")
+    shutil.copytree("set", "copy")
+    write("copy/data.yaml", f"path: {Path('set').absolute()}\n{splits}\nnc: 2")
+    assert "may be a changed copy" in init(dataset="copy").err
+    write("copy/data.yaml", splits)
+    init(dataset="copy")
+    assert {path.partition("/")[0] for path in sources("train") | sources("valid")} == {"copy"}
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("classes.txt", "red\nblue"), ("data.yaml", "train: images/mon\nnames: [red, blue]")],
+)
+def test_part_of_a_set_has_the_names_above_it(file, text):
+    days()
+    write(f"set/{file}", text)
+    init(dataset="set/images/wed")
+    assert Path("run/obj.names").read_text() == "red\nblue\n"
+    assert checked_split("train") + checked_split("valid") == 4
+
+
 def test_a_list_may_name_pictures_outside_the_folder():
     days()
     write("mine/all.txt", "".join(f"{path.absolute()}\n" for path in Path("set/images/wed").iterdir()))
@@ -95,7 +119,7 @@ def test_the_folder_of_pictures_finds_the_labels_beside_it():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("train: images/sun\nval: images/mon", "cannot find images/sun; mend that path"),
+        ("train: images/sun\nval: images/mon", "cannot find images/sun; correct that path"),
         ("train: images/wed\nval: images/mom", "cannot find images/mom; if it means the folder of"),
         ("train: images/wed\nval: runs", "none of the `val` pictures"),
         ("train: [", "cannot read .*data.yaml"),

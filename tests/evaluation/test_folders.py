@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -16,7 +17,9 @@ from support.spots import BLUE, GREEN, RED
 from support.tiny_models import write_colour_classifier
 from support.training import HEIGHT, WIDTH
 
-from darknet_py import DarknetError, evaluate
+from darknet_py import DarknetError, convert, evaluate
+from darknet_py.evaluation.model_names import describe_renumbering
+from darknet_py.importers.names import COCO_NAMES
 
 MODEL = "spots.cfg", "spots.weights"
 OTHER_ORDER = ["blue", "red", "green"]
@@ -152,7 +155,7 @@ def test_each_layout_scores_as_its_data_file_does(expected, layout, given, caplo
     before = contents("set")
     with caplog.at_level(logging.INFO):
         report = evaluate(given, *MODEL)
-    assert "scoring the 3 `" in caplog.text
+    assert "scoring the 3 " in caplog.text
     assert_same(report, expected())
     assert json.loads(darknet("detector", "map", given, *MODEL, "-json").out) == report
     assert contents("set") == before
@@ -168,9 +171,163 @@ def test_without_a_split_every_picture_is_scored(expected, caplog):
     assert "declares no validation split, so all its 6 pictures are scored" in caplog.text
 
 
-def test_a_list_that_is_named_is_the_one_scored(expected):
+def test_a_list_that_is_named_is_the_one_scored(expected, caplog):
     darknet_lists()
-    assert_same(evaluate("set/train.txt", *MODEL), expected("de"))
+    with caplog.at_level(logging.INFO):
+        assert_same(evaluate("set/train.txt", *MODEL), expected("de"))
+    assert "scoring the 2 pictures of" in caplog.text
+
+
+@pytest.mark.parametrize("layout", [ultralytics, roboflow, darknet_lists, voc, labelme, coco, cvat])
+def test_another_split_can_be_chosen(expected, layout):
+    layout()
+    assert_same(evaluate("set", *MODEL, split="train"), expected("de"))
+    with pytest.raises(DarknetError, match=r"has no `trainval` split; give -split .*train"):
+        evaluate("set", *MODEL, split="trainval")
+
+
+def test_a_split_can_be_chosen_when_the_validation_split_is_missing(expected):
+    roboflow()
+    shutil.rmtree("set/val")
+    assert "choose another split with -split" in darknet("detector", "map", "set", *MODEL).err
+    run = darknet("detector", "map", "set", *MODEL, "-split", "train", "-json")
+    assert_same(json.loads(run.out), expected("de"))
+
+
+@pytest.mark.parametrize("given", ["set/train.txt", "reference.data"])
+def test_a_split_cannot_be_chosen_from_one_list(expected, given):
+    darknet_lists()
+    expected()
+    with pytest.raises(DarknetError, match="split"):
+        evaluate(given, *MODEL, split="valid")
+
+
+def test_a_test_split_that_is_declared_alone_is_scored(expected):
+    ultralytics()
+    write("set/data.yaml", f"test: images/train\nnames: {OTHER_ORDER}")
+    assert_same(evaluate("set", *MODEL), expected("de"))
+
+
+def copy_with_other_labels(file, paths):
+    """Copy a set, and then spoil the original's labels. `paths` has the original's folder as {0}."""
+    write_darknet("set/images/{}", "set/labels/{}")
+    write(f"set/{file}", f"{paths.format(Path('set').absolute())}\nnames: {OTHER_ORDER}")
+    shutil.copytree("set", "copy", ignore=shutil.ignore_patterns("train"))
+    for label in Path("set/labels/val").iterdir():
+        label.write_text("1 .9 .1 .01 .01")
+
+
+COPIED_PATHS = [
+    "path: {0}\nval: images/val",
+    "path: {0}\ntrain: images/val\nval: images/val",
+    "path: {0}\ntrain: images/train\nval: images/val",
+    "path: {0}/images\ntrain: train\nval: val",
+    "path: set\ntrain: images/train\nval: images/val",
+    "train: {0}/images/train\nval: {0}/images/val",
+]
+
+
+@pytest.mark.parametrize("file", ["data.yaml", "cfg/data.yaml"])
+@pytest.mark.parametrize("paths", COPIED_PATHS)
+def test_a_copy_of_a_set_is_scored_on_its_own_labels(expected, file, paths):
+    copy_with_other_labels(file, paths)
+    for given in ("copy", f"copy/{file}"):
+        assert_same(evaluate(given, *MODEL), expected())
+
+
+@pytest.mark.parametrize("paths", COPIED_PATHS)
+def test_a_changed_copy_that_leads_to_its_original_is_refused(expected, paths):
+    copy_with_other_labels("data.yaml", paths)
+    write("copy/data.yaml", Path("set/data.yaml").read_text() + "\n# changed")
+    with pytest.raises(DarknetError, match=r"leads to .*set.*, but may be a changed copy of"):
+        evaluate("copy", *MODEL)
+
+
+def test_a_declaration_without_pictures_of_its_own_is_followed_and_the_folder_is_named(expected, caplog):
+    ultralytics()
+    write("set/data.yaml", f"path: {Path('set').absolute()}\nval: images/val\nnames: {OTHER_ORDER}")
+    write("other/data.yaml", Path("set/data.yaml").read_text())
+    with caplog.at_level(logging.INFO):
+        assert_same(evaluate("other", *MODEL), expected())
+    assert f"from {Path('set/images/val').absolute()}" in caplog.text
+
+
+def test_a_set_may_declare_the_pictures_of_its_neighbour(expected):
+    ultralytics()
+    shutil.copytree("set", "other")
+    shutil.rmtree("other/labels/val")
+    train, val = Path("other/images/train").absolute(), Path("set/images/val").absolute()
+    write("other/data.yaml", f"train: {train}\nval: {val}\nnames: {OTHER_ORDER}")
+    assert_same(evaluate("other", *MODEL), expected())
+
+
+def names_above(file):
+    write_darknet("set/images/{}", "set/labels/{}")
+    write(file, "\n".join(OTHER_ORDER))
+
+
+def folders_of_any_name():
+    write_darknet("set/site/{}_day", "set/site/{}_day")
+    write("set/data.yaml", f"train: site/train_day\nval: site/val_day\nnames: {OTHER_ORDER}")
+
+
+def list_in_a_subfolder():
+    ultralytics()
+    write("set/lists/mine.txt", "".join(f"../images/val/{name}.png\n" for name in "abc"))
+
+
+@pytest.mark.parametrize(
+    ("layout", "given"),
+    [
+        (ultralytics, "set/images/val"),
+        (ultralytics, "set/images"),
+        (roboflow, "set/val"),
+        (roboflow, "set/val/images"),
+        (folders_of_any_name, "set/site/val_day"),
+        (list_in_a_subfolder, "set/lists/mine.txt"),
+        (lambda: names_above("set/classes.txt"), "set/images/val"),
+        (lambda: names_above("set/labels/classes.txt"), "set/images/val"),
+    ],
+)
+def test_part_of_a_set_has_the_names_above_it(expected, layout, given):
+    layout()
+    assert_same(evaluate(given, *MODEL), expected())
+
+
+def test_names_above_that_differ_from_a_folders_own_are_refused(expected):
+    ultralytics()
+    write("set/labels/val/classes.txt", "\n".join(spots.NAMES))
+    with pytest.raises(DarknetError, match=r"both .*data\.yaml and .*classes\.txt"):
+        evaluate("set/images/val", *MODEL)
+
+
+def test_the_names_of_another_set_above_are_not_used(expected):
+    ultralytics()
+    write_darknet("set/mine", "set/mine", spots.NAMES)
+    assert_same(evaluate("set/mine", *MODEL), expected("abcde"))
+
+
+def test_pictures_with_no_label_file_are_counted(expected, caplog):
+    ultralytics()
+    for file in ("set/labels/val/b.txt", "set/labels/train/d.txt", "reference/b.txt"):
+        Path(file).unlink()
+    assert_same(evaluate("set", *MODEL), expected())
+    assert "no label file, scored as background with no objects: 1, such as" in caplog.text
+
+
+def test_pictures_with_no_label_in_another_format_are_left_out_and_counted(expected, caplog):
+    voc()
+    for name in "bd":
+        Path(f"set/Annotations/{name}.xml").unlink()
+    assert_same(evaluate("set", *MODEL), expected("ac"))
+    assert "not scored, as they have no label: 1, such as" in caplog.text
+
+
+def test_a_missing_picture_is_left_out_with_a_warning(expected, caplog):
+    ultralytics()
+    Path("set/images/val/b.png").unlink()
+    assert_same(evaluate("set", *MODEL), expected("ac"))
+    assert "b.txt: cannot find its picture" in caplog.text
 
 
 def test_a_validation_split_that_repeats_the_training_one_is_not_exchanged_for_the_test_split(expected):
@@ -204,8 +361,68 @@ def test_a_class_that_the_model_lacks_is_refused_and_both_remedies_work(expected
         evaluate("set", *MODEL)
     assert evaluate("set", *MODEL, ["red", "green", "navy"])["map"] == expected()["map"]
     assert_same(evaluate("set", *MODEL, classes=["red", "green"]), expected(classes=["red", "green"]))
-    with pytest.raises(DarknetError, match="navy"):
+    with pytest.raises(DarknetError, match=r"(?s)'navy'.*remove 'blue' from -classes"):
         evaluate("set", *MODEL, classes=["red", "blue"])
+
+
+def test_chosen_classes_may_have_another_spelling(expected):
+    ultralytics()
+    assert_same(evaluate("set", *MODEL, classes=["RED", "Gre-en"]), expected(classes=[0, 1]))
+    assert expected(classes="Red") == expected(classes=[0])
+
+
+@pytest.mark.parametrize("names", [OTHER_ORDER, "other.names", "set/data.yaml"])
+def test_the_models_names_in_another_order_are_refused(expected, names):
+    ultralytics()
+    write("other.names", "\n".join(OTHER_ORDER))
+    with pytest.raises(
+        DarknetError, match=r"'blue' as class 0, but the model, by spots\.names, has it as class 2"
+    ):
+        evaluate("set", *MODEL, names)
+
+
+def test_a_data_yaml_may_give_the_models_names(expected):
+    reference = expected()
+    ultralytics()
+    Path("spots.names").unlink()
+    write("trained.yaml", f"names: {spots.NAMES}")
+    assert_same(evaluate("set", *MODEL, "trained.yaml"), reference)
+    assert evaluate("reference.data", *MODEL, "trained.yaml") == reference
+    assert (
+        "trained.yaml is a YAML file"
+        in darknet("detect", *MODEL, "reference/a.png", "-names", "trained.yaml").err
+    )
+
+
+@pytest.mark.parametrize(
+    ("in_data", "given"),
+    [("other.names", None), ("spots.names", "other.names"), ("other.names", "spots.names")],
+)
+def test_a_data_file_goes_by_number_and_warns_of_another_order(expected, in_data, given, caplog):
+    by_number = expected()["map"]
+    assert "matched by number" not in caplog.text
+    write("other.names", "\n".join(OTHER_ORDER))
+    write("other.data", f"names={in_data}\nvalid=reference.txt")
+    assert evaluate("other.data", *MODEL, given)["map"] == by_number
+    assert "matched by number" in caplog.text
+
+
+def test_a_data_file_is_compared_with_the_names_in_a_gguf(expected, caplog):
+    expected()
+    convert(*MODEL, out="model.gguf")
+    write("spots.names", "\n".join(OTHER_ORDER))
+    evaluate("reference.data", "model.gguf")
+    assert "'blue' as class 0, but the model has it as class 2" in caplog.text
+
+
+def test_cocos_names_are_assumed_only_for_names_that_are_mostly_cocos():
+    task = SimpleNamespace(names=None, classes=80)
+    network = SimpleNamespace(task=task, cfg_path=Path("a.cfg"), weights_path=Path("a.weights"))
+    coco_names = sorted(COCO_NAMES.read_text().splitlines())
+    assert "a COCO model has it as class 4" in describe_renumbering(coco_names, "a.txt", network)
+    assert describe_renumbering(["dog", *(f"breed {at}" for at in range(79))], "a.txt", network) is None
+    network.weights_path = None  # as during training
+    assert describe_renumbering(coco_names, "a.txt", network) is None
 
 
 def test_given_names_are_the_models_and_do_not_renumber_the_set(expected):
@@ -235,7 +452,7 @@ def test_a_set_without_names_goes_by_number_with_a_warning(expected, caplog):
     assert_same(evaluate("set", *MODEL), expected("abcde"))
     assert "set has no class names" in caplog.text
     write("set/a.txt", "3 .5 .5 .1 .1")
-    with pytest.raises(DarknetError, match="has the class 3, but the model has only 0 to 2"):
+    with pytest.raises(DarknetError, match="class 3, counting from 0, but the model has only 3 classes"):
         evaluate("set", *MODEL)
 
 
@@ -251,7 +468,7 @@ def test_a_model_without_names_goes_by_number_with_a_warning(expected, caplog):
 def test_a_model_without_names_is_not_matched_to_names_in_alphabetical_order(expected):
     Path("spots.names").unlink()
     voc()
-    with pytest.raises(DarknetError, match="has no names for its 3; give them"):
+    with pytest.raises(DarknetError, match="the model has 3 classes but no class names; give"):
         evaluate("set", *MODEL)
 
 
@@ -331,9 +548,26 @@ def test_a_classifier_is_scored_on_the_validation_folder(classifier):
     assert evaluate("set", *classifier)["top_1"] == 0.5
     write_class_folders("set/val", green=[GREEN])
     assert evaluate("set", *classifier)["top_1"] == 1
+    assert evaluate("set", *classifier, split="test")["top_1"] == 0.5
+    assert "top 1: 0.000000" in darknet("classifier", "valid", "set", *classifier, "-split", "train").out
     write_class_folders("set/valid", green=[RED])
     with pytest.raises(DarknetError, match="could be the split to score"):
         evaluate("set", *classifier)
+
+
+def test_a_classifier_warns_of_a_detectors_settings_and_refuses_its_label_formats(classifier, caplog):
+    write_class_folders("set", red=[RED], blue=[RED])
+    report = evaluate("set", *classifier, classes=["red"], tile=True, nms=0.3, letter_box=False)
+    assert report["top_1"] == 0.5
+    assert "ignores them: letter_box, nms, classes, tile" in caplog.text
+    with pytest.raises(DarknetError, match="for a detector's labels"):
+        evaluate("set", *classifier, format="voc")
+
+
+def test_a_classifiers_names_in_another_order_are_refused(classifier):
+    write_class_folders("set", red=[RED])
+    with pytest.raises(DarknetError, match="'blue' as class 0"):
+        evaluate("set", *classifier, OTHER_ORDER)
 
 
 def test_a_class_may_have_the_name_of_a_split(classifier):

@@ -52,6 +52,6 @@ def test_names_are_looked_for_in_order(caplog):
 def test_classes_by_name_or_number():
     assert class_ids(["cat", "2", 0], ["dog", "cat", "cow"]) == [1, 2, 0]
     assert class_ids(["1"], ["1", "2"]) == [0]
-    for word, remedy in [("dgo", "did you mean 'dog'"), ("7", "0 to 0"), (-1, "0 to 0")]:
+    for word, remedy in [("dgo", "did you mean 'dog'"), ("7", "'dog' or 0"), (-1, "'dog' or 0")]:
         with pytest.raises(DarknetError, match=remedy):
             class_ids([word], ["dog"])
