@@ -101,6 +101,12 @@ def _escape_formula(text: str) -> str:
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
 
 
+def _unescape_formula(cell: str) -> str:
+    """Remove the apostrophe that `_escape_formula` adds. Any other apostrophe is part of the text."""
+    text = cell.removeprefix("'")
+    return text if _escape_formula(text) == cell else cell
+
+
 class Framing(NamedTuple):
     """The text round a file's records, and between them."""
 
@@ -228,7 +234,7 @@ class FrameWriter(RecordWriter):
     def _names_in(self, text: str) -> dict[int, str]:
         if self._suffix == ".csv":
             _, *rows = csv.reader(io.StringIO(text, newline=""))
-            return {int(at): name[1:] if _escape_formula(name[1:]) == name else name for at, name, *_ in rows}
+            return {int(frame_id): _unescape_formula(name) for frame_id, name, *_ in rows}
         lines = text.split("\n")[:-1]
         frames = map(json.loads, lines) if self._suffix == ".jsonl" else json.loads(text + "]")
         return {frame["frame_id"]: frame["filename"] for frame in frames}

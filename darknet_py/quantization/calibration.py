@@ -120,16 +120,19 @@ def best_range(histogram: Histogram, activation: str = "linear") -> Quantization
     function: Callable[[Any], Any] = ACTIVATIONS["linear" if "channels" in activation else activation]
 
     def clipping_errors(clipped: NDArray[np.float64]) -> NDArray[np.float64]:
-        return (function(clipped) - function(values)) ** 2 @ counts
+        return ((function(clipped) - function(values)) ** 2) @ counts
 
     lows = values.min(initial=0) * _SHRINK_FACTORS
     highs = values.max(initial=0) * _SHRINK_FACTORS
     slopes = (function(values * (1 + _SLOPE_STEP)) - function(values)) / (values * _SLOPE_STEP)
-    # Rounding to a step s has a mean squared error of s * s / 12. The axes are [low, high].
-    rounding_errors = slopes**2 @ counts * ((highs - lows[:, None]) / 255) ** 2 / 12
+    sensitivity = (slopes**2) @ counts  # The activation multiplies each rounding error by its slope.
+    step_sizes = (highs[None, :] - lows[:, None]) / 255  # [low][high]
+    rounding_errors = (
+        sensitivity * step_sizes**2 / 12
+    )  # Rounding to a step s has a mean square of s * s / 12.
     errors_below = clipping_errors(np.maximum(values, lows[:, None]))
     errors_above = clipping_errors(np.minimum(values, highs[:, None]))
-    errors = rounding_errors + _CLIPPING_WEIGHT * (errors_below[:, None] + errors_above)
+    errors = rounding_errors + _CLIPPING_WEIGHT * (errors_below[:, None] + errors_above[None, :])
     low, high = np.unravel_index(errors.argmin(), errors.shape)
     return Quantization.covering(lows[low], highs[high])
 

@@ -70,14 +70,15 @@ def round_weights(weights: Tensor, moments: InputMoments) -> tuple[NDArray[np.in
     if in_pairs:
         scales = np.maximum(scales, largest_pairs(weights) / (MOST_PAIR - 1))  # Rounding may add 1.
     by_group = groups, len(weights) // groups, channels, -1
-    steps = (weights.T / scales).T.reshape(by_group)
+    scaled = (weights.T / scales).T.reshape(by_group)
+    taps = scaled.shape[3]
     covariances = moments.covariances
     if covariances is None:
-        integers = np.rint(steps).astype(np.int8)
+        integers = np.rint(scaled).astype(np.int8)
     else:
-        by_tap = _feedback_matrices(_tap_covariance(steps.shape[3]))[0]
-        integers = _round_with_feedback(steps, _feedback_matrices(covariances), by_tap, in_pairs)
-    errors = (integers - steps) @ np.ones(steps.shape[3], np.float32)
+        tap_feedback = _feedback_matrices(_tap_covariance(taps))[0]
+        integers = _round_with_feedback(scaled, _feedback_matrices(covariances), tap_feedback, in_pairs)
+    errors = (integers - scaled) @ np.ones(taps, np.float32)
     mean_errors = (errors @ moments.means[:, :, None]).ravel() * scales
     return integers.reshape(weights.shape), scales, mean_errors.astype(np.float32)
 
@@ -101,22 +102,36 @@ def _feedback_matrices(covariances: NDArray[Any]) -> Tensor:
 
 
 def _round_with_feedback(
-    steps: Tensor, by_channel: Tensor, by_tap: Tensor, in_pairs: bool
+    scaled: Tensor, channel_feedback: Tensor, tap_feedback: Tensor, in_pairs: bool
 ) -> NDArray[np.int8]:
-    """Round the weights in turn. `steps`, the weights over their scales, is [group][filter][channel][tap]."""
-    wanted = np.ascontiguousarray(steps.transpose(3, 0, 2, 1))
-    rounded = np.empty_like(wanted)
-    errors = np.zeros_like(wanted)
-    channels = wanted.shape[2]
-    for tap in range(len(wanted)):
-        targets = wanted[tap] + by_channel @ np.tensordot(by_tap[tap, :tap], errors[:tap], 1)
-        for c in range(channels):
-            target = targets[:, c] + (by_channel[:, None, c, :c] @ errors[tap, :, :c])[:, 0]
-            if in_pairs and channels % 2:
-                target = target.clip(-MOST_PAIR // 2, MOST_PAIR // 2)
-            elif in_pairs and c % 2:
-                partner = rounded[tap, :, c - 1]
-                target = target.clip(-MOST_PAIR - partner, MOST_PAIR - partner)
-            rounded[tap, :, c] = np.rint(target).clip(-127, 127)
-            errors[tap, :, c] = wanted[tap, :, c] - rounded[tap, :, c]
+    """Round one tap at a time. `scaled`, the weights over their scales, is [group][filter][channel][tap]."""
+    exact = np.ascontiguousarray(scaled.transpose(3, 0, 2, 1))  # [tap][group][channel][filter]
+    rounded = np.empty_like(exact)
+    errors = np.zeros_like(exact)
+    for tap in range(len(exact)):
+        from_earlier_taps = channel_feedback @ np.tensordot(tap_feedback[tap, :tap], errors[:tap], 1)
+        rounded[tap] = _round_tap(exact[tap], from_earlier_taps, channel_feedback, in_pairs)
+        errors[tap] = exact[tap] - rounded[tap]
     return np.ascontiguousarray(rounded.transpose(1, 3, 2, 0), np.int8)
+
+
+def _round_tap(exact: Tensor, from_earlier_taps: Tensor, channel_feedback: Tensor, in_pairs: bool) -> Tensor:
+    """Round one tap's weights, one channel at a time. The weights and errors are [group][channel][filter]."""
+    channels = exact.shape[1]
+    corrected = exact + from_earlier_taps
+    rounded = np.empty_like(exact)
+    errors = np.zeros_like(exact)
+    for channel in range(channels):
+        shares = channel_feedback[:, None, channel, :channel]  # [group][1][earlier channel]
+        from_earlier_channels = (shares @ errors[:, :channel])[:, 0]
+        values = corrected[:, channel] + from_earlier_channels  # [group][filter]
+        if (
+            in_pairs and channels % 2 == 1
+        ):  # A pair may then span two taps, so each weight gets half the limit.
+            values = values.clip(-MOST_PAIR // 2, MOST_PAIR // 2)
+        elif in_pairs and channel % 2 == 1:  # The second weight of a pair gets what the first has left.
+            first = rounded[:, channel - 1]
+            values = values.clip(-MOST_PAIR - first, MOST_PAIR - first)
+        rounded[:, channel] = np.rint(values).clip(-127, 127)
+        errors[:, channel] = exact[:, channel] - rounded[:, channel]
+    return rounded
