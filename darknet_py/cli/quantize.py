@@ -43,22 +43,16 @@ def command(files: Files, letter_box: bool | None, as_json: bool, **options: Any
       darknet quantize model.cfg model.weights photos/ -out model.gguf -float_layers 0,29
     """
     from ..export.conversion import RequestError
-    from ..quantization.workflow import quantize
+    from ..quantization.workflow import QuantizationSettings, run_quantization
 
     cfg, weights, pictures = split_model(files)
     if not pictures:
         raise click.UsageError("missing the PICTURES to calibrate on: give a folder with a few dozen")
+    settings = QuantizationSettings(letter_box=bool(letter_box), **options)
     with CommandRun() as run:
+        bars = run.enter_context(StageBars(run))
         try:
-            report = quantize(
-                cfg,
-                weights,
-                pictures=pictures,
-                letter_box=bool(letter_box),
-                on_error=run.fail,
-                on_progress=run.enter_context(StageBars(run)).update,
-                **options,
-            )
+            report = run_quantization(cfg, weights, pictures, settings, run.fail, bars.update)
         except RequestError as error:
             raise click.UsageError(str(error)) from None
         if as_json:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,9 +22,10 @@ from ..export.conversion import RequestError, names_to_save, save_gguf, with_let
 from ..formats.data import read_data
 from ..formats.files import PathLike, checked_path, protect_inputs, protecting_inputs, refuse_to_replace
 from ..formats.lists import gather_pictures
+from ..formats.pinning import expand_home, pin_input, pin_path, pin_pictures
 from ..importers.gguf import is_int8_form_of
 from ..importers.loading import open_model
-from ..importers.names import Names
+from ..importers.names import Names, names_file_of
 from ..layers.model import Model
 from ..tasks.pipeline import OnError
 from .quantizer import Quantizer
@@ -36,6 +38,21 @@ _Item = TypeVar("_Item")
 _MOST_PICTURES = 256
 _ENOUGH_PICTURES = 16
 _HOLD_OUT_ONE_IN = 4
+
+
+@dataclass(frozen=True)
+class QuantizationSettings:
+    """The docstring of `quantize` explains each of these."""
+
+    out: PathLike
+    float_layers: Iterable[int | range] | None
+    overwrite: bool
+    names: Names | None
+    letter_box: bool
+    threads: int | None
+    dialect: str
+    size: Size | None
+    force: bool
 
 
 @protecting_inputs()
@@ -68,29 +85,58 @@ def quantize(
     on_progress   is called with (stage, done, total) at the start of each stage and after each item
 
     A quarter of the pictures are held out, to compare the result with float32. `names` is as for `Detector`,
-    and the rest are as for `load_network`.
+    and the rest are as for `load_network`. Paths keep the meaning that they have when the call begins, and
+    the report's "file" is absolute.
     """
-    checked_switch("overwrite", overwrite)
-    checked_switch("letter_box", letter_box)
     checked_callback("on_error", on_error)
     checked_callback("on_progress", on_progress)
-    backend_starter(threads=threads)  # This checks the number before any work is done.
+    cfg = pin_input(cfg)
+    if weights is not None:
+        weights = pin_input(weights)
+    settings = QuantizationSettings(
+        out=pin_path(out),
+        float_layers=float_layers,
+        overwrite=checked_switch("overwrite", overwrite),
+        names=_pin_names(names),
+        letter_box=checked_switch("letter_box", letter_box),
+        threads=threads,
+        dialect=dialect,
+        size=size,
+        force=force,
+    )
+    sources = [expand_home(source) for source in _checked_sources(pictures)]
+    return run_quantization(
+        cfg, weights, pin_pictures(_find_pictures(sources)), settings, on_error, on_progress
+    )
+
+
+@protecting_inputs()
+def run_quantization(
+    cfg: PathLike,
+    weights: PathLike | None,
+    pictures: Sequence[str],
+    settings: QuantizationSettings,
+    on_error: OnError | None,
+    on_progress: OnProgress | None,
+) -> dict[str, Any]:
+    """Do the work of `quantize`. The paths are used as they are given, in messages and in the report too."""
+    backend_starter(threads=settings.threads)  # This checks the number before any work is done.
     sources = _checked_sources(pictures)
     protect_inputs(cfg, weights, *sources)
-    target = _checked_target(out)
+    target = _checked_target(settings.out)
 
-    model = open_model(cfg, weights, dialect=dialect, size=size, force=force)
-    if os.path.lexists(target) and not overwrite and not is_int8_form_of(model, target):
+    model = open_model(cfg, weights, dialect=settings.dialect, size=settings.size, force=settings.force)
+    if os.path.lexists(target) and not settings.overwrite and not is_int8_form_of(model, target):
         raise DarknetError(
-            f"{out} exists, and is not this network in int8; choose another name for the output, "
+            f"{settings.out} exists, and is not this network in int8; choose another name for the output, "
             "or add -overwrite"
         )
-    if letter_box:
+    if settings.letter_box:
         model = with_letterbox(model)
-    quantizer = Quantizer(model, threads)
-    class_names = names_to_save(model, names)
+    quantizer = Quantizer(model, settings.threads)
+    class_names = names_to_save(model, settings.names)
     candidates = quantizer.calibration.candidates
-    float_indices = set() if float_layers is None else _layer_indices(float_layers, model)
+    float_indices = set() if settings.float_layers is None else _layer_indices(settings.float_layers, model)
     if all(layer.index in float_indices for layer in candidates):
         raise RequestError("-float_layers leaves no layer to quantize")
 
@@ -106,7 +152,7 @@ def quantize(
 
     quantizer.calibrate(stage("calibrating", sample))
     losses = quantizer.layer_losses(stage("trying each layer", candidates))
-    if float_layers is None:
+    if settings.float_layers is None:
         float_indices = {layer.index for layer in layers_to_keep_in_float(model, losses)}
     int8_layers = {layer for layer in candidates if layer.index not in float_indices}
     int8_model = quantizer.calibration.int8_model(int8_layers)
@@ -116,7 +162,7 @@ def quantize(
     save_gguf(target, int8_model, class_names)
 
     report: dict[str, Any] = {
-        "file": os.fspath(out),
+        "file": os.fspath(settings.out),
         "bytes": {"float32": model.stored_bytes, "int8": target.stat().st_size},
         "calibration_pictures": len(sample),
         "error": quantizer.relative_error(int8_model, held_out),
@@ -128,6 +174,17 @@ def quantize(
     }
     quantizer.warn_if_inaccurate(int8_model, held_out, report["error"], report["agreement"])
     return report
+
+
+def _pin_names(names: Names | None) -> Names | None:
+    """Return the absolute path of the names' own file, which a .data file may give as a relative one."""
+    if not isinstance(names, str | os.PathLike):
+        return names
+    file = pin_input(names)
+    if file.suffix.lower() != ".data":
+        return file
+    named = names_file_of(file)
+    return None if named is None else Path(named).absolute()
 
 
 def _checked_sources(pictures: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,7 @@ def test_the_function_writes_the_commands_file_and_returns_its_report(model, cap
     report = quantize(*model, pictures="photos", out=Path("a.gguf"), float_layers=[0, 1], size=(32, 32))
     assert Path("a.gguf").read_bytes() == written
     assert report.pop("milliseconds").keys() == printed.pop("milliseconds").keys()
+    assert (report.pop("file"), printed.pop("file")) == (str(Path.cwd() / "a.gguf"), "a.gguf")
     assert report == printed
     assert capsys.readouterr().out == ""
 
@@ -120,3 +122,33 @@ def test_junk_is_refused_and_nothing_is_written(model, name, junk):
     with pytest.raises(DarknetError):
         quantize(**arguments)
     assert not Path("a.gguf").exists()
+
+
+@pytest.mark.parametrize("pictures", ["photos", "photos/*", "list.txt", "set.data"])
+def test_paths_keep_their_meaning_when_the_directory_changes(model, pictures):
+    Path("list.txt").write_text("".join(f"{path}\n" for path in photos()))
+    Path("set.data").write_text("train = list.txt\n")
+    cfg, weights = map(os.path.relpath, model)
+    quantize(cfg, weights, pictures=pictures, out="expected.gguf", float_layers=[])
+    here, there = Path.cwd(), Path("there").absolute()
+    there.mkdir()
+    report = quantize(
+        cfg, weights, pictures=pictures, out="a.gguf", float_layers=[], on_progress=lambda *_: os.chdir(there)
+    )
+    assert report["file"] == str(here / "a.gguf")
+    assert (here / "a.gguf").read_bytes() == (here / "expected.gguf").read_bytes()
+    assert not list(there.iterdir())
+
+
+def test_a_leading_tilde_is_the_home_folder(model, monkeypatch):
+    home = Path.cwd()
+    cfg, weights = (f"~/{os.path.relpath(path)}" for path in model)
+    names = [f"class {number}" for number in range(open_model(*model).task.classes)]
+    Path("my.names").write_text("\n".join(names))
+    Path("there").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))
+    monkeypatch.chdir("there")
+    quantize(cfg, weights, pictures=["~/photos"], out="~/a.gguf", names="~/my.names", float_layers=[])
+    assert list(open_model(home / "a.gguf").task.names) == names
+    assert not list(Path().iterdir())
