@@ -42,12 +42,15 @@ def command(files: Files, **flags: Any) -> None:
       darknet init cells/ cfg/yolov4-tiny.cfg yolov4-tiny.weights -outdir run
       darknet init cells/data.yaml cfg/yolov4-tiny.cfg yolov4-tiny.weights -outdir run -batch 64 -steps 6000
     """
-    from ..training.initialization import init
+    from ..training.initialization import InitSettings, create_project
 
     if len(files) not in (2, 3) or files[0].lower().endswith(".cfg"):
         raise click.UsageError("give the folder of labelled pictures, then CFG, and WEIGHTS if there are any")
+    weights = files[2] if len(files) == 3 else None
     with progress(None, " pictures", desc="checking", leave=False) as advance:
-        result = init(*files, **flags, on_progress=lambda _checked: advance())
+        result = create_project(
+            files[0], files[1], weights, InitSettings(**flags), lambda _checked: advance()
+        )
 
     print(_summary_table(result), _class_table(result), _what_is_kept(result), sep="\n\n")
     print(f"Next:\n  {shell_line('detector train', result.data, result.cfg, result.weights, '-map')}")

@@ -1,10 +1,14 @@
 """`init`: from a set of labelled pictures and a model to a folder that is ready to train."""
 
 import logging
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ..datasets import Dataset, DatasetOptions, read_dataset
 from ..datasets.account import USED
@@ -12,6 +16,7 @@ from ..datasets.annotations import FORMATS
 from ..datasets.manifest import EarlierSplit, Manifest
 from ..datasets.pairing import MATCH_BY
 from ..errors import (
+    DarknetError,
     Size,
     checked_call,
     checked_callback,
@@ -21,7 +26,9 @@ from ..errors import (
     checked_whole,
 )
 from ..export.weights import new_header
-from ..formats.files import PathLike, checked_path, protecting_inputs
+from ..formats.files import PathLike, checked_path, protecting_inputs, write_bytes
+from ..formats.pinning import pin_input, pin_path
+from ..importers.names import Names
 from ..importers.trained import check_anchors
 from .heads import with_cfg
 from .known_classes import match_classes, pretrained_names
@@ -69,6 +76,23 @@ class InitResult:
     known_classes: list[str]  # the classes that those weights already knew
 
 
+@dataclass(frozen=True)
+class InitSettings:
+    """The docstring of `init` explains each of these."""
+
+    outdir: Path
+    size: Size | None
+    batch: int
+    steps: int | None
+    names: Path | None
+    weights_names: Path | list[str] | None
+    new_heads: bool
+    format: str | None
+    match_by: str | None
+    seed: int | None
+    overwrite: bool
+
+
 @checked_call
 def init(
     dataset: PathLike,
@@ -79,8 +103,8 @@ def init(
     size: Size | None = None,
     batch: int = 8,
     steps: int | None = None,
-    names: PathLike | None = None,
-    weights_names: PathLike | None = None,
+    names: Names | None = None,
+    weights_names: Names | None = None,
     new_heads: bool = False,
     format: str | None = None,
     match_by: str | None = None,
@@ -96,58 +120,82 @@ def init(
     size           (width, height), in place of the cfg's
     batch          pictures in each iteration
     steps          iterations; by default ten epochs, and at least 400
-    names          a file with the set's class names, one a line
-    weights_names  a file with the names of the classes that `weights` know
+    names          the set's class names: a list, or a file with one name on each line
+    weights_names  the names of the classes that `weights` know, in either form
     new_heads      start the heads afresh, with anchors from the set, even for known classes
     format         use only the labels in this format: "darknet", "voc", "coco", "labelme" or "cvat"
     match_by       find a label's picture by the label's own name ("stem") or the one in it ("filename")
     seed           for the split and the new layers; by default 0, or that of the last `init` in `outdir`
     overwrite      replace the files of an earlier `init`
     on_progress    is called after each picture is checked, with the number of pictures so far
-    """
-    dataset = checked_path(dataset)
-    outdir = checked_path(outdir)
-    size = checked_size(size)
-    batch = checked_whole("batch", batch, 2, _MAX_BATCH)
-    steps = None if steps is None else checked_whole("steps", steps, 1, _MAX_STEPS)
-    names = None if names is None else checked_path(names)
-    weights_names = None if weights_names is None else checked_path(weights_names)
-    new_heads = checked_switch("new_heads", new_heads)
-    format = None if format is None else checked_choice("format", format, FORMATS)
-    match_by = None if match_by is None else checked_choice("match_by", match_by, MATCH_BY)
-    seed = None if seed is None else checked_whole("seed", seed, 0)
-    overwrite = checked_switch("overwrite", overwrite)
-    report_progress = checked_callback("on_progress", on_progress)
 
+    Paths keep the meaning that they have when the call begins, and the result's paths are absolute.
+    """
+    dataset = pin_path(dataset)
+    cfg = pin_input(cfg)
+    if weights is not None:
+        weights = pin_input(weights)
+    report_progress = checked_callback("on_progress", on_progress)
+    with _as_names_file(_checked_names("names", names)) as names_file:
+        settings = InitSettings(
+            outdir=pin_path(outdir),
+            size=checked_size(size),
+            batch=checked_whole("batch", batch, 2, _MAX_BATCH),
+            steps=None if steps is None else checked_whole("steps", steps, 1, _MAX_STEPS),
+            names=names_file,
+            weights_names=_checked_names("weights_names", weights_names),
+            new_heads=checked_switch("new_heads", new_heads),
+            format=None if format is None else checked_choice("format", format, FORMATS),
+            match_by=None if match_by is None else checked_choice("match_by", match_by, MATCH_BY),
+            seed=None if seed is None else checked_whole("seed", seed, 0),
+            overwrite=checked_switch("overwrite", overwrite),
+        )
+        return create_project(dataset, cfg, weights, settings, report_progress)
+
+
+def create_project(
+    dataset: PathLike,
+    cfg: PathLike,
+    weights: PathLike | None,
+    settings: InitSettings,
+    report_progress: Callable[[int], object],
+) -> InitResult:
+    """Do the work of `init`. The paths are used as they are given, in messages and in the result too."""
+    dataset = checked_path(dataset)
     with protecting_inputs(dataset, cfg, weights):
-        project = Project(outdir, overwrite)
+        project = Project(checked_path(settings.outdir), settings.overwrite)
+        seed = settings.seed
         if seed is None:
             seed = project.earlier.seed or 0
-        model, source = describe_trainable(cfg, weights, size=size)
-        if not new_heads:
+        model, source = describe_trainable(cfg, weights, size=settings.size)
+        if not settings.new_heads:
             check_anchors(model)
         pretrained = open_pretrained(with_pretrained_classes(model, source), source)
-        old_names = pretrained_names(model, pretrained.classes, weights_names) if pretrained.classes else None
+        old_names = None
+        if pretrained.classes:
+            old_names = pretrained_names(model, pretrained.classes, settings.weights_names)
 
-        settings = DatasetOptions(
-            names=names,
-            format=format,
-            match_by=match_by,
+        options = DatasetOptions(
+            names=settings.names,
+            format=settings.format,
+            match_by=settings.match_by,
             seed=seed,
             earlier=_split_to_keep(project.earlier, seed),
-            outdir=outdir,
+            outdir=settings.outdir,
         )
         pictures_checked = count(1)
-        labelled = read_dataset(dataset, settings, lambda: report_progress(next(pictures_checked)))
+        labelled = read_dataset(dataset, options, lambda: report_progress(next(pictures_checked)))
         _warn_of_trained_pictures(labelled, EarlierSplit(project.earlier.placed))
 
         class_map = None
-        if pretrained.classes and not new_heads:
+        if pretrained.classes and not settings.new_heads:
             class_map = match_classes(labelled.names, old_names, pretrained.classes)
         keeps_heads = class_map is not None
         if not keeps_heads:
             pretrained = pretrained.without_heads()
-        cfg_text = fit_cfg(model, labelled.splits["train"], len(labelled.names), batch, steps, keeps_heads)
+        cfg_text = fit_cfg(
+            model, labelled.splits["train"], len(labelled.names), settings.batch, settings.steps, keeps_heads
+        )
         start = with_cfg(model, cfg_text)
         kept_layers = transfer_parameters(pretrained, start, seed, class_map)
         project.write(labelled, cfg_text, replace(start, header=new_header(start)), seed)
@@ -172,7 +220,7 @@ def init(
         known_classes=[labelled.names[new] for new, old in enumerate(class_map or ()) if old is not None],
     )
     _warn_of_absent_classes(result)
-    if not kept_layers and steps is None:
+    if not kept_layers and settings.steps is None:
         log.warning("from nothing, a network needs many thousands of iterations; give WEIGHTS, or -steps")
     return result
 
@@ -183,6 +231,37 @@ def abbreviate(names: list[str]) -> str:
     if len(names) <= _MAX_NAMES_SHOWN:
         return shown
     return f"{shown} and {len(names) - _MAX_NAMES_SHOWN} more"
+
+
+def _checked_names(keyword: str, names: object) -> Path | list[str] | None:
+    """Return the absolute path of a file of names, or else the checked list of names."""
+    if names is None:
+        return None
+    if isinstance(names, str | os.PathLike):
+        return pin_input(names)
+    expected = f"{keyword} must be a file's path or a list of class names"
+    items = names
+    if isinstance(names, Mapping):  # Other detectors keep their names by class number.
+        items = [names.get(number) for number in range(len(names))]
+    listed = list(items) if isinstance(items, Iterable) and not isinstance(items, bytes | Set) else []
+    if not listed:
+        raise DarknetError(f"{expected}, not {names!r:.60}")
+    for name in listed:
+        if not isinstance(name, str) or not name.strip() or re.search(r"[\0\r\n]", name):
+            raise DarknetError(f"{expected}, each one line of text, but it holds {name!r:.60}")
+    return [name.strip() for name in listed]
+
+
+@contextmanager
+def _as_names_file(names: Path | list[str] | None) -> Iterator[Path | None]:
+    """Put a list of names in a temporary file, since a set's reader takes its names only from files."""
+    if not isinstance(names, list):
+        yield names
+        return
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "given.names")
+        write_bytes(file, "\n".join(names).encode(errors="replace"))
+        yield file
 
 
 def _split_to_keep(earlier: Manifest, seed: int) -> EarlierSplit:

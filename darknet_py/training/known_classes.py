@@ -16,13 +16,14 @@ from .transfer import ClassMap
 log = logging.getLogger(__name__)
 
 
-def pretrained_names(model: Model, classes: int, given: Path | None) -> list[str] | None:
+def pretrained_names(model: Model, classes: int, given: Path | list[str] | None) -> list[str] | None:
     """Look in `given`, then in the model's file, then beside its weights or its cfg, and then in COCO."""
     if given:
-        names = read_names(given)
+        names = given if isinstance(given, list) else read_names(given)
         if len(names) != classes:
+            origin = "weights_names" if isinstance(given, list) else given
             raise DarknetError(
-                f"{given} has {len(names)} names, but {model.weights_path} has {classes} classes; "
+                f"{origin} has {len(names)} names, but {model.weights_path} has {classes} classes; "
                 "give the names that it was trained with"
             )
         return names
