@@ -17,7 +17,10 @@ if TYPE_CHECKING:
     from .tasks.detector import Detector as Detector
     from .tasks.instances import Instances as Instances
     from .tasks.segmenter import Segmenter as Segmenter
+    from .training.initialization import InitResult as InitResult
     from .training.initialization import init as init
+    from .training.workflow import TrainingProgress as TrainingProgress
+    from .training.workflow import TrainingResult as TrainingResult
     from .training.workflow import train as train
 
 __version__ = "0.1.0"
@@ -29,10 +32,13 @@ _HOMES = {
     "DarknetError": "errors",
     "Detections": "tasks.detections",
     "Detector": "tasks.detector",
+    "InitResult": "training.initialization",
     "Instances": "tasks.instances",
     "Network": "network",
     "Segmenter": "tasks.segmenter",
     "Task": "task",
+    "TrainingProgress": "training.workflow",
+    "TrainingResult": "training.workflow",
     "convert": "export.conversion",
     "evaluate": "evaluation.validation",
     "init": "training.initialization",

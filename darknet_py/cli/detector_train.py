@@ -49,7 +49,8 @@ def command(files: Files, gpu: int | None, nogpu: bool, gpus: str | None, **flag
       darknet detector train run/obj.data run/obj.cfg run/start.weights -map
       torchrun --nproc-per-node 4 -m darknet_py detector train run/obj.data run/obj.cfg run/start.weights
     """
-    from ..training.workflow import train
+    from ..training.settings import TrainingSettings
+    from ..training.workflow import run_training
 
     if len(files) not in (2, 3) or not starts_with_data(files):
         raise click.UsageError("give the .data file, then CFG, and WEIGHTS if there are any")
@@ -60,8 +61,12 @@ def command(files: Files, gpu: int | None, nogpu: bool, gpus: str | None, **flag
     def print_map(_iteration: int, score: float) -> None:
         echo(f" mean_average_precision (mAP@{flags['iou_thresh']:0.2f}) = {score:f} ")
 
+    settings = TrainingSettings(
+        measures_map=flags.pop("map"), map_epochs=flags.pop("mAP_epochs"), refuses_finished_run=True, **flags
+    )
+    weights = files[2] if len(files) == 3 else None
     with _ProgressPrinter() as printer:
-        result = train(*files, **flags, on_progress=printer.show, on_map=print_map)
+        result = run_training(files[0], files[1], weights, settings, printer.show, print_map)
     if result.rank == 0:
         _say_how_to_measure(result, files[0], files[1], flags["size"], flags["iou_thresh"])
 

@@ -50,7 +50,9 @@ class CheckpointWriter:
             for path, contents in self._companions.items():
                 if not path.exists():  # A run from an earlier release did not write these files.
                     write_bytes(path, contents)
-            keep_weights_before_resuming(backup, self._start_weights, self._history, iteration)
+            keep_weights_before_resuming(
+                backup, self._start_weights, self._history, iteration, self._max_batches
+            )
         else:
             refuse_to_replace(backup.cfg)
             keep_files_of_earlier_run(backup, self._start_weights)
@@ -72,8 +74,6 @@ class CheckpointWriter:
     def save_last(self, model: Model, is_finished: bool) -> None:
         """Save all that is needed to resume."""
         self._history.is_finished = is_finished
-        if is_finished:
-            self.save(model, "final")
         self.save(model, "last")
         write_history(self._backup.history, self._history)
         self._saved_at = monotonic()

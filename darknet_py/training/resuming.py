@@ -72,13 +72,17 @@ def keep_files_of_earlier_run(backup: Backup, given: list[Path]) -> None:
 
 
 def keep_weights_before_resuming(
-    backup: Backup, given: list[Path], history: RunHistory, iteration: int
+    backup: Backup, given: list[Path], history: RunHistory, iteration: int, max_batches: int
 ) -> None:
     """A run may replace only its own latest and best weights, and those only while it is unfinished."""
     # A history that does not record its data may belong to another run.
     is_same_data = read_history(backup.history, backup.last).data is not None
     later_checkpoints = [path for number, path in backup.checkpoints().items() if number > iteration]
-    at_risk = [*given, backup.final, *later_checkpoints]
+    at_risk = [*given, *later_checkpoints]
+    # A run that was stopped at its very end writes the same final weights again.
+    is_final_repeated = iteration == max_batches and _are_equal(backup.final, backup.last)
+    if not is_final_repeated:
+        at_risk.append(backup.final)
     if history.is_finished:
         at_risk.append(backup.best)
         if not backup.final.exists():
@@ -91,6 +95,10 @@ def keep_weights_before_resuming(
     folder = backup.keep_copies(at_risk)
     if folder:
         log.info("copies of the weights that this may replace are in %s", folder)
+
+
+def _are_equal(weights: Path, other: Path) -> bool:
+    return weights.is_file() and file_digest(weights) == file_digest(other)
 
 
 def _describe_changes(old: RunHistory, new: RunHistory, backup: Backup) -> list[str]:

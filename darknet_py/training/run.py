@@ -12,9 +12,9 @@ from ..backends.torch.devices import report_out_of_memory
 from ..datasets.digests import cfg_digest, data_digest, file_digest
 from ..errors import DarknetError, Size
 from ..export.weights import new_header
-from ..formats.cfg import edit_cfg, parse_cfg
-from ..formats.data import read_data
-from ..formats.files import PathLike, protecting_inputs
+from ..formats.cfg import edit_cfg, parse_cfg, read_cfg_text
+from ..formats.data import DataFile, read_data
+from ..formats.files import PathLike, protect_inputs, protecting_inputs
 from ..formats.weights import WeightsFile
 from ..layers.model import Model
 from ..layers.storage import file_reader
@@ -42,7 +42,7 @@ class DivergedError(DarknetError):
 
 @contextmanager
 def open_run(
-    data: PathLike, cfg: PathLike, weights: PathLike | None, settings: TrainingSettings
+    data: PathLike | DataFile, cfg: PathLike, weights: PathLike | None, settings: TrainingSettings
 ) -> Iterator["TrainingRun"]:
     """The run holds its backup folder, its threads and torch's settings until the block ends."""
     with (
@@ -63,14 +63,15 @@ def open_run(
 
 
 class TrainingRun:
-    """Call `backpropagate`, `update` and `checkpoint` for each iteration, until `is_finished`.
+    """Call `backpropagate`, `update` and `checkpoint` for each iteration, until `has_all_iterations`.
 
-    A stop inside `update` would leave only some layers changed. Anywhere else, `save_last` may follow.
+    A stop inside `update` would leave only some layers changed. Anywhere else, `save_after_stop` may
+    follow. If `is_repeated` is true, the run had finished before, and only its record may be read.
     """
 
     def __init__(
         self,
-        data: PathLike,
+        data: PathLike | DataFile,
         cfg: PathLike,
         weights: PathLike | None,
         settings: TrainingSettings,
@@ -80,7 +81,8 @@ class TrainingRun:
         """Every check comes before anything in the backup folder moves."""
         self.processes = processes
         self._last_good_weights = weights
-        self.data = read_data(data)
+        self.data = data if isinstance(data, DataFile) else read_data(data)
+        protect_inputs(self.data.path, self.data.get("train"), self.data.get("valid"))
         self.backup = Backup(backup_folder(self.data), cfg)
         seed = processes.broadcast(secrets.randbits(31) if settings.seed is None else settings.seed)
         self.model = open_start(cfg, weights, seed, settings.dialect, settings.size)
@@ -107,14 +109,22 @@ class TrainingRun:
                 check_new_run(self.model, self.schedule)
         seed = processes.broadcast(self.history.seed)
         self.iteration = processes.broadcast(self._seen_at_start // self.schedule.batch)
-        if self.is_finished:
-            raise DarknetError(
-                f"{self._last_good_weights} has already been trained for {self.iteration} iterations, and "
-                f"max_batches is {self.schedule.max_batches}; "
-                "raise that to go on, or give -clear to count from 0"
-            )
         self._saved_iteration = self.iteration
         self.average_loss = self.history.losses[-1][1] if self.history.losses else math.nan
+        self.is_repeated = False
+        if self.has_all_iterations:
+            is_at_own_end = is_resumed and self.iteration == self.schedule.max_batches
+            if is_at_own_end and not settings.refuses_finished_run:
+                self.is_repeated = self._has_every_result(cfg_text)
+            self.is_repeated = processes.broadcast(self.is_repeated)
+            if self.is_repeated:
+                return
+            if not processes.broadcast(is_at_own_end and not self.history.is_finished):
+                raise DarknetError(
+                    f"{self._last_good_weights} has already been trained for {self.iteration} iterations, "
+                    f"and max_batches is {self.schedule.max_batches}; "
+                    "raise that to go on, or give -clear to count from 0"
+                )
 
         warn_of_unapplied_keys(self.model)
         self._writer = CheckpointWriter(
@@ -152,8 +162,20 @@ class TrainingRun:
         self._last_good_weights = self.backup.last
         return True
 
+    def _has_every_result(self, cfg_text: str) -> bool:
+        """Return whether the backup folder has all that this call would leave there, from this very cfg."""
+        backup = self.backup
+        if not self.history.is_finished or self._is_measurement_due():
+            return False
+        files = [backup.final, backup.cfg]
+        if self._validator:
+            files.append(backup.best)
+        if not all(file.is_file() for file in files):
+            return False
+        return read_cfg_text(backup.cfg) == cfg_text  # The digest leaves out the learning rate.
+
     @property
-    def is_finished(self) -> bool:
+    def has_all_iterations(self) -> bool:
         return self.iteration >= self.schedule.max_batches
 
     def backpropagate(self) -> float:
@@ -167,7 +189,10 @@ class TrainingRun:
     def update(self) -> None:
         self._trainer.update(self.iteration + 1)
         self.iteration += 1
-        if self.is_finished or self.iteration % math.ceil(self.schedule.max_batches / _MAX_LOSS_POINTS) == 0:
+        if (
+            self.has_all_iterations
+            or self.iteration % math.ceil(self.schedule.max_batches / _MAX_LOSS_POINTS) == 0
+        ):
             self.history.losses.append((self.iteration, self.average_loss))
 
     def checkpoint(self) -> float | None:
@@ -178,23 +203,36 @@ class TrainingRun:
             self._writer.save(self._current_model(), self.iteration)
         score = self._validate_if_due()
         if score is not None or self._writer.is_last_due(self.iteration):
-            self.save_last()
+            self._save_last(is_finished=self.has_all_iterations)
         else:
             self._writer.update_chart()
         return score
 
-    def save_last(self) -> bool:
-        """Return whether this process had anything new to save."""
-        if not self.processes.is_main or self.iteration == self._saved_iteration:
+    def save_after_stop(self) -> bool:
+        """Save what the same command needs to go on. Return whether this process had anything to save."""
+        if not self.processes.is_main:
             return False
-        self._writer.save_last(self._current_model(), self.is_finished)
+        if not self.has_all_iterations and self.iteration == self._saved_iteration:
+            return False
+        # With -clear, the same command would start a finished run again, so the run stays unfinished.
+        is_finished = self.has_all_iterations and not self._is_measurement_due() and not self.history.clear
+        self._save_last(is_finished)
+        return True
+
+    def _save_last(self, is_finished: bool) -> None:
+        model = self._current_model()
+        if self.has_all_iterations:
+            self._writer.save(model, "final")
+        self._writer.save_last(model, is_finished)
         self._saved_iteration = self.iteration
         self._last_good_weights = self.backup.last
         self._writer.update_chart(force=True)
-        return True
+
+    def _is_measurement_due(self) -> bool:
+        return self._validator is not None and self._validator.is_due(self.iteration, self.history.maps)
 
     def _validate_if_due(self) -> float | None:
-        if not (self._validator and self._validator.is_due(self.iteration, self.history.maps)):
+        if self._validator is None or not self._is_measurement_due():
             return None
         score = self._validator.measure(self._current_model())
         if all(score >= earlier for _, earlier in self.history.maps):

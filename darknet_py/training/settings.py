@@ -1,11 +1,12 @@
-"""The options of a training run, once they have been checked."""
+"""The options of a training run, which are checked when their record is made."""
 
 from dataclasses import dataclass
 
-from ..errors import Size
+from ..errors import Size, checked_fraction, checked_size, checked_switch, checked_whole
+from ..kernels import MAX_THREADS
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrainingSettings:
     """The docstring of `train` explains each of these."""
 
@@ -19,3 +20,19 @@ class TrainingSettings:
     size: Size | None
     device: str | None
     half: bool
+    refuses_finished_run: bool  # If this is False, a call that repeats a finished run gets that run's record.
+
+    def __post_init__(self) -> None:
+        self.measures_map = checked_switch("map", self.measures_map)
+        if self.map_epochs is not None:
+            self.map_epochs = checked_whole("mAP_epochs", self.map_epochs, 1)
+        self.iou_thresh = checked_fraction("iou_thresh", self.iou_thresh)
+        self.clear = checked_switch("clear", self.clear)
+        if self.seed is not None:
+            self.seed = checked_whole("seed", self.seed, 0)
+        if self.threads is not None:
+            self.threads = checked_whole("threads", self.threads, 1, MAX_THREADS)
+        self.size = checked_size(self.size)
+        if self.device is not None:
+            self.device = str(self.device)
+        self.half = checked_switch("half", self.half)

@@ -1,24 +1,17 @@
 """`train`: the loop over a run's iterations, and the records that it reports."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from ..errors import (
-    Size,
-    checked_call,
-    checked_callback,
-    checked_fraction,
-    checked_size,
-    checked_switch,
-    checked_whole,
-    import_extra,
-)
-from ..formats.files import PathLike, checked_path
-from ..kernels import MAX_THREADS
+from ..errors import Size, checked_call, checked_callback, import_extra
+from ..formats.data import DataFile
+from ..formats.files import PathLike
+from ..formats.pinning import pin_data_file, pin_input
 from .interrupts import defer_interrupt
 from .settings import TrainingSettings
 
@@ -26,6 +19,8 @@ if TYPE_CHECKING:
     from .run import TrainingRun
 
 log = logging.getLogger(__name__)
+
+_IOU_THRESH = 0.5
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ def train(
     *,
     map: bool = False,
     mAP_epochs: int | None = None,
-    iou_thresh: float = 0.5,
+    iou_thresh: float = _IOU_THRESH,
     clear: bool = False,
     seed: int | None = None,
     dialect: str = "auto",
@@ -87,7 +82,8 @@ def train(
     """Train a detector on the pictures that `train` in `data` lists, as `darknet detector train` does.
 
     Weights and a chart go to the `backup` folder in `data`. A KeyboardInterrupt, or an exception from a
-    callback, saves the run and is then raised again. The same call then resumes the run.
+    callback, saves the run and is then raised again. The same call then resumes the run. If the run has
+    finished, the same call returns its record and changes no file, unless `clear` starts it again.
 
     map          measure mAP on `valid` as the run goes, and keep the best weights
     mAP_epochs   epochs between measurements; by default 4, and at least 100 iterations
@@ -102,41 +98,64 @@ def train(
     on_progress  is called after each iteration, with a TrainingProgress
     on_map       is called after each measurement, with the iteration and its mAP
 
-    Under torchrun, only the process of rank 0 calls the callbacks.
+    Paths keep the meaning that they have when the call begins, and the result's paths are absolute. Under
+    torchrun, only the process of rank 0 calls the callbacks.
     """
-    checked_path(data)
-    checked_path(cfg)
     settings = TrainingSettings(
-        measures_map=checked_switch("map", map),
-        map_epochs=None if mAP_epochs is None else checked_whole("mAP_epochs", mAP_epochs, 1),
-        iou_thresh=checked_fraction("iou_thresh", iou_thresh),
-        clear=checked_switch("clear", clear),
-        seed=None if seed is None else checked_whole("seed", seed, 0),
+        measures_map=map,
+        map_epochs=mAP_epochs,
+        iou_thresh=iou_thresh,
+        clear=clear,
+        seed=seed,
         dialect=dialect,
-        threads=None if threads is None else checked_whole("threads", threads, 1, MAX_THREADS),
-        size=checked_size(size),
-        device=None if device is None else str(device),
-        half=checked_switch("half", half),
+        threads=threads,
+        size=size,
+        device=device,
+        half=half,
+        refuses_finished_run=False,
     )
     report_progress = checked_callback("on_progress", on_progress)
     report_map = checked_callback("on_map", on_map)
+    cfg = pin_input(cfg)
+    if weights is not None:
+        weights = pin_input(weights)
+    data_file = pin_data_file(data, ["train", "valid", "difficult"] if settings.measures_map else ["train"])
+    if not settings.measures_map:
+        is_given = {
+            "mAP_epochs": mAP_epochs is not None,
+            "iou_thresh": settings.iou_thresh != _IOU_THRESH,
+            "on_map": on_map is not None,
+        }
+        for name in is_given:
+            if is_given[name]:
+                log.warning("%s has no effect without map=True", name)
+    return run_training(data_file, cfg, weights, settings, report_progress, report_map)
+
+
+def run_training(
+    data: PathLike | DataFile,
+    cfg: PathLike,
+    weights: PathLike | None,
+    settings: TrainingSettings,
+    report_progress: Callable[[TrainingProgress], object],
+    report_map: Callable[[int, float], object],
+) -> TrainingResult:
+    """Do the work of `train`. The paths are used as they are given, in messages and in the result too."""
     import_extra("torch", "train")
     import_extra("matplotlib", "train")
-    from .run import DivergedError, open_run
+    from .run import open_run
 
     with open_run(data, cfg, weights, settings) as run:
-        log.info("seed: %d\nchart: %s", run.history.seed, run.backup.chart)
-        try:
-            _iterate(run, report_progress, report_map)
-        except DivergedError:
-            raise
-        except KeyboardInterrupt:
-            _save_after_stop(run)  # A user who interrupts a second time does not want to wait for this.
-            raise
-        except BaseException:
-            with defer_interrupt():
-                _save_after_stop(run)
-            raise
+        if run.is_repeated:
+            log.warning(
+                "the run in %s has finished already, so this is its record; to train on, raise max_batches, "
+                "or to start again, give clear=True",
+                run.backup.folder,
+            )
+        else:
+            log.info("seed: %d\nchart: %s", run.history.seed, run.backup.chart)
+            with _saving_after_stop(run):
+                _iterate(run, report_progress, report_map)
         # The other processes wait here for the files, and only the main process has the whole history.
         result = run.processes.broadcast(_make_result(run, settings) if run.processes.is_main else None)
         assert result is not None
@@ -148,10 +167,17 @@ def _iterate(
     report_progress: Callable[[TrainingProgress], object],
     report_map: Callable[[int, float], object],
 ) -> None:
+    def checkpoint() -> None:
+        score = run.checkpoint()
+        if score is not None:
+            report_map(run.iteration, score)
+
+    if run.has_all_iterations:  # The run was stopped between its last iteration and its last checkpoint.
+        checkpoint()
     schedule = run.schedule
     first_iteration = run.iteration
     run_start = perf_counter()
-    while not run.is_finished:
+    while not run.has_all_iterations:
         iteration_start = perf_counter()
         loss = run.backpropagate()
         with defer_interrupt():
@@ -170,14 +196,29 @@ def _iterate(
         )
         if run.processes.is_main:
             report_progress(progress)
-        score = run.checkpoint()
-        if score is not None:
-            report_map(run.iteration, score)
+        checkpoint()
+
+
+@contextmanager
+def _saving_after_stop(run: "TrainingRun") -> Iterator[None]:
+    from .run import DivergedError
+
+    try:
+        yield
+    except DivergedError:
+        raise
+    except KeyboardInterrupt:
+        _save_after_stop(run)  # A user who interrupts a second time does not want to wait for this.
+        raise
+    except BaseException:
+        with defer_interrupt():
+            _save_after_stop(run)
+        raise
 
 
 def _save_after_stop(run: "TrainingRun") -> None:
-    if run.save_last():
-        outlook = "the run is finished" if run.is_finished else "the same command goes on"
+    if run.save_after_stop():
+        outlook = "the run is finished" if run.history.is_finished else "the same command goes on"
         log.info("iteration %d is saved in %s; %s", run.iteration, run.backup.last, outlook)
 
 

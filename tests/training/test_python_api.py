@@ -233,3 +233,41 @@ def test_only_the_first_interrupt_is_put_off():
             reached.append(number)
     assert reached == [1]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("names", [["é red", "blue"], ("é red", "blue"), {0: "é red", 1: "blue"}])
+def test_init_takes_class_names_as_a_list(names):
+    write_set()
+    first = darknet_py.init("set", "base.cfg", outdir="run", names=names)
+    assert first.names.read_text("utf-8") == "é red\nblue\n"
+    second = darknet_py.init(
+        "set", first.cfg, first.weights, outdir="second", names=["green", "blue"], weights_names=names
+    )
+    assert second.known_classes == ["blue"]
+
+
+@pytest.mark.parametrize("keyword", ["names", "weights_names"])
+@pytest.mark.parametrize("names", [[], ["red", "two\nlines"], ["red", " "], {"red", "blue"}, [0, 1], 2])
+def test_a_faulty_list_of_names_is_refused_by_its_keyword(keyword, names):
+    write_set(4)
+    with pytest.raises(DarknetError, match=f"^{keyword} must be"):
+        darknet_py.init("set", "base.cfg", outdir="run", **{keyword: names})
+
+
+@pytest.mark.parametrize(("keyword", "value"), [("on_map", print), ("mAP_epochs", 1), ("iou_thresh", 0.7)])
+def test_a_keyword_that_needs_map_is_not_ignored_in_silence(caplog, keyword, value):
+    write_job(max_batches=1)
+    train_job(**{keyword: value})
+    assert [message for message in caplog.messages if "map=True" in message] == [
+        f"{keyword} has no effect without map=True"
+    ]
+
+
+def test_the_records_types_are_public():
+    write_set()
+    states = []
+    project = darknet_py.init("set", "base.cfg", outdir="run", steps=1)
+    run = darknet_py.train(project.data, project.cfg, on_progress=states.append)
+    assert isinstance(project, darknet_py.InitResult)
+    assert isinstance(run, darknet_py.TrainingResult)
+    assert isinstance(states[0], darknet_py.TrainingProgress)

@@ -178,7 +178,7 @@ def test_a_run_that_recorded_no_cfg_or_data_goes_on_and_spares_what_earlier_runs
 @pytest.mark.parametrize("flags", [["-iou_thresh", 0.9], []])
 def test_scores_that_do_not_compare_choose_the_best_weights_afresh(monkeypatch, flags):
     scores = iter([0.8, 0.3])
-    monkeypatch.setattr("darknet_py.training.validator.evaluate", lambda *_, **__: {"map": next(scores)})
+    monkeypatch.setattr("darknet_py.training.validator.Validator.measure", lambda *_: next(scores))
     command = *write_job(), "-map"
     Path("job.data").write_text("train=all.list\nvalid=valid.list\n")
     Path("valid.list").write_text("0.png\n")

@@ -83,7 +83,7 @@ def test_a_stopped_run_is_saved_and_the_same_command_ends_as_if_it_never_was(how
 
 def test_the_best_weights_and_the_chart_outlast_a_restart(monkeypatch):
     scores = iter([0.8, 0.3])
-    monkeypatch.setattr("darknet_py.training.validator.evaluate", lambda *_, **__: {"map": next(scores)})
+    monkeypatch.setattr("darknet_py.training.validator.Validator.measure", lambda *_: next(scores))
     darknet(*write_job(max_batches=1), "-map")
     monkeypatch.setattr("darknet_py.training.checkpoints.draw_chart", draw_chart)
     assert darknet(*write_job(max_batches=2), "-map").status == 0
