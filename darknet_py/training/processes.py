@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from importlib import import_module
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -61,6 +62,9 @@ def join_process_group(device_name: str | None) -> Iterator[ProcessGroup]:
     device = find_device(device_name)
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         if not distributed.is_initialized():
+            # torch imports this module later, and its default arguments would then hold the group. The
+            # group's threads would outlive `destroy_process_group`, and could abort the process as it exits.
+            import_module("torch.distributed.nn")
             has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has no NCCL.
             distributed.init_process_group("nccl" if has_nccl else "gloo", timeout=_TIMEOUT)
             atexit.register(_close_process_group)

@@ -255,6 +255,22 @@ def test_a_script_under_torchrun_can_train_twice_and_every_process_gets_the_resu
     assert Path("rank0").read_text() == Path("rank1").read_text() == "2 2"
 
 
+def test_under_torchrun_a_run_is_finished_and_repeated_and_no_thread_of_the_group_is_left_at_exit():
+    stopped(*write_job(), "-map", at=6)
+    Path("script.py").write_text(
+        "import atexit, pathlib, darknet_py\n"
+        "@atexit.register\n"
+        "def report():\n"
+        "    threads = [file.read_text() for file in pathlib.Path('/proc/self/task').glob('*/comm')]\n"
+        "    left = [name for name in threads if 'gloo' in name]\n"
+        "    pathlib.Path(f'rank{run.rank}').write_text(f'{run.best_iteration} {left}')\n"
+        "for _ in range(2):\n"
+        "    run = darknet_py.train('job.data', 'job.cfg', map=True, threads=1, device='cpu')\n"
+    )
+    torchrun("script.py")
+    assert Path("rank0").read_text() == Path("rank1").read_text() == "6 []"
+
+
 def test_two_processes_train_as_one_does():
     command = *write_job(batch=8, subdivisions=4, mosaic=1), "-seed", "2", "-map"
     alone, expected = darknet(*command), arrays(FINAL)
