@@ -12,32 +12,29 @@ RECONNECT_SECONDS = 600  # A video recorder's reboot or update takes several min
 _HIDDEN = "***"
 
 _SCHEME = re.compile(r"[a-zA-Z][\w+]+://")
-_AUTHORITY = re.compile(r"[^/?#]*")
-_HOST_AND_PORT = re.compile(r"(\[[\w:.%]+\]|[\w.-]*)(:\d*)?")
+
+# Most runs never need the patterns below, and compiling them takes 3 ms. So `re` does that on first use.
+_AUTHORITY = r"[^/?#]*"
+_HOST_AND_PORT = r"(\[[\w:.%]+\]|[\w.-]*)(:\d*)?"
 # Unlike a bare word, these are not plausible as a user's name or a piece of a password.
-_UNMISTAKABLE_HOST = re.compile(
+_UNMISTAKABLE_HOST = (
     r"(?:^|(?<=@))(?:\d+(?:\.\d+){3}|\[[\da-f:]+\]|localhost|(?:[a-z\d-]+\.)+[a-z]{2,})(?::\d+)?(?=[/?#]|$)"
 )
 # A path may hold a password from here on: /live?pwd=x, /user=me_password=x, /0/me:x/main, /password/x
-_PARAMETERS = re.compile(
-    r"[?#;]|(?<=/)(?:[^/?#;]*(?:[=:@]|%3[adf])|(?:pass(?:word|wd)?|pwd|token|key|auth|secret)/)",
-    re.IGNORECASE,
-)
+_PARAMETERS = r"(?i)[?#;]|(?<=/)(?:[^/?#;]*(?:[=:@]|%3[adf])|(?:pass(?:word|wd)?|pwd|token|key|auth|secret)/)"
 # The parameters that choose among a device's pictures, and so tell its streams apart.
 _SELECTOR_KEY = (
     "(?:action|cam|camera|ch|channel|chn|endtime|file|fps|id|monitor|profile|resolution|src|starttime|stream"
     "|subtype)="
 )
 _END_OF_VALUE = "(?=$|[&;?#]|_[a-z]+=)"
-_SELECTOR_IN_QUERY = re.compile(rf"(?<![^&]){_SELECTOR_KEY}[\w.-]+?{_END_OF_VALUE}", re.IGNORECASE)
+_SELECTOR_IN_QUERY = rf"(?i)(?<![^&]){_SELECTOR_KEY}[\w.-]+?{_END_OF_VALUE}"
 # An _ may as well be inside a password, so after one only a small number is taken for a selector.
-_SELECTOR_IN_PATH = re.compile(
-    rf"(?:(?<![^&;/]){_SELECTOR_KEY}[\w.-]+?|(?<=_){_SELECTOR_KEY}\d\d?(?:\.sdp)?){_END_OF_VALUE}",
-    re.IGNORECASE,
+_SELECTOR_IN_PATH = (
+    rf"(?i)(?:(?<![^&;/]){_SELECTOR_KEY}[\w.-]+?|(?<=_){_SELECTOR_KEY}\d\d?(?:\.sdp)?){_END_OF_VALUE}"
 )
 
-_ADDRESS_IN_TEXT = re.compile(
-    r"""
+_ADDRESS_IN_TEXT = r"""(?ix)
     (?<![a-z\d+]) (?P<scheme>
         [a-z][a-z\d+]+://
         | (?:rtsp|rtmp|http)s?(?::[/\\]+|//)              # mistyped, or tidied as a path is
@@ -48,13 +45,11 @@ _ADDRESS_IN_TEXT = re.compile(
         \S*?
     )
     (?=['"):;,.]*(?:\s|$))                                # the sentence's own punctuation
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-_PASSWORD_IN_TEXT = re.compile(
-    r"""((?:\bpass|pass(?:word|wd|phrase)|pwd|-pw|token)=)(?:"[^"]*"|'[^']*'|\S+?(?=['"):;,.]*(?:\s|$)))""",
-    re.IGNORECASE,
-)
+    """
+_PASSWORD_IN_TEXT = r"""(?ix)
+    ((?:\bpass|pass(?:word|wd|phrase)|pwd|-pw|token)=)    # the key, which stays
+    (?: "[^"]*" | '[^']*' | \S+?(?=['"):;,.]*(?:\s|$)) )  # its value, quoted or not
+    """
 
 
 def is_address(text: str) -> bool:
@@ -87,8 +82,10 @@ def public_name(source: str) -> str:
 
 def without_passwords(message: str) -> str:
     """Replace each address in a message by its public name. For one whole address, use `public_name`."""
-    message = _ADDRESS_IN_TEXT.sub(lambda found: found["scheme"] + _public_location(found["rest"]), message)
-    return _PASSWORD_IN_TEXT.sub(rf"\1{_HIDDEN}", message)
+    message = re.sub(
+        _ADDRESS_IN_TEXT, lambda found: found["scheme"] + _public_location(found["rest"]), message
+    )
+    return re.sub(_PASSWORD_IN_TEXT, rf"\1{_HIDDEN}", message)
 
 
 def _public_location(location: str) -> str:
@@ -97,20 +94,20 @@ def _public_location(location: str) -> str:
     if start is None:
         return _HIDDEN
     host, path = _split_authority(location[start:])
-    if not _HOST_AND_PORT.fullmatch(host):  # This may be me:secret, if a shell has cut off the rest.
+    if not re.fullmatch(_HOST_AND_PORT, host):  # This may be me:secret, if a shell has cut off the rest.
         return _HIDDEN
-    if not (parameters := _PARAMETERS.search(path)):
+    if not (parameters := re.search(_PARAMETERS, path)):
         return host + path
     plain = path[: parameters.start()]
     rest_of_path, _, query = path[parameters.start() :].partition("?")
-    selectors = _SELECTOR_IN_PATH.findall(rest_of_path) + _SELECTOR_IN_QUERY.findall(query)
+    selectors = re.findall(_SELECTOR_IN_PATH, rest_of_path) + re.findall(_SELECTOR_IN_QUERY, query)
     if not selectors:
         return host + plain
     return f"{host}{plain}?{'&'.join(selectors)}"
 
 
 def _split_authority(location: str) -> tuple[str, str]:
-    authority = _AUTHORITY.findall(location)[0]
+    authority = re.findall(_AUTHORITY, location)[0]
     return authority, location[len(authority) :]
 
 
@@ -119,5 +116,7 @@ def _start_of_host(location: str) -> int | None:
     authority, path = _split_authority(location)
     if "@" not in path or ":" not in authority:
         return authority.rfind("@") + 1
-    hosts = [host for host in _UNMISTAKABLE_HOST.finditer(location) if "=" not in location[: host.start()]]
+    hosts = [
+        host for host in re.finditer(_UNMISTAKABLE_HOST, location) if "=" not in location[: host.start()]
+    ]
     return hosts[0].start() if len(hosts) == 1 else None

@@ -16,7 +16,7 @@ from .backends import Backend
 from .backends.selection import backend_starter
 from .errors import CallError, DarknetError, Size, checked_call, is_whole
 from .formats.files import PathLike, locate
-from .heads import Candidates
+from .heads.base import Candidates
 from .importers.loading import open_model
 from .layers.base import Layer
 from .layers.model import Model

@@ -6,12 +6,15 @@ A task holds only numbers, strings and tuples. It can be compared, pickled, or w
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from .dialects import Dialect, Fit
 from .errors import DarknetError
-from .heads import BoxHead, SoloHead
+from .heads.base import BoxHead
 from .ops import Shape
+
+if TYPE_CHECKING:
+    from .heads.solo import SoloHead
 
 Command = Literal["detect", "segment", "classify", "rnn generate"]
 
@@ -78,7 +81,7 @@ class Task:
     tree: tuple[int, ...] = ()  # a classifier's hierarchy: each class's parent, or -1 for a root
 
     heads: tuple[BoxHead, ...] = ()  # all the model's detection heads, also those not among the outputs
-    mask_head: SoloHead | None = None
+    mask_head: "SoloHead | None" = None
     thresh: float = 0.0  # by default, a box or a mask must score above this
     suppression: Suppression = Suppression(overlap=0.0)  # by default; an overlap of 0 means none
 

@@ -1,10 +1,10 @@
 import pytest
 
 from darknet_py.errors import near_miss
-from darknet_py.layers.registry import SECTIONS
+from darknet_py.layers.registry import section_names
 from darknet_py.ops.activations import ACTIVATIONS
 
-KNOWN = [*ACTIVATIONS, *SECTIONS, "yolov4-tiny", "threads"]
+KNOWN = [*ACTIVATIONS, *section_names(), "yolov4-tiny", "threads"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,9 @@ from support import ROOT
 from support.checkpoints import SHAPES
 
 from darknet_py import DarknetError, load_network
-from darknet_py.heads import DetectionHead, GaussianYoloHead, RegionHead, YoloHead
+from darknet_py.heads.detection import DetectionHead
+from darknet_py.heads.region import RegionHead
+from darknet_py.heads.yolo import GaussianYoloHead, YoloHead
 from darknet_py.importers.loading import describe_model
 from darknet_py.task import Fitting, Suppression, require_task
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from ..heads import BoxHead, Candidates
+from ..heads.base import BoxHead, Candidates
 from ..ops import Shape, Tensor
 from ..ops.gemm import Gemm, blas
 from ..timing import span

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from ..dialects import ALEXEYAB
 from ..errors import DarknetError, Size, suggestion
 from ..formats.files import PathLike, locate, write_bytes
-from ..heads import RegionHead, zero_up_to
+from ..heads.base import zero_up_to
+from ..heads.region import RegionHead
 from ..layers.base import Layer
 from ..layers.heads import Head
 from ..layers.region import Region

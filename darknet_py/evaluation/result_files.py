@@ -17,7 +17,7 @@ import numpy as np
 from ..errors import DarknetError, suggestion
 from ..formats.files import make_folder, protecting_inputs
 from ..formats.records import Framing, RecordWriter
-from ..heads import RegionHead
+from ..heads.region import RegionHead
 from ..importers.names import Names, names_file_of
 from ..network import Network
 from ..tasks.detections import Detections

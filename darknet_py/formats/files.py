@@ -6,7 +6,6 @@ goes to `protect_inputs` and each output to `refuse_to_replace`, so no job write
 
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -125,6 +124,8 @@ def write_bytes(path: PathLike, data: bytes) -> None:
 
 
 def copy_file(source: PathLike, target: PathLike) -> None:
+    import shutil  # It imports three compression libraries, which would slow every start.
+
     with atomic_write(target) as temporary:
         shutil.copyfile(source, temporary)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from ..dialects import Dialect
 from ..errors import DarknetError
 from ..formats.cfg import Section
 from ..graph import Constant, Node, Tracer
-from ..heads import SoloHead
 from ..ops import Shape, Tensor, as_image
 from ..ops.activations import ACTIVATIONS, ALIASES
 from ..ops.gemm import Gemm, blas
 from ..task import Fitting
 from ..window import Window
+
+if TYPE_CHECKING:
+    from ..heads.solo import SoloHead
 
 Parameters = dict[str, Tensor]
 
@@ -83,7 +85,7 @@ class Layer:
     can_be_int8 = False  # whether its "weights" may be stored so, with a scale for each output channel
     shares: "Layer | None" = None  # the layer whose parameters it uses, having none of its own
     # A layer that ends a network may say how masks are made, and how a picture is fitted for that.
-    mask_head: SoloHead | None = None
+    mask_head: "SoloHead | None" = None
     fitting: Fitting | None = None
 
     def __init_subclass__(cls) -> None:

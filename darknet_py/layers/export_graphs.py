@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..errors import DarknetError
 from ..graph import Graph, Node, Tracer, attribute, op
-from ..heads import stacked
+from ..heads.tables import stacked
 from .heads import Head
 from .model import Model
 from .recurrent import History, Recurrent

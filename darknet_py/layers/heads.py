@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ..heads import BoxHead
-from ..heads.base import Anchors
+from ..heads.base import Anchors, BoxHead
 from ..ops import Tensor
 from .base import Layer, Site
 

@@ -20,7 +20,7 @@ from ..task import Fitting, Suppression, Task
 from .base import INPUT, Layer, Parameters, Site, SizeError, in_words
 from .convolutional import Convolutional
 from .heads import Head
-from .registry import SECTIONS
+from .registry import layer_type, section_names
 from .routing import MultiInputLayer
 from .softmax import Softmax, parents_of
 
@@ -283,12 +283,14 @@ def _input_shape(net: Section, size: tuple[int, int] | None) -> Shape:
 def _build_layers(sections: list[Section], dialect: Dialect, input_shape: Shape) -> list[Layer]:
     layers: list[Layer] = []
     for section in sections[1:]:
-        if section.name not in SECTIONS:
+        kind = layer_type(section.name)
+        if kind is None:
             raise section.fault(
-                None, f"unknown section [{section.name[:60]}]; {suggestion(section.name[:60], SECTIONS)}"
+                None,
+                f"unknown section [{section.name[:60]}]; {suggestion(section.name[:60], section_names())}",
             )
         site = Site(dialect, input_shape, layers, layers[-1].output_shape if layers else input_shape)
-        layer = SECTIONS[section.name](section, site)
+        layer = kind(section, site)
         _check_tensor(section, f"the output of layer {layer.index}", layer.output_shape)
         for spec in layer.specs:
             _check_tensor(section, f"the {spec.name} of layer {layer.index}", spec.shape)

@@ -6,7 +6,9 @@ import numpy as np
 
 from ..formats.cfg import Section
 from ..graph import Node, Tracer, concat
-from ..heads import DetectionHead, RegionHead, by_cell
+from ..heads.detection import DetectionHead
+from ..heads.region import RegionHead
+from ..heads.tables import by_cell
 from ..ops import Tensor
 from .base import ForwardContext, Site
 from .heads import MAX_ANCHORS, Head, anchor_pairs

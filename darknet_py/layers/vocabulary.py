@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..dialects import ALEXEYAB, PJREDDIE, Dialect
 from ..errors import near_miss
 from ..formats.cfg import Section
-from .registry import SECTIONS
+from .registry import layer_type
 
 
 class _Keys(NamedTuple):
@@ -90,7 +90,10 @@ _OTHER_SPELLINGS = {
 
 
 def _type_of(section: Section) -> str:
-    return SECTIONS[section.name].type if section.name in SECTIONS else section.name.removesuffix("work")
+    if section.name in ("net", "network"):
+        return "net"
+    kind = layer_type(section.name)
+    return kind.type if kind else section.name
 
 
 def _keys_of(section: Section) -> _Keys:

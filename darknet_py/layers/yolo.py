@@ -7,7 +7,7 @@ import numpy as np
 
 from ..formats.cfg import Section
 from ..graph import Node, Tracer, op
-from ..heads import GaussianYoloHead, YoloHead
+from ..heads.yolo import GaussianYoloHead, YoloHead
 from ..ops import Tensor, as_image
 from .base import ForwardContext, Site
 from .heads import MAX_ANCHORS, Head, anchor_pairs

@@ -17,7 +17,7 @@ from ..evaluation.average_precision import Matches
 from ..formats.labels import Truths
 from ..graph import Graph
 from ..graph.precision import simulated_int8, with_rounded_results
-from ..heads import Candidates
+from ..heads.base import Candidates
 from ..layers.base import Layer
 from ..layers.model import Model
 from ..network import Network, load_network, start_network

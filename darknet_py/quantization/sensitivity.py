@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backends import Backend
 from ..backends.native.precision import Prices, int8_prices
-from ..heads import Candidates
+from ..heads.base import Candidates
 from ..kernels import Target
 from ..kernels.instruction_sets import ISAS
 from ..layers.base import Layer

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..addresses import RECONNECT_SECONDS
 from ..errors import DarknetError, Size, checked_call, checked_fraction, checked_size, checked_switch
 from ..formats.files import PathLike
-from ..heads import Candidates
+from ..heads.base import Candidates
 from ..importers.names import Names, class_names, reported_classes
 from ..network import Network, as_network, find_candidates
 from ..task import require_task

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import DarknetError, Size, checked_call, checked_choice, checked_fraction, checked_size
 from ..formats.files import PathLike
-from ..heads import SoloHead
+from ..heads.solo import SoloHead
 from ..importers.names import Names, class_names, reported_classes
 from ..network import Network, as_network, backend_of, model_of, resized_network
 from ..ops import Tensor

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..heads import SoloHead
+from ..heads.solo import SoloHead
 from ..ops import Tensor
 from ..ops.gemm import Gemm, blas, multiply
 from ..timing import span

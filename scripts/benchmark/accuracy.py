@@ -8,7 +8,7 @@ import numpy as np
 
 from darknet_py.evaluation.average_precision import Matches
 from darknet_py.formats.labels import Truths
-from darknet_py.heads import Candidates
+from darknet_py.heads.base import Candidates
 from darknet_py.importers.loading import describe_model
 from darknet_py.quantization.quantizer import AGREEMENT_IOU
 from darknet_py.quantization.sensitivity import loss

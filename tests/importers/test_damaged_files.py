@@ -13,7 +13,7 @@ from support.networks import cfg_text, uniform, weights_bytes, write
 from darknet_py import DarknetError, load_network
 from darknet_py.importers.loading import describe_model
 from darknet_py.layers import model
-from darknet_py.layers.registry import SECTIONS
+from darknet_py.layers.registry import section_names
 from darknet_py.network import backend_of, find_candidates
 
 # Lowered, so that a network just inside the limits is still quick to run.
@@ -60,7 +60,7 @@ values = st.integers(-3, 17) | st.sampled_from(
 )
 new_lines = st.one_of(
     st.builds("{}={}".format, st.sampled_from(KEYS), values),
-    st.sampled_from([f"[{name}]" for name in SECTIONS]),
+    st.sampled_from([f"[{name}]" for name in section_names()]),
     st.text("[]=,#;-.1e net\t\r\0\xa0²٣网", max_size=8),
 )
 

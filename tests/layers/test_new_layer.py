@@ -7,7 +7,7 @@ from support.every_layer import assert_close, conv, inputs, write_cfg
 from darknet_py import load_network
 from darknet_py.export.conversion import save_onnx
 from darknet_py.layers.base import Layer
-from darknet_py.layers.registry import SECTIONS
+from darknet_py.layers.registry import COMMON_SECTIONS
 from darknet_py.network import model_of
 
 
@@ -30,7 +30,7 @@ class Glu(Layer):
 
 @pytest.fixture
 def cfg(tmp_path, monkeypatch):
-    monkeypatch.setitem(SECTIONS, "glu", Glu)
+    monkeypatch.setitem(COMMON_SECTIONS, "glu", Glu)
     return write_cfg(tmp_path, conv(6) + " [glu]")
 
 

@@ -5,7 +5,7 @@ import pytest
 from support.native_cases import conv
 from support.native_harness import model_of
 
-from darknet_py.heads import Candidates
+from darknet_py.heads.base import Candidates
 from darknet_py.low_precision import Quantization
 from darknet_py.ops.gemm import blas
 from darknet_py.ops.im2col import convolve

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...heads import BoxHead, Candidates
+from ...heads.base import BoxHead, Candidates
 from ...ops import Tensor
 from ...timing import span
 from .. import Backend

@@ -1,7 +1,6 @@
 """All of a plan's decisions, without its weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...graph import Node
@@ -47,8 +46,7 @@ class Action(NamedTuple):
     work: Step | Fallback
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     """A pass has two parts. The body computes the heads' inputs and the next recurrent states.
 
     The tail then computes the outputs. Boxes can be decoded from the heads' inputs, so a detection skips it.

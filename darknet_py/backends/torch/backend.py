@@ -10,7 +10,9 @@ from ...errors import DarknetError
 from ...graph import Graph, Node, attribute, concat
 from ...graph.decomposition import decompose
 from ...graph.passes import fold_batch_norm
-from ...heads import BoxHead, Candidates, YoloHead, by_cell, stacked
+from ...heads.base import BoxHead, Candidates
+from ...heads.tables import by_cell, stacked
+from ...heads.yolo import YoloHead
 from ...ops import Tensor
 from ...timing import span
 from .. import Backend

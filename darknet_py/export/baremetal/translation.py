@@ -15,7 +15,7 @@ from ...errors import DarknetError
 from ...graph import ONE, ZERO, Constant, Graph, Node, op
 from ...graph.constants import read
 from ...graph.passes import fold_batch_norm
-from ...heads import YoloHead
+from ...heads.yolo import YoloHead
 from ...low_precision import MOST_DEPTH, Quantization
 from ...ops import Shape, Tensor, as_image
 from ...task import Task
