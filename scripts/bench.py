@@ -53,8 +53,14 @@ def parse_arguments() -> argparse.Namespace:
     chosen = set(args.engines or ENGINES)
     if not args.engines and "avx2" not in (isa.name for isa in kernels.host_isas("f32")[1:]):
         chosen.remove("darknet-avx2")  # it is the default here, or cannot run
+    # Without the instructions, every engine would run float32 under the name of bfloat16.
+    without_bf16 = (
+        set() if kernels.host_isas("bf16") else {name for name in ENGINES if name.endswith("-bf16")}
+    )
+    if not args.engines:
+        chosen -= without_bf16
     args.engines = [engine for engine in ENGINES if engine in chosen]
-    if args.write and args.part != "strain" and not chosen >= {OURS, *LOW_PRECISION, *PEERS}:
+    if args.write and args.part != "strain" and not chosen >= {OURS, *LOW_PRECISION, *PEERS} - without_bf16:
         parser.error("--write needs all the engines")
     return args
 

@@ -82,7 +82,7 @@ def headline(contests: Sequence[Contest]) -> str:
         f"Forward pass, {threads_in_words(threads)}",
         "darknet, float32",
         "darknet, int8",
-        "Fastest other, in int8 or bf16",
+        "Fastest other, in low precision",
         "Other / darknet, int8",
     ]
     return _table(header, rows)
