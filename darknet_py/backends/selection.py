@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from .. import kernels
-from ..errors import DarknetError, checked_choice, checked_switch, import_extra, is_whole
+from ..errors import DarknetError, checked_choice, checked_switch, checked_whole, import_extra
 from ..graph import Graph
 from ..layers.model import Model
 from ..ops.gemm import Gemm
@@ -27,9 +27,8 @@ def backend_starter(
     precision: str = "f32",
 ) -> Callable[[Model, list[int]], Backend]:
     """Check these settings, before any file is read. The result starts a model, for some outputs."""
-    if threads is not None and not is_whole(threads, 1, kernels.MAX_THREADS):
-        raise DarknetError(f"threads must be a whole number from 1 to {kernels.MAX_THREADS}, not {threads!r}")
-    threads = None if threads is None else int(threads)
+    if threads is not None:
+        threads = checked_whole("threads", threads, 1, kernels.MAX_THREADS)
     name = _backend_name(backend, gemm, device, half)
     if not isinstance(precision, str) or precision not in _PRECISIONS:
         hint = "for int8, run `darknet quantize` and load its file"

@@ -12,9 +12,7 @@ if TYPE_CHECKING:
 
 @declare.command("DATA CFG WEIGHTS")
 @declare.top_option
-@declare.option(
-    "-split", ["train", "val", "valid", "test", "trainval"], "Of a folder, score this split.  [default: val]"
-)
+@declare.split_option
 @declare.names_option
 @declare.batch_option
 @declare.network_options

@@ -151,6 +151,13 @@ def _network_keywords(gpu: int | None, nogpu: bool, **options: Any) -> dict[str,
 json_option = flag("-json", "Print the report as JSON.", "as_json")
 top_option = option("-t N", click.IntRange(min=0), "How many classes count.", "-top", "top")
 names_option = option("-names FILE", PATH, "Class names, one a line.")
+LABEL_FORMATS = ["darknet", "voc", "coco", "labelme", "cvat"]
+match_by_option = option(
+    "-match_by", ["stem", "filename"], "Find a label's picture by the label's own name, or the one in it."
+)
+split_option = option(
+    "-split", ["train", "val", "valid", "test", "trainval"], "Of a folder, score this split.  [default: val]"
+)
 batch_option = option("-batch N", click.IntRange(1, 1024), "Pictures in each forward pass.", default=1)
 reconnect_option = option(
     "-reconnect SECONDS",

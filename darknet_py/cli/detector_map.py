@@ -44,15 +44,9 @@ _RANGE_LINE = "\n mean average precision (mAP@0.50:0.95) = {:f}, or {:.2f} % "
     "-report DIR", declare.PATH, "Write a page of curves, confusions and the worst pictures.", "folder"
 )
 @declare.option("-plot FILE", declare.PATH, "Draw the precision-recall curves (needs matplotlib).")
-@declare.option(
-    "-format", ["darknet", "voc", "coco", "labelme", "cvat"], "Of a folder, use only labels in this format."
-)
-@declare.option(
-    "-match_by", ["stem", "filename"], "Find a label's picture by the label's own name, or the one in it."
-)
-@declare.option(
-    "-split", ["train", "val", "valid", "test", "trainval"], "Of a folder, score this split.  [default: val]"
-)
+@declare.option("-format", declare.LABEL_FORMATS, "Of a folder, use only labels in this format.")
+@declare.match_by_option
+@declare.split_option
 @declare.json_option
 @declare.option("-names FILE", declare.PATH, "The model's class names, one a line, in the model's order.")
 @declare.batch_option

@@ -21,12 +21,8 @@ _PATH = click.Path(readable=False, path_type=Path)
 @declare.option("-names FILE", _PATH, "The set's class names, one a line.")
 @declare.option("-weights_names FILE", _PATH, "The names of the classes that WEIGHTS know.")
 @declare.flag("-new_heads", "Start the heads afresh, with anchors from the set, even for known classes.")
-@declare.option(
-    "-format", ["darknet", "voc", "coco", "labelme", "cvat"], "Use only the labels in this format."
-)
-@declare.option(
-    "-match_by", ["stem", "filename"], "Find a label's picture by the label's own name, or the one in it."
-)
+@declare.option("-format", declare.LABEL_FORMATS, "Use only the labels in this format.")
+@declare.match_by_option
 @declare.option(
     "-seed N", click.IntRange(min=0), "For the split and the new layers. Default: 0, or the last init's."
 )

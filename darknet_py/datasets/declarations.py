@@ -14,7 +14,7 @@ from ..formats.data import MAX_DATA_BYTES, read_data
 from ..formats.files import read_text, wrap_os_errors
 from .annotations import one_line
 from .class_lists import ClassList, ClassNamesError, read_class_list
-from .inventory import Inventory, have_same_contents
+from .inventory import Inventory, have_same_contents, is_within
 from .layout import split_named, written_path
 from .readers.darknet import MOST_CLASSES
 
@@ -300,7 +300,7 @@ def _endings(path: PurePosixPath, base: Path, fewest_names: int = 1) -> Iterator
 
 def _is_in_folder_of(path: Path, file: Path) -> bool:
     """Return whether a path is in or below the folder of `file`."""
-    return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(file.parent))
+    return is_within(path, file.parent)
 
 
 def leads_to_original(path: Path, file: Path) -> bool:

@@ -133,6 +133,11 @@ def root_for(path: Path) -> Path:
     return folder
 
 
+def is_within(path: Path, folder: Path) -> bool:
+    """Return whether a path is in or below a folder. Links are not followed."""
+    return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))
+
+
 def have_same_contents(first: Path, second: Path) -> bool:
     if not (os.path.isfile(first) and os.path.isfile(second)):
         return False

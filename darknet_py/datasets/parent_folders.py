@@ -7,6 +7,7 @@ from pathlib import Path
 from ..errors import DarknetError
 from ..formats.lists import read_list
 from .declarations import Declaration, find_declarations
+from .inventory import is_within
 from .layout import is_layout_name, is_picture
 from .manifest import PICTURES, written_by_init
 
@@ -31,7 +32,7 @@ def files_above(folder: Path, parent: Path) -> list[Path]:
         names = {name for name in os.listdir(parent) if not name.startswith(".")}
     except OSError:
         return []
-    if not _is_within(folder, parent / PICTURES):
+    if not is_within(folder, parent / PICTURES):
         names.difference_update(written_by_init(names))
     return [parent / name for name in sorted(names)]
 
@@ -71,9 +72,9 @@ def _covers(declaration: Declaration, folder: Path) -> bool:
     """Return whether any of the declared pictures are in the folder."""
     for source in _all_sources(declaration):
         if source.is_dir():
-            if _is_within(source, folder) or _is_within(folder, source):
+            if is_within(source, folder) or is_within(folder, source):
                 return True
-        elif any(_is_within(picture, folder) for picture in _pictures_of(source, declaration)):
+        elif any(is_within(picture, folder) for picture in _pictures_of(source, declaration)):
             return True
     return False
 
@@ -88,12 +89,8 @@ def _pictures_of(source: Path, declaration: Declaration) -> list[Path]:
 
 
 def _has_pictures_in(declaration: Declaration, folder: Path) -> bool:
-    return any(_is_within(source, folder) for source in _all_sources(declaration))
+    return any(is_within(source, folder) for source in _all_sources(declaration))
 
 
 def _all_sources(declaration: Declaration) -> list[Path]:
     return [source for sources in declaration.sources.values() for source in sources]
-
-
-def _is_within(path: Path, folder: Path) -> bool:
-    return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))

@@ -16,7 +16,7 @@ from .account import UsageRecord
 from .annotations import UNREAD, Annotation
 from .class_lists import ClassList, ClassNamesError, is_class_list
 from .declarations import Declaration
-from .inventory import Inventory, have_same_contents, root_for
+from .inventory import Inventory, have_same_contents, is_within, root_for
 from .layout import derived_words, is_picture, no_split_error, split_named
 from .lists import Members, find_lists, is_list_name, members_of
 from .parent_folders import declarations_above
@@ -78,7 +78,7 @@ class Scope:
             sources = self._declared_validation_sources(split) or self._declared_sources(named)
         else:
             sources = self._declared_sources(named)
-            self._log_distant_bases(path)
+            self._log_distant_bases(root)
         self.declaring_file = (named_list or self.active_declarations[0].file) if sources else None
         if not sources:
             lists = find_lists(self.inventory.all_files())
@@ -157,11 +157,10 @@ class Scope:
         outside = sorted(folder for folder in folders if not self.inventory.contains(folder))
         return [each for folder in (self.inventory.root, *outside) for each in declarations_above(folder)]
 
-    def _log_distant_bases(self, path: Path) -> None:
+    def _log_distant_bases(self, root: Path) -> None:
         """Say so if a declaration's `path` leads out of the folder that was given."""
-        given = os.path.abspath(root_for(path))
         for each in self.active_declarations:
-            if each.sources and not Path(os.path.abspath(each.base)).is_relative_to(given):
+            if each.sources and not is_within(each.base, root):
                 log.info("the `path` in %s leads to %s", each.file, os.path.normpath(each.base))
 
     def _drop_empty_declaration(self, sources: list[Path], is_named: bool) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..datasets.class_lists import comparable_name
+from ..datasets.examples import class_numbers
 from ..errors import DarknetError
 from ..formats.lists import read_names
 from ..importers.names import default_names_file
@@ -50,7 +51,7 @@ def match_classes(names: Sequence[str], old_names: Sequence[str] | None, old_cla
         return None
 
     # Of two old classes with one name, the first is used, unless the second is in the same position.
-    by_name = {name: number for number, name in reversed(list(enumerate(old_names)))}
+    by_name = class_numbers(old_names)
     by_normalized_name = {comparable_name(name): number for name, number in by_name.items()}
     numbers: list[int | None] = []
     for position, name in enumerate(names):

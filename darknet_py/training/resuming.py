@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..datasets.digests import cfg_digest, file_digest
+from ..datasets.inventory import have_same_contents
 from ..errors import DarknetError
 from ..formats.cfg import parse_cfg
 from ..formats.files import wrap_os_errors
@@ -80,7 +81,7 @@ def keep_weights_before_resuming(
     later_checkpoints = [path for number, path in backup.checkpoints().items() if number > iteration]
     at_risk = [*given, *later_checkpoints]
     # A run that was stopped at its very end writes the same final weights again.
-    is_final_repeated = iteration == max_batches and _are_equal(backup.final, backup.last)
+    is_final_repeated = iteration == max_batches and have_same_contents(backup.final, backup.last)
     if not is_final_repeated:
         at_risk.append(backup.final)
     if history.is_finished:
@@ -95,10 +96,6 @@ def keep_weights_before_resuming(
     folder = backup.keep_copies(at_risk)
     if folder:
         log.info("copies of the weights that this may replace are in %s", folder)
-
-
-def _are_equal(weights: Path, other: Path) -> bool:
-    return weights.is_file() and file_digest(weights) == file_digest(other)
 
 
 def _describe_changes(old: RunHistory, new: RunHistory, backup: Backup) -> list[str]:
