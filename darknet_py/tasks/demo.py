@@ -69,14 +69,15 @@ def detect_video(
                 found = tracker(found)
             shown = found if draw_boxes else found[:0]
             draw = functools.cache(functools.partial(shown.draw, *style))
-            record = frame_of(found)._replace(filename=None)
             # A frame that only `send_picture` wants is drawn later, and only if a viewer is ready for it.
             drawn = draw() if outputs.needs_drawing or viewers.show else None
             if viewers.send_picture:
                 viewers.send_picture(draw)
-            if viewers.send_record:
-                viewers.send_record(record)
-            outputs.write(record, drawn)
+            if viewers.send_record or outputs.writes_anything:
+                record = frame_of(found)._replace(filename=None)
+                if viewers.send_record:
+                    viewers.send_record(record)
+                outputs.write(record, drawn)
 
             now = perf_counter()
             if on_frame:

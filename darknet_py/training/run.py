@@ -234,9 +234,10 @@ class TrainingRun:
     def _validate_if_due(self) -> float | None:
         if self._validator is None or not self._is_measurement_due():
             return None
-        score = self._validator.measure(self._current_model())
+        model = self._current_model()
+        score = self._validator.measure(model)
         if all(score >= earlier for _, earlier in self.history.maps):
-            self._writer.save(self._current_model(), "best")
+            self._writer.save(model, "best")
         self.history.maps.append((self.iteration, score))
         return score
 
