@@ -70,9 +70,8 @@ class WeightsInventory:
     size: int  # bytes
     header: Header | None = None
     needed: int | None = None  # the size that the cfg calls for, if it calls for one
-    layers: dict[Layer, list[ListedArray]] = field(
-        default_factory=dict
-    )  # the layers that have values in the file
+    # Only the layers that have values in the file are listed.
+    layers: dict[Layer, list[ListedArray]] = field(default_factory=dict)
     problem: str | None = None  # why the file does not fit
 
     def report(self, with_statistics: bool = False) -> dict[str, Any]:

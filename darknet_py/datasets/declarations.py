@@ -80,9 +80,8 @@ def active_declarations(
     above_pictures = {above for folder in folders for above in (folder, *folder.parents)}
     with_pictures = [each for each in found if "train" in each.sources]
     of_the_root = [each for each in found if each.file.parent == inventory.root]
-    outside_pictures = [
-        each for each in with_pictures if each.file.parent not in above_pictures
-    ]  # as in cfg/
+    # A declaration may lie apart from its pictures, for example in cfg/.
+    outside_pictures = [each for each in with_pictures if each.file.parent not in above_pictures]
     if whole := of_the_root or outside_pictures:
         return [_choose_declaration(whole, needs_names)]
     by_folder = defaultdict(list)

@@ -77,9 +77,8 @@ def _name_keys(path: str) -> list[object]:
 class Manifest:
     # Each file's digest, by its path from the folder. A file whose bytes have changed belongs to the user.
     files: dict[str, str | None] = field(default_factory=dict)
-    placed: list[SplitEntry] = field(
-        default_factory=list
-    )  # with those that have left the set, which may return
+    # This includes the pictures that have left the set, since they may return.
+    placed: list[SplitEntry] = field(default_factory=list)
     seed: int | None = None
 
     def owns(self, folder: Path, name: str) -> bool:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 class OperandFormat(NamedTuple):
     """How an int8 or bfloat16 kernel wants its operands. src/tile.h explains each number."""
 
-    operand_bytes: int = 0
-    operand_offset: int = 0
-    group_bytes: int = 0
-    depth_bytes: int = 0
+    operand_bytes: int
+    operand_offset: int
+    group_bytes: int
+    depth_bytes: int
 
 
 class Isa(NamedTuple):

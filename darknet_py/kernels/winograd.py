@@ -57,9 +57,8 @@ def position_pitch(nbytes: int) -> int:
 class Winograd(Algorithm):
     variant: Variant
     blocks: int  # into which the tiles are divided
-    depth: (
-        int  # channels whose weights are transformed at a time in each pass; 0 to store them all transformed
-    )
+    # Each pass transforms the weights of this many channels at a time. With 0, all are stored transformed.
+    depth: int
 
     kernel = Kernel.CONVOLVE_WINOGRAD
 

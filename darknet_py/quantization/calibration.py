@@ -127,9 +127,8 @@ def best_range(histogram: Histogram, activation: str = "linear") -> Quantization
     slopes = (function(values * (1 + _SLOPE_STEP)) - function(values)) / (values * _SLOPE_STEP)
     sensitivity = (slopes**2) @ counts  # The activation multiplies each rounding error by its slope.
     step_sizes = (highs[None, :] - lows[:, None]) / 255  # [low][high]
-    rounding_errors = (
-        sensitivity * step_sizes**2 / 12
-    )  # Rounding to a step s has a mean square of s * s / 12.
+    # Rounding to a step s has a mean square error of s * s / 12.
+    rounding_errors = sensitivity * step_sizes**2 / 12
     errors_below = clipping_errors(np.maximum(values, lows[:, None]))
     errors_above = clipping_errors(np.minimum(values, highs[:, None]))
     errors = rounding_errors + _CLIPPING_WEIGHT * (errors_below[:, None] + errors_above[None, :])

@@ -125,9 +125,8 @@ def _round_tap(exact: Tensor, from_earlier_taps: Tensor, channel_feedback: Tenso
         shares = channel_feedback[:, None, channel, :channel]  # [group][1][earlier channel]
         from_earlier_channels = (shares @ errors[:, :channel])[:, 0]
         values = corrected[:, channel] + from_earlier_channels  # [group][filter]
-        if (
-            in_pairs and channels % 2 == 1
-        ):  # A pair may then span two taps, so each weight gets half the limit.
+        if in_pairs and channels % 2 == 1:
+            # A pair may then span two taps, so each weight gets half the limit.
             values = values.clip(-MOST_PAIR // 2, MOST_PAIR // 2)
         elif in_pairs and channel % 2 == 1:  # The second weight of a pair gets what the first has left.
             first = rounded[:, channel - 1]

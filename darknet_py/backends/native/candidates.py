@@ -17,9 +17,8 @@ _STORED_LAYER_BYTES = 5 << 20
 _STORED_NETWORK_BYTES = 16 << 20
 _STORED_TILES = 7  # in a block: so few that its inputs and products stay near L1
 
-_MIN_INTEGER_TILES = (
-    64  # in a block, to repay transforming the weights for it, even if it then spills from L2
-)
+# A block needs this many tiles to repay transforming the weights for it, even if it then spills from L2.
+_MIN_INTEGER_TILES = 64
 
 
 def candidates(conv: Convolution, cpu: Target, stored_bytes: int = 0) -> list[Algorithm]:

@@ -6,7 +6,7 @@ The unit is the time of one float32 vector multiply-add.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...kernels import Isa, Target
+from ...kernels import Target
 from ...kernels.convolution import Algorithm, Convolution, Depthwise, Im2colGemm, Stem
 from ...kernels.low_precision_convolution import CHUNK, BandGemm, ByteStem, IntegerWinograd
 from ...kernels.pairs import Paired
@@ -128,15 +128,11 @@ def price_conversion(shape: Shape, cpu: Target) -> float:
     return FAMILY_COSTS[cpu.isa.name].conversion * channels * height * width / cpu.isa.lanes
 
 
-def _speed(isa: Isa, costs: Costs) -> Speed:
-    return costs.speeds[isa.name]
-
-
 def _price_im2col_gemm(gemm: Im2colGemm, conv: Convolution, costs: Costs) -> float:
     channels = conv.source.channels
     products = channels / 2 if isinstance(gemm, Paired) else channels * gemm.panels(conv) * gemm.vectors
     gathering = costs.gather * ceil_div(channels, gemm.isa.lanes)
-    return conv.pixels * conv.taps * (products / _speed(gemm.isa, costs).gemm + gathering)
+    return conv.pixels * conv.taps * (products / costs.speeds[gemm.isa.name].gemm + gathering)
 
 
 def _price_winograd(winograd: Winograd, conv: Convolution, threads: int, costs: Costs) -> float:
@@ -154,7 +150,7 @@ def _price_winograd(winograd: Winograd, conv: Convolution, threads: int, costs: 
         weights = weight_vectors * winograd.blocks * costs.weight_transform
         rows = max(tiles / winograd.blocks, costs.latency_rows)
     products = positions * channels * filter_vectors * winograd.blocks * rows
-    products /= _speed(winograd.isa, costs).winograd
+    products /= costs.speeds[winograd.isa.name].winograd
     copies = _input_copies(winograd.blocks, panels, threads)
     inputs = copies * positions * tiles * ceil_div(channels, winograd.isa.lanes) * costs.input_transform
     outputs = positions * tiles * filter_vectors * costs.output_transform
@@ -169,7 +165,7 @@ def _price_band_gemm(gemm: BandGemm, conv: Convolution, costs: Costs) -> float:
     pixels = sum(round_up(rows * gemm.padded_width(conv), isa.tile_rows[1]) for rows in band_heights)
     weights = gemm.weights_size(conv) // isa.operands.operand_bytes
     copied_vectors = gemm.bands * gemm.band_bytes(conv) / (4 * isa.lanes)
-    return pixels * weights / (_speed(isa, costs).gemm * isa.lanes) + costs.band_copy * copied_vectors
+    return pixels * weights / (costs.speeds[isa.name].gemm * isa.lanes) + costs.band_copy * copied_vectors
 
 
 def _price_integer_winograd(
@@ -180,7 +176,7 @@ def _price_integer_winograd(
     panels = winograd.panels(conv)
 
     # Each of these four is for one position.
-    products = tiles * depth * 2 * panels / _speed(winograd.isa, costs).winograd
+    products = tiles * depth * 2 * panels / costs.speeds[winograd.isa.name].winograd
     weights = winograd.blocks * depth * panels * costs.integer_weight_transform
     copies = _input_copies(winograd.blocks, panels, threads)
     inputs = copies * tiles * ceil_div(depth, winograd.panel) * costs.integer_input_transform

@@ -11,7 +11,7 @@ from ...kernels.program import Layout, Location
 from ...kernels.steps import KERNEL_ACTIVATIONS, Step
 from ...kernels.views import Storage, View
 from .builder import ScheduleBuilder
-from .choice import Choice, cheapest
+from .choice import Choice
 from .depth_first import fuse_depthwise_blocks
 from .lowering import lower
 from .memory import lay_out
@@ -22,8 +22,8 @@ def schedule_graph(
     graph: Graph,
     cpu: Target,
     output_names: Sequence[str],
-    head_input_names: Sequence[str] = (),
-    choose: Choice = cheapest,
+    head_input_names: Sequence[str],
+    choose: Choice,
 ) -> Schedule:
     """Schedule a graph whose batch norm is folded. The two lists, end to end, name the graph's outputs.
 
