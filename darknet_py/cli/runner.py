@@ -32,8 +32,6 @@ class CommandRun(ExitStack):
         self.count = 0  # the inputs so far, including those that failed
         self._failures = 0
         self._failed_videos = 0
-        self.after_each: Callable[[], object] = lambda: None  # This is called for failed inputs too.
-        self.on_result: Callable[[Any], object] = lambda result: None
         self.push(self._finish)
 
     def __exit__(self, *raised: Any) -> Any:
@@ -43,28 +41,6 @@ class CommandRun(ExitStack):
     def closing(self, thing: Closeable) -> Closeable:
         self.callback(thing.close)
         return thing
-
-    def each(
-        self, outcomes: "Outcomes[Result]", total: int | None, unit: str = "picture", bar: bool = True
-    ) -> Iterator[Result]:
-        """Yield the results, report the errors, and count both."""
-        from ..tasks.sources import VideoError
-
-        def counted() -> Generator[Result, None, None]:
-            with closing(outcomes), progress(total, unit, bar) as advance:
-                for outcome in outcomes:
-                    self.count += 1
-                    if isinstance(outcome, VideoError):
-                        self._failed_videos += 1
-                    if isinstance(outcome, DarknetError):
-                        self.fail(outcome)
-                    else:
-                        self.on_result(outcome)
-                        yield outcome
-                    advance()
-                    self.after_each()
-
-        return self.closing(counted())
 
     def fail(self, error: DarknetError) -> None:
         """Report an error and go on. A full disk ends the run, since later outputs would fail too."""
@@ -95,6 +71,7 @@ class PictureRun(CommandRun):
         self.piped = self.paths is None and not self._typed
         self._prompt = "Enter Image Path: " if may_prompt and not arguments else ""
         self._needs_input = bool(arguments)
+        self.on_result: Callable[[Any], object] = lambda result: None
 
     def results(self, workers: "Workers[Result]", done: Sequence[str] = ()) -> Iterator[Result]:
         """`done` are pictures that an earlier run has dealt with."""
@@ -103,17 +80,39 @@ class PictureRun(CommandRun):
         total = None if self.paths is None or self.has_video else max(len(self.paths) - len(done), 0)
         prompts_a_person = bool(self._prompt) and sys.stdout.isatty()
         bar = (total or 0) > 1 or self.has_video or (self.piped and not prompts_a_person)
-        self.after_each = lambda: print(self._prompt, end="", flush=True)
-        self.after_each()
+        self._show_prompt()
         paths = self.paths or _stdin_paths(self._needs_input)
         items = skip_pictures(number_pictures(paths, self.ready, self._reconnect), done)
         outcomes = process_items(lambda sources: workers(sources, self.ready), items)
         try:
-            yield from self.each(outcomes, total, bar=bar)
+            yield from self._each(outcomes, total, bar)
         except InputAfterLiveError as error:
             raise click.UsageError(str(error), click.get_current_context()) from None
         if prompts_a_person:
             print()
+
+    def _each(self, outcomes: "Outcomes[Result]", total: int | None, bar: bool) -> Iterator[Result]:
+        """Yield the results, report the errors, and count both."""
+        from ..tasks.sources import VideoError
+
+        def counted() -> Generator[Result, None, None]:
+            with closing(outcomes), progress(total, "picture", bar) as advance:
+                for outcome in outcomes:
+                    self.count += 1
+                    if isinstance(outcome, VideoError):
+                        self._failed_videos += 1
+                    if isinstance(outcome, DarknetError):
+                        self.fail(outcome)
+                    else:
+                        self.on_result(outcome)
+                        yield outcome
+                    advance()
+                    self._show_prompt()
+
+        return self.closing(counted())
+
+    def _show_prompt(self) -> None:
+        print(self._prompt, end="", flush=True)
 
     def ready(self) -> bool:
         """Whether the next path can be had without waiting."""

@@ -11,11 +11,7 @@ from ..ops.activations import activate, logistic
 from .base import ForwardContext, Layer, Site
 
 
-class Identity(Layer):
-    """A layer whose output is its input."""
-
-
-class Dropout(Identity):
+class Dropout(Layer):
     type = "dropout"
 
     def rows(self) -> Iterator[str]:
@@ -27,7 +23,7 @@ class Dropout(Identity):
         )
 
 
-class Empty(Identity):
+class Empty(Layer):
     type = "empty"
     aliases = ("silence",)
 
@@ -35,7 +31,7 @@ class Empty(Identity):
         yield "empty "
 
 
-class Cost(Identity):
+class Cost(Layer):
     type = "cost"
     for_training = True
 
@@ -43,7 +39,7 @@ class Cost(Identity):
         yield f"{'cost':47}{self.inputs:4d}"
 
 
-class Contrastive(Identity):
+class Contrastive(Layer):
     type = "contrastive"
     for_training = True
 
