@@ -12,13 +12,13 @@ from typing import Any
 from ..errors import DarknetError, import_extra
 from ..formats.data import MAX_DATA_BYTES, read_data
 from ..formats.files import read_text, wrap_os_errors
+from ..importers.names import YAML_SUFFIXES
 from .annotations import one_line
 from .class_lists import ClassList, ClassNamesError, read_class_list
 from .inventory import Inventory, have_same_contents, is_within
 from .layout import split_named, written_path
 from .readers.darknet import MOST_CLASSES
 
-YAML_SUFFIXES = ".yaml", ".yml"
 SUFFIXES = *YAML_SUFFIXES, ".data"
 
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}

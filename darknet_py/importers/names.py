@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 Names = PathLike | Sequence[str]  # a .names file, a .data file that points to one, or the names
 
+YAML_SUFFIXES = ".yaml", ".yml"
 COCO_NAMES = BUNDLED / "data/coco.names"
 _COCO_CLASSES = 80
 
@@ -50,7 +51,7 @@ def class_names(model: "HasTask", classes: int, given: Names | None = None) -> t
 
 
 def is_yaml(names: Names | None) -> bool:
-    return isinstance(names, str | os.PathLike) and Path(names).suffix.lower() in (".yaml", ".yml")
+    return isinstance(names, str | os.PathLike) and Path(names).suffix.lower() in YAML_SUFFIXES
 
 
 def names_file_of(data_path: PathLike) -> str | None:

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from ...kernels.views import ceil_div
 from ...ops import as_image
 from .layout import IMAGES, BundleLayout, PlacedTensor
-from .memory_map import round_up
 from .translation import CLayer, FeatureMap, Fields
 
 _MIB = 1 << 20
@@ -122,7 +122,7 @@ def memory_map_mk(layout: BundleLayout, is_int8: bool) -> str:
     lines = [f"{name.upper()}_ADDRESS = {layout.regions[name].address:#010x}" for name in IMAGES]
     if is_int8:
         lines.append("INT8 = yes")
-    lines.append(f"MEMORY_MIB = {round_up(layout.end, _MIB) // _MIB}")
+    lines.append(f"MEMORY_MIB = {ceil_div(layout.end, _MIB)}")
     return _as_text(lines)
 
 

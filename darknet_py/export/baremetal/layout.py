@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...kernels.views import round_up
 from ...low_precision import Quantization
 from ...ops import Shape
-from .memory_map import MemoryRegion, lay_out_regions, round_up
+from .memory_map import MemoryRegion, lay_out_regions
 from .translation import WORD_BYTES, CLayer, FeatureMap
 
 IMAGES = ("input", "parameters", "reference")  # the regions that are loaded from files

@@ -4,6 +4,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from ...errors import DarknetError
+from ...kernels.views import round_up
 
 DATA_ADDRESS = 0x0200_0000  # just past the openc910 test bench's own SRAM
 REFERENCE_ADDRESS = 0x0700_0000
@@ -58,10 +59,6 @@ def lay_out_regions(
 
     _check_regions(regions)
     return {region.name: region for region in sorted(regions, key=lambda region: region.address)}
-
-
-def round_up(number: int, multiple: int) -> int:
-    return (number + multiple - 1) // multiple * multiple
 
 
 def _check_regions(regions: list[MemoryRegion]) -> None:
