@@ -29,10 +29,11 @@ def command(files: Files, out: str | None, batch: int, options: Keywords, **sett
     """
     from ..evaluation.ground_truth import DataFileSource
     from ..evaluation.result_files import result_format, write_results
+    from ..formats.data import read_data
 
     data, cfg, weights, rest = split_data(files)
     refuse_surplus(rest, f"the pictures come from `valid` in {data}")
-    valid = DataFileSource(data)
+    valid = DataFileSource(read_data(data))
     files_class = result_format(valid)
     network = load_and_report(cfg, weights, **options)
     with CommandRun() as run:

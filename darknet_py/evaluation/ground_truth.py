@@ -20,10 +20,11 @@ from ..datasets.layout import SPLITS, split_named
 from ..datasets.pairing import MATCH_BY
 from ..datasets.validation_split import ValidationSplit, is_dataset, read_validation_split
 from ..errors import DarknetError, checked_choice
-from ..formats.data import read_data
+from ..formats.data import DataFile, read_data
 from ..formats.files import PathLike, checked_path, protect_inputs, read_text
 from ..formats.labels import NO_TRUTHS, Truths, read_labels
 from ..formats.lists import MAX_LIST_BYTES, label_path, resolve, split_lines
+from ..formats.pinning import pin_data_file, pin_input
 from ..importers.names import Names, class_names, names_file_of, reported_classes
 from ..network import Network
 from .class_matching import count_classes, find_class, list_names, mismatch_error
@@ -60,8 +61,8 @@ class LabelledBoxes(NamedTuple):
 class DataFileSource:
     """The pictures that a .data file lists as `valid`. Their labels go by the model's class numbers."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.data = read_data(path)
+    def __init__(self, data: DataFile) -> None:
+        self.data = data
         self.pictures = self.data.pictures("valid")
         if not self.pictures:
             raise DarknetError(f"{self.data.file('valid')} lists no pictures")
@@ -283,9 +284,18 @@ LabelSource = DataFileSource | DatasetSource
 
 
 def open_labels(
-    path: PathLike, format: str | None = None, match_by: str | None = None, split: str | None = None
+    path: PathLike,
+    format: str | None = None,
+    match_by: str | None = None,
+    split: str | None = None,
+    pin: bool = False,
 ) -> LabelSource:
-    """Open a .data file, a folder, or another file that describes a set. The rest is as for `evaluate`."""
+    """Open a .data file, a folder, or another file that describes a set. The rest is as for `evaluate`.
+
+    With `pin`, the paths become absolute, so that `os.chdir` cannot lead to other pictures.
+    """
+    if pin:
+        path = pin_input(path)
     if split is not None:
         checked_choice("split", split, SPLITS)
         split = split_named([split])
@@ -299,7 +309,7 @@ def open_labels(
         raise DarknetError(
             f"-format, -match_by and -split are for a folder or a data.yaml, and {path} is a .data file"
         )
-    return DataFileSource(path)
+    return DataFileSource(pin_data_file(path, ("valid", "difficult")) if pin else read_data(path))
 
 
 def read_truths(pictures: Sequence[str], classes: int, required: bool = True) -> list[Truths]:

@@ -62,7 +62,7 @@ def evaluate(
     `letter_box`, `nms`, `tile` and `agnostic_nms` are as for `Detector`, `batch` as for its `stream`, and the
     rest as for `load_network`.
     """
-    source = open_labels(data, format, match_by, split)
+    source = open_labels(data, format, match_by, split, pin=True)
     network = as_network(cfg, weights, network_options)
     if network.task.command == "classify":
         if format or match_by:

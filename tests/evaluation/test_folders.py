@@ -19,6 +19,7 @@ from support.training import HEIGHT, WIDTH
 
 from darknet_py import DarknetError, convert, evaluate
 from darknet_py.evaluation.model_names import describe_renumbering
+from darknet_py.evaluation.scoring import predict_each
 from darknet_py.importers.names import COCO_NAMES
 
 MODEL = "spots.cfg", "spots.weights"
@@ -490,6 +491,20 @@ def test_an_unreadable_picture_raises_or_counts_as_missed(expected, layout):
     errors = []
     assert_same(evaluate("set", *MODEL, on_error=errors.append), expected(on_error=lambda error: None))
     assert len(errors) == 1  # The training picture is never opened.
+
+
+@pytest.mark.parametrize("given", ["set", "set/data.yaml", "set/images/val", "reference.data"])
+def test_a_change_of_directory_during_the_call_changes_nothing(expected, given, monkeypatch):
+    ultralytics()
+    wanted = expected()
+    Path("elsewhere").mkdir()
+
+    def move_away_and_predict(*arguments):
+        monkeypatch.chdir("elsewhere")
+        return predict_each(*arguments)
+
+    monkeypatch.setattr("darknet_py.evaluation.scoring.predict_each", move_away_and_predict)
+    assert_same(evaluate(given, *MODEL), wanted)
 
 
 def test_a_picture_with_a_faulty_label_is_left_out_with_a_warning(expected, caplog):
